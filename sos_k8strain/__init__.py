@@ -1,0 +1,1 @@
+"""The K8sTrain kernel for SoS notebooks. It has no Python API: docs/reference.md lists the public surface."""

@@ -1,0 +1,31 @@
+"""Starts the agent or a rank from this folder, wherever it lies: `python boot.py agent|rank ARG...`.
+
+Keep the syntax old enough for any Python to reach the version check.
+"""
+
+import sys
+
+OLDEST_PYTHON = (3, 9)
+
+
+def main() -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        found = ".".join(map(str, sys.version_info[:2]))
+        sys.exit("K8sTrain needs Python 3.9 or later, and this image has " + found + ". Choose another with %image=.")
+
+    # This folder's modules must not hide the user's or the standard library's.
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+
+    import importlib
+    import os
+    import types
+
+    package = types.ModuleType("_k8strain")
+    package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
+    sys.modules[package.__name__] = package
+    importlib.import_module("_k8strain." + sys.argv[1]).main(sys.argv[2:])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The ranks of the current run in this pod."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .polling import Turn
+from .process import RankProcess
+from .wire import Frame, frame
+
+_DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
+
+
+class Crew:
+    def __init__(self, publish: Callable[[Frame, str], None]) -> None:
+        """`publish` takes an event and the label of the rank that it concerns."""
+        self.ranks: dict[int, RankProcess] = {}
+        self._publish = publish
+        self._signals, self._signal_writer = socket.socketpair()
+        self._signal_writer.setblocking(False)
+        signal.set_wakeup_fd(self._signal_writer.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    @property
+    def busy(self) -> bool:
+        return any(rank.busy for rank in self.ranks.values())
+
+    def start(self, run: str, ranks: list[dict[str, Any]], cwd: str, imports: str) -> None:
+        for rank in ranks:
+            publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
+            process = RankProcess({**rank["defaults"], **os.environ, **rank["environ"]}, publish)
+            process.send(frame("become", cwd=cwd, imports=imports, lead=rank["rank"] == 0))
+            self.ranks[rank["rank"]] = process
+
+    def watch(self, turn: Turn, *, output: bool = True) -> None:
+        turn.when_ready(self._signals.fileno(), self._reap)
+        for rank in self.ranks.values():
+            rank.watch(turn, output=output)
+
+    def end(self, grace: float) -> None:
+        """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
+        for step, seconds in ((RankProcess.dismiss, grace), (RankProcess.kill, _DEATH_SECONDS)):
+            for rank in self.ranks.values():
+                step(rank)
+            deadline = time.monotonic() + seconds
+            while self.ranks and time.monotonic() < deadline:
+                turn = Turn()
+                self.watch(turn)
+                turn.wake_by(deadline)
+                turn.run()
+        self.ranks.clear()
+
+    def _publish_from(self, run: str, rank: int, label: str, event: Frame) -> None:
+        self._publish(event.with_fields(run=run, rank=rank), label)
+
+    def _reap(self) -> None:
+        self._signals.recv(4096)
+        # Any child, not only ranks: as a pod's process 1 the agent inherits every orphan.
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                for number, rank in list(self.ranks.items()):
+                    if rank.pid == child[0]:
+                        del self.ranks[number]
+                        rank.bury(os.waitstatus_to_exitcode(child[1]))

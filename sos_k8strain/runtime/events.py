@@ -1,0 +1,58 @@
+"""The agent's numbered events, kept so that a new connection can go on where the last one stopped."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .wire import Frame
+
+REPLAY_BYTES = 8 << 20
+_OVERHEAD = 200  # memory that an entry takes beside its bytes
+
+
+class _Entry(NamedTuple):
+    data: bytes
+    offset: int
+    is_output: bool
+
+
+class EventLog:
+    """Bounded by dropping the oldest output. Every other event is kept until the kernel has seen it."""
+
+    def __init__(self, limit: int = REPLAY_BYTES) -> None:
+        self._limit = limit
+        self._recent: dict[int, _Entry] = {}
+        self._spared: dict[int, bytes] = {}
+        self._oldest = 1
+        self._newest = 0
+        self._written = 0
+        self._seen = 0
+
+    def append(self, event: Frame) -> None:
+        self._newest += 1
+        data = event.with_fields(seq=self._newest).pack()
+        self._recent[self._newest] = _Entry(data, self._written, event.type == "output")
+        self._written += len(data) + _OVERHEAD
+        # The newest entry does not count: one large reply must not push out unsent output.
+        while self._recent[self._newest].offset - self._recent[self._oldest].offset > self._limit:
+            entry = self._recent.pop(self._oldest)
+            if not entry.is_output and self._oldest > self._seen:
+                self._spared[self._oldest] = entry.data
+            self._oldest += 1
+
+    def mark_seen(self, seq: int) -> None:
+        self._seen = max(self._seen, seq)
+        self._spared = {number: data for number, data in self._spared.items() if number > seq}
+
+    def next_after(self, seq: int) -> tuple[int, bytes] | None:
+        if seq >= self._newest:
+            return None
+        for number, data in self._spared.items():
+            if number > seq:
+                return number, data
+        number = max(seq + 1, self._oldest)
+        return number, self._recent[number].data
+
+    def bytes_after(self, seq: int) -> int:
+        entry = self._recent.get(max(seq + 1, self._oldest))
+        return self._written - entry.offset if entry else 0

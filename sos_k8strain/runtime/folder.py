@@ -1,0 +1,77 @@
+"""The agent's files: the working folder, the cells' code, and read-only copies of the user's paths."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+
+
+class PoolFolder:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._cells = os.path.join(root, "cells")
+        self._copies = os.path.join(root, "inputs")
+        self.work = os.path.join(root, "work")
+        for folder in (self._copies, self.work):
+            os.makedirs(folder, exist_ok=True)
+
+    def write_cell(self, name: str, code: bytes) -> str:
+        os.makedirs(self._cells, exist_ok=True)
+        path = _inside(self._cells, name)
+        with open(path, "wb") as file:
+            file.write(code)
+        return path
+
+    def begin_copy(self, key: str) -> None:
+        remove_tree(self._partial(key))
+        os.mkdir(self._partial(key))
+
+    def add_to_copy(self, key: str, pieces: list[tuple[str, int | None]], data: bytes) -> None:
+        """Each piece is a folder (no size), or that many of `data`'s next bytes to append to a file."""
+        rest = memoryview(data)
+        for name, size in pieces:
+            path = _inside(self._partial(key), name)
+            if size is None:
+                os.mkdir(path)
+            else:
+                with open(path, "ab") as file:
+                    file.write(rest[:size])
+                rest = rest[size:]
+
+    def finish_copy(self, key: str) -> str:
+        """Shows the copy under its final name only now that it is whole."""
+        final = _inside(self._copies, key)
+        remove_tree(final)
+        os.rename(self._partial(key), final)
+        for folder, _, files in os.walk(final, topdown=False):
+            for name in files:
+                os.chmod(os.path.join(folder, name), 0o444)
+            os.chmod(folder, 0o555)
+        return final
+
+    def clear_for_run(self, keep: list[str]) -> None:
+        remove_tree(self._cells)
+        for key in set(os.listdir(self._copies)).difference(keep):
+            remove_tree(os.path.join(self._copies, key))
+
+    def remove(self) -> None:
+        remove_tree(self._root)
+
+    def _partial(self, key: str) -> str:
+        return _inside(self._copies, key + ".partial")
+
+
+def remove_tree(root: str) -> None:
+    """Removes what it can of a tree that may hold read-only folders."""
+    for folder, _, _ in os.walk(root):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def _inside(folder: str, name: str) -> str:
+    path = os.path.normpath(os.path.join(folder, name))
+    if not path.startswith(folder + os.sep):
+        raise ValueError(f"{name!r} lies outside its folder")
+    return path
