@@ -1,0 +1,1 @@
+"""The cell language, as pure functions from text to a spec."""

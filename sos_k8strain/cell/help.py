@@ -1,0 +1,33 @@
+"""The text of `%help`."""
+
+from sos_k8strain.cell.header import unknown_name
+from sos_k8strain.cell.settings import COMMANDS, SETTINGS, Setting, find_setting
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import CellError
+
+_INTRODUCTION = """\
+A K8sTrain cell runs its Python code on every rank of a run. Settings go at its top, below any %get or %put:
+
+  %framework=pytorch
+  %worker=2;%cpu=1;%memory=2Gi
+
+A cell that names a framework or a role starts a new run. Any other cell continues the run, with its variables.
+On a role's line, cpu, memory, gpu, resource and nproc are for that role. On a line of their own, they are for all.
+Defaults come from k8strain.toml beside the notebook, and from variables such as K8STRAIN_BACKEND."""
+
+
+def help_text(topic: str) -> str:
+    name = topic.removeprefix("%")
+    if not name:
+        settings = phrases.columns([_row(setting) for setting in SETTINGS])
+        commands = phrases.columns([(f"%{command}", meaning) for command, meaning in COMMANDS.items()])
+        return f"{_INTRODUCTION}\n\nSettings\n{settings}\n\nCommands\n{commands}"
+    if setting := find_setting(name):
+        return phrases.columns([_row(setting)])
+    if name.lower() in COMMANDS:
+        return phrases.columns([(f"%{name.lower()}", COMMANDS[name.lower()])])
+    raise CellError(unknown_name(name))
+
+
+def _row(setting: Setting) -> tuple[str, str]:
+    return f"%{setting.name}={setting.example}", setting.meaning

@@ -1,0 +1,173 @@
+"""Splits a cell into its header and its code, and finds every mistake that shows without running it."""
+
+import contextlib
+import io
+import re
+import tokenize
+import traceback
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sos_k8strain.cell.header import read_line, unknown_name
+from sos_k8strain.cell.settings import COMMANDS, Assignment, Layer, find_setting
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import CellError, CodeFailed, K8sTrainError
+
+CELL_LIMIT = 512 << 10  # the run's ConfigMap holds 1 MiB
+_HEADER_LINE_LIMIT = 8192
+SOS_MAGICS = frozenset(
+    re.findall(
+        r"\w+",
+        """capture cd clear connectinfo convert debug dict env expand get matplotlib paste preview pull push put render
+        revisions run runfile sandbox save sessioninfo set shutdown sosrun sossave task toc use with""",
+    )
+)
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, unlike str.splitlines
+_WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
+
+
+@dataclass(frozen=True)
+class Cell:
+    code: str  # with blank lines for the header, so that lines keep their numbers
+    header: Layer
+    starts_run: bool
+    command: str | None
+    argument: str
+    first_line: str  # the one that starts a run, by which the user will know the cell
+    syntax_error: CodeFailed | None
+
+    @property
+    def has_code(self) -> bool:
+        return not all(map(_is_blank, _LINE.findall(self.code)))
+
+    def refusal(self, more_problems: list[str]) -> K8sTrainError | None:
+        problems = [*self.header.problems, *more_problems]
+        if problems and self.syntax_error:
+            problems.append(str(self.syntax_error))
+        return CellError.of(problems) if problems else self.syntax_error
+
+
+def parse_cell(text: str, filename: str = "cell") -> Cell:
+    _refuse_unstorable(text)
+    lines = _LINE.findall(text.removeprefix("\ufeff"))
+    problems: list[str] = []
+    assignments: list[Assignment] = []
+    commands: list[tuple[str, str, str]] = []
+    starts_run = False
+    first_line = ""
+    for index, line in enumerate(lines):
+        where, line = f"line {index + 1}", line.strip()
+        if _is_blank(line):
+            continue
+        if not line.startswith(("%", "!")):
+            break
+        lines[index] = "\n"
+        match = _WORD_AND_REST.fullmatch(line)
+        if len(line) > _HEADER_LINE_LIMIT:
+            problems.append(f"{where}: a header line may have {_HEADER_LINE_LIMIT:,} characters at most.")
+        elif foreign := _foreign_line(line):
+            problems.append(f"{where}: {foreign}")
+        elif match and match[1].lower() in COMMANDS:
+            commands.append((match[1].lower(), match[2].partition("#")[0].strip(" \t;"), where))
+        else:
+            found, named = read_line(line, where, problems)
+            assignments += found
+            if not starts_run and any(each.scope == "role" or each.name == "framework" for each in named):
+                starts_run, first_line = True, line
+
+    syntax_error = _syntax_error("".join(lines), filename)
+    if syntax_error and _blank_stray_lines(lines, problems):
+        syntax_error = _syntax_error("".join(lines), filename)
+    alone = len(commands) == 1 and not assignments and all(map(_is_blank, lines))
+    for name, argument, where in commands:
+        if not alone and name != "manifest":
+            problems.append(f"{where}: %{name} needs a cell of its own.")
+        elif argument and name != "help":
+            problems.append(f"{where}: %{name} takes nothing after it on its line.")
+    return Cell(
+        code="".join(lines),
+        header=Layer(tuple(assignments), problems=tuple(problems)),
+        starts_run=starts_run,
+        command=commands[0][0] if commands else None,
+        argument=commands[0][1] if commands else "",
+        first_line=phrases.excerpt(first_line),
+        syntax_error=syntax_error,
+    )
+
+
+def _refuse_unstorable(text: str) -> None:
+    try:
+        length = len(text.encode())
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        raise CellError(f"line {line}: a broken character ({text[error.start]!a}). Type it again.") from None
+    if length > CELL_LIMIT:
+        raise CellError(
+            f"The cell is {phrases.size(length)}, and the limit is {phrases.size(CELL_LIMIT)}. "
+            "Keep data in a file, and send its Path with %get."
+        )
+
+
+def _is_blank(line: str) -> bool:
+    return line.strip()[:1] in ("", "#")
+
+
+def _foreign_line(line: str) -> str | None:
+    """Advice for a line that is meant for SoS or IPython."""
+    if line.startswith("!"):
+        return "K8sTrain runs no ! lines. Use subprocess.run(...) to run a command in the ranks."
+    if line.startswith("%%"):
+        return f"{phrases.excerpt(line.split()[0])} is a cell magic, and K8sTrain has none. Remove it."
+    match = _WORD_AND_REST.fullmatch(line)
+    if not match or match[1] not in SOS_MAGICS or match[2].lstrip().startswith("="):
+        return None
+    if match[1] == "env":
+        return "%env is SoS's, and does not reach the ranks. Write %environ=NAME=VALUE."
+    return f"%{match[1]} is for SoS, which takes it only at the very top of the cell. Move it to the first line."
+
+
+def _syntax_error(code: str, filename: str) -> CodeFailed | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the ranks give them
+            compile(code, f"<{filename}>", "exec", dont_inherit=True)
+    except SyntaxError as error:
+        if error.text is None and error.lineno:
+            error.text = "".join(_LINE.findall(code)[error.lineno - 1 : error.lineno])
+        error.filename = filename
+        report = "".join(traceback.format_exception_only(error)).rstrip()
+        message = f"line {error.lineno}: {error.msg}" if error.lineno else error.msg
+        return CodeFailed(type(error).__name__, message, report, CellError.exit_code)
+    except (ValueError, RecursionError, MemoryError) as error:
+        message = f"Python cannot compile this cell: {error or 'it is nested too deeply'}"
+        return CodeFailed("SyntaxError", message, f"SyntaxError: {message}", CellError.exit_code)
+    return None
+
+
+def _blank_stray_lines(lines: list[str], problems: list[str]) -> bool:
+    """Reports `%` and `!` lines below the header, and puts `pass` in their place to expose other mistakes."""
+    numbers = list(_statements_starting_with_magic(lines))
+    for number in numbers:
+        line = lines[number - 1].strip()
+        name = match[1] if (match := _WORD_AND_REST.fullmatch(line)) else line
+        if find_setting(name):
+            advice = f"%{name} comes after code. Move it to the top of the cell."
+        else:
+            advice = _foreign_line(line) or unknown_name(name.lstrip("%"))
+        problems.append(f"line {number}: {advice}")
+        lines[number - 1] = lines[number - 1].partition(line[0])[0] + "pass\n"
+    return bool(numbers)
+
+
+def _statements_starting_with_magic(lines: list[str]) -> Iterator[int]:
+    """Asks the tokenizer, because such a line inside a string or brackets is code."""
+    skipped = (tokenize.NL, tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT)
+    at_start = True
+    with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError):
+        for token in tokenize.generate_tokens(io.StringIO("".join(lines), newline=None).readline):
+            if token.type in skipped or token.string == " ":
+                continue
+            if at_start and token.string in ("%", "!"):
+                yield token.start[0]
+            at_start = token.type == tokenize.NEWLINE

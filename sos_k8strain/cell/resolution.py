@@ -1,0 +1,105 @@
+"""Folds the configuration and a header into one spec."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sos_k8strain.cell import values
+from sos_k8strain.cell.configuration import PATCH_KEY
+from sos_k8strain.cell.settings import MOST_PODS, Assignment, Layer
+from sos_k8strain.model import phrases
+from sos_k8strain.model.spec import ROLES, Role, RunSpec
+
+_GPU = "nvidia.com/gpu"
+_DEFAULT_IDLE = 30 * 60.0
+
+
+class FrameworkFacts(Protocol):
+    @property
+    def roles(self) -> tuple[str, ...]: ...
+    @property
+    def image(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What the layers above offer. The first of each is the default."""
+
+    frameworks: Mapping[str, FrameworkFacts]
+    backends: Collection[str]
+
+
+def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> RunSpec:
+    """`layers` go from weakest to strongest. The spec is of no use if `problems` has gained entries."""
+    # Within a layer, what is said of one role beats what is said of all.
+    ordered = [each for layer in layers for each in sorted(layer.assignments, key=lambda each: each.role is not None)]
+    latest = {each.setting.name: each for each in ordered}
+    chosen: dict[str, Any] = {}
+    for each in ordered:
+        name = each.setting.name
+        chosen[name] = chosen.get(name, {}) | each.value if each.setting.adds_up else each.value
+
+    framework = _choose(latest.get("framework"), catalog.frameworks, problems)
+    backend = _choose(latest.get("backend"), catalog.backends, problems)
+    counts = {role: chosen[role] for role in ROLES if chosen.get(role)}
+    if not counts and "worker" in chosen:
+        problems.append(f"{latest['worker'].where}: this leaves no pod to run on. Write %worker=1 or more.")
+    _check_roles(counts, latest, framework, catalog.frameworks[framework].roles, problems)
+    patches = tuple(layer.pod_patch for layer in layers if layer.pod_patch)
+    return RunSpec(
+        name=chosen.get("name", "run"),
+        framework=framework,
+        backend=backend,
+        roles=tuple(_role(name, count, ordered) for name, count in (counts or {"worker": 1}).items()),
+        context=chosen.get("context"),
+        namespace=chosen.get("namespace"),
+        image=chosen.get("image"),
+        default_image=catalog.frameworks[framework].image,
+        node_selector=chosen.get("nodeSelector", {}),
+        secrets=tuple(chosen.get("secret", ())),
+        volumes=tuple(chosen.get("volume", {}).values()),
+        pod_patches=patches,
+        environ=chosen.get("environ", {}),
+        idle=chosen.get("idle", _DEFAULT_IDLE),
+        stay_warm=chosen.get("cleanPolicy", "none") == "none",
+        given=(*chosen, *([PATCH_KEY] if patches else [])),
+    )
+
+
+def _choose(assignment: Assignment | None, choices: Collection[str], problems: list[str]) -> str:
+    if assignment:
+        try:
+            return values.one_of(choices, assignment.value)
+        except ValueError as need:
+            typed = phrases.excerpt(assignment.value)
+            problems.append(f"{assignment.where}: {assignment.setting.name} needs {need}, not {typed!r}.")
+    return next(iter(choices))
+
+
+def _check_roles(
+    counts: dict[str, int], latest: dict[str, Assignment], framework: str, known: tuple[str, ...], problems: list[str]
+) -> None:
+    for role in counts:
+        if role not in known:
+            problems.append(f"{latest[role].where}: {framework} has no {role} role. It has {phrases.listing(known)}.")
+    if "master" in counts and "chief" in counts:
+        problems.append(f"{latest['chief'].where}: a run has one lead. Keep either %master or %chief.")
+    if sum(counts.values()) > MOST_PODS:
+        problems.append(f"The roles add up to {sum(counts.values())} pods, and the limit is {MOST_PODS}.")
+
+
+def _role(name: str, count: int, ordered: list[Assignment]) -> Role:
+    resources: dict[str, str] = {}
+    nproc = None
+    for each in ordered:
+        if each.setting.scope != "pod" or each.role not in (None, name):
+            continue
+        if each.setting.name == "nproc":
+            nproc = each.value
+        elif each.setting.name == "resource":
+            resources |= each.value
+        else:
+            resources[_GPU if each.setting.name == "gpu" else each.setting.name] = str(each.value)
+    resources = {key: amount for key, amount in resources.items() if amount != "0"}
+    gpus = resources.get(_GPU, "")
+    return Role(name, count, nproc or (int(gpus) if gpus.isdigit() else 1), resources)

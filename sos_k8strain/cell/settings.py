@@ -1,0 +1,112 @@
+"""The one table of settings and commands. The parser, `%help` and the reference page all come from it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sos_k8strain.cell import values
+from sos_k8strain.model import phrases
+
+MOST_PODS = 256  # the kernel holds a thread and a tunnel for each
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A `role` counts pods. A `pod` setting on a role's line is for that role alone."""
+
+    name: str
+    example: str
+    meaning: str
+    read: Callable[[str], Any]
+    scope: Literal["run", "role", "pod"] = "run"
+    adds_up: bool = False  # `read` gives a dict, and repeating the setting adds entries
+    free_text: bool = False  # its value may hold a '#' that starts no comment
+
+
+@dataclass(frozen=True)
+class Assignment:
+    setting: Setting
+    value: Any
+    where: str
+    role: str | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The settings from one source: a header, a file or the environment."""
+
+    assignments: tuple[Assignment, ...] = ()
+    pod_patch: Mapping[str, Any] | None = None
+    problems: tuple[str, ...] = ()
+
+
+def _role(name: str, example: str, meaning: str, most: int = MOST_PODS) -> Setting:
+    return Setting(name, example, meaning, values.whole_number(0, most), "role")
+
+
+def _clean_policy(text: str) -> str:
+    return values.one_of(("none", "all", "running"), text)
+
+
+SETTINGS = (
+    Setting("framework", "pytorch", "python (default: plain ranks) or pytorch", str),
+    _role("master", "1", "a pod that comes first, and so holds the lead", most=1),
+    _role("chief", "1", "the same, by another name (python only)", most=1),
+    _role("worker", "2", "worker pods; one if no role is named"),
+    _role("ps", "1", "pods in the ps role (python only)"),
+    _role("evaluator", "1", "pods in the evaluator role (python only)"),
+    Setting("cpu", "2", "cores per pod, as request and limit", values.cpu, "pod"),
+    Setting("memory", "8Gi", "memory per pod, as request and limit", values.memory, "pod"),
+    Setting("gpu", "1", "NVIDIA GPUs per pod", values.whole_number(0, 64), "pod"),
+    Setting("resource", "rdma/hca=1", "any other resource, per pod", values.resources, "pod", adds_up=True),
+    Setting("nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, 64), "pod"),
+    Setting("backend", "kubernetes", "local (default) or kubernetes", str),
+    Setting("context", "prod", "kubeconfig context (default: the current one)", values.free_text, free_text=True),
+    Setting("namespace", "team-a", "namespace (default: the context's)", values.namespace),
+    Setting("image", "python:3.12", "image, with python3 3.9 or later (default: the framework's)", values.image),
+    Setting("nodeSelector", "disk=ssd", "a label that the pods' nodes must have", values.node_labels, adds_up=True),
+    Setting("environ", "SEED=1", "a variable for every rank", values.variable, adds_up=True, free_text=True),
+    Setting("secret", "wandb", "a Secret whose keys become variables", values.secrets, adds_up=True),
+    Setting("volume", "data:/data", "a claim to mount; add :ro for read-only", values.volume, adds_up=True),
+    Setting("name", "mnist", "the start of the run's name (default: run)", values.free_text, free_text=True),
+    Setting("idle", "2h", "how long pods stay warm after a cell (default: 30m)", values.duration),
+    Setting("cleanPolicy", "all", "none (default) stays warm; all or running releases after the cell", _clean_policy),
+)
+
+COMMANDS = {
+    "help": "lists these settings and commands; `%help NAME` shows one",
+    "status": "shows the current run, its ranks and its pods",
+    "release": "ends the run and removes its pods",
+    "manifest": "above a header: prints as YAML what it would create, and creates nothing",
+}
+
+
+def spelling(name: str) -> str:
+    """The form in which names compare: `nodeSelector`, `node_selector` and `NODE-SELECTOR` are one name."""
+    return re.sub("[-_]", "", name).lower()
+
+
+_BY_SPELLING = {spelling(setting.name) + plural: setting for plural in ("s", "") for setting in SETTINGS}
+_OTHER_NAMES = {"env": "environ", "mem": "memory", "ram": "memory", "cores": "cpu", "nodes": "worker", "pvc": "volume"}
+
+
+def find_setting(name: str) -> Setting | None:
+    return _BY_SPELLING.get(spelling(name))
+
+
+def nearest_name(name: str, *others: str, cutoff: float = 0.6) -> str | None:
+    word = spelling(name)
+    return _OTHER_NAMES.get(word) or phrases.nearest(word, [*(each.name for each in SETTINGS), *others], cutoff)
+
+
+def assign(setting: Setting, text: str, where: str, role: str | None = None) -> Assignment:
+    """Raises ValueError with a whole sentence for the user."""
+    if not text:
+        raise ValueError(f"{where}: {setting.name} has no value. Give one, such as {setting.example}.")
+    try:
+        return Assignment(setting, setting.read(text), where, role)
+    except ValueError as need:
+        # A variable's value may be a key, and errors are saved with the notebook.
+        shown = "" if setting.name == "environ" else f", not {phrases.excerpt(text)!r}"
+        raise ValueError(f"{where}: {setting.name} needs {need}{shown}.") from None

@@ -1,0 +1,137 @@
+"""Readers of settings' values. Each returns one spelling of the value, or raises ValueError saying what it needs."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from decimal import ROUND_CEILING, Decimal
+
+from sos_k8strain.model import phrases
+from sos_k8strain.model.spec import POD_FOLDER, Volume
+
+_NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?"
+_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
+_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_KEY = rf"(?:{_SUBDOMAIN}/)?{_WORD}"
+_PREFIXES = "kmgtpe"
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+_LEAST_MEMORY = 4 << 20  # no container starts with less, so the unit was left out
+_PER_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_OTHER_NAMES = {"k8s": "kubernetes", "kube": "kubernetes", "cluster": "kubernetes", "ddp": "pytorch"}
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not re.fullmatch(r"\+?\d{1,9}(\.0*)?", text) or not least <= Decimal(text) <= most:
+            raise ValueError(f"a whole number from {least} to {most}")
+        return int(Decimal(text))
+
+    return read
+
+
+def one_of(choices: Iterable[str], text: str) -> str:
+    options = list(choices)
+    if text.lower() in options:
+        return text.lower()
+    guess = phrases.nearest(_OTHER_NAMES.get(text.lower(), text), options)
+    raise ValueError(phrases.listing(options, "or") + (f" (did you mean {guess}?)" if guess else ""))
+
+
+def cpu(text: str) -> str:
+    match = re.fullmatch(rf"\+?({_NUMBER})\s*(m?)(?:\s*(?:cpus?|cores?))?", text.lower())
+    if not match:
+        raise ValueError("a number of cores, such as 2, 0.5 or 500m")
+    millicores = int((Decimal(match[1]) * (1 if match[2] else 1000)).to_integral_value(ROUND_CEILING))
+    return f"{millicores}m" if millicores % 1000 else str(millicores // 1000)
+
+
+def memory(text: str) -> str:
+    match = re.fullmatch(rf"\+?({_NUMBER})\s*(?:([{_PREFIXES}])(i?))?b?", text.lower())
+    if not match:
+        raise ValueError("an amount such as 2Gi or 512Mi")
+    number, prefix, binary = Decimal(match[1]), match[2], match[3]
+    if not number:
+        return "0"
+    if text.endswith("m") and number >= _LEAST_MEMORY * 1000:
+        return text  # Kubernetes' thousandths of a byte; any smaller "m" means megabytes
+    power = _PREFIXES.index(prefix) + 1 if prefix else 0
+    if number * (1024 if binary else 1000) ** power < _LEAST_MEMORY:
+        raise ValueError(f"at least 4Mi, with its unit, such as {number:f}Gi")
+    suffix = f"{prefix.upper()}i" if binary else "k" if prefix == "k" else (prefix or "").upper()
+    return f"{number.normalize():f}{suffix}"
+
+
+def duration(text: str) -> float:
+    part = r"\s*(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})\s*([a-z]+)"
+    parts = re.findall(part, text.lower()) if re.fullmatch(f"(?:{part})+", text.lower()) else []
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError("a time with its unit, such as 90s, 30m or 2h")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if not 1 <= seconds <= 30 * _SECONDS["d"]:
+        raise ValueError("a time from 1s to 30d (%cleanPolicy=all releases the pods at once)")
+    return seconds
+
+
+def namespace(text: str) -> str:
+    return _matching(_LABEL, text.lower(), "a namespace's name: letters, digits and hyphens")
+
+
+def image(text: str) -> str:
+    return _matching(r"[A-Za-z0-9][-\w./:@]{0,511}", text, "an image's name, such as python:3.12-slim")
+
+
+def free_text(text: str) -> str:
+    return _matching(r".{1,253}", text, "at most 253 characters")
+
+
+def secrets(text: str) -> dict[str, None]:
+    return {_matching(_SUBDOMAIN, name.lower(), "a Secret's name"): None for name in _items(text)}
+
+
+def node_labels(text: str) -> dict[str, str]:
+    return dict(_pair(_KEY, f"(?:{_WORD})?", item, "a node's LABEL=VALUE") for item in _items(text))
+
+
+def resources(text: str) -> dict[str, str]:
+    quantity = rf"{_NUMBER}(?:[mkMGTPE]|[KMGTPE]i)?"
+    found = dict(_pair(_KEY, quantity, item, "NAME=AMOUNT, such as rdma/hca=1") for item in _items(text))
+    return found | {name: read(found[name]) for name, read in (("cpu", cpu), ("memory", memory)) if name in found}
+
+
+def variable(text: str) -> dict[str, str]:
+    name, value = _pair(r"[A-Za-z_][A-Za-z0-9_.-]*", r"[^\0]*", text, "NAME=VALUE")
+    if name in _PER_RANK_VARIABLES:
+        raise ValueError(f"another name: each rank gets its own {name} from the roles and %nproc")
+    return {name: value}
+
+
+def volume(text: str) -> dict[str, Volume]:
+    match = re.fullmatch(rf"((?i:{_SUBDOMAIN}))\s*:\s*(/[^:\0]*)(?::(?i:(ro)|rw))?", text)
+    if not match:
+        raise ValueError("CLAIM:/mount/path, with :ro at the end for read-only")
+    path = posixpath.normpath("/" + match[2].lstrip("/"))
+    if path in ("/", "/dev/shm") or f"{path}/".startswith(f"{POD_FOLDER}/"):
+        raise ValueError(f"a mount path other than /, /dev/shm and {POD_FOLDER}")
+    return {path: Volume(match[1].lower(), path, read_only=bool(match[3]))}
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()] or [""]
+
+
+def _matching(pattern: str, text: str, need: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise ValueError(need)
+    return text
+
+
+def _pair(key_pattern: str, value_pattern: str, text: str, need: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(need)
+    return _matching(key_pattern, key.strip(), need), _matching(value_pattern, value, need)

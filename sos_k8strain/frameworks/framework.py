@@ -1,0 +1,30 @@
+"""What a framework states, and what it is told."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One rank's place in a run."""
+
+    run: str
+    rank: int
+    world_size: int
+    local_rank: int
+    local_world_size: int
+    pod_rank: int
+    pod_count: int
+    role: str
+    role_rank: int
+    lead_address: str
+    lead_port: int
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str
+    roles: tuple[str, ...]
+    image: str
+    variables: Callable[[Seat], dict[str, str]]
+    defaults: Callable[[Seat], dict[str, str]] = lambda _: {}  # variables that yield to the pod's own

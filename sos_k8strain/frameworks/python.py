@@ -1,0 +1,23 @@
+"""Plain ranks: each knows its place and where the lead is, and nothing is assumed of the code."""
+
+import sys
+
+from sos_k8strain.frameworks.framework import Framework, Seat
+from sos_k8strain.model.spec import ROLES
+
+
+def plain_variables(seat: Seat) -> dict[str, str]:
+    return {
+        "RANK": str(seat.rank),
+        "WORLD_SIZE": str(seat.world_size),
+        "LOCAL_RANK": str(seat.local_rank),
+        "LOCAL_WORLD_SIZE": str(seat.local_world_size),
+        "ROLE_NAME": seat.role,
+        "ROLE_RANK": str(seat.role_rank),
+        "MASTER_ADDR": seat.lead_address,
+        "MASTER_PORT": str(seat.lead_port),
+    }
+
+
+# The notebook's own version, so that what runs locally runs there.
+PYTHON = Framework("python", ROLES, f"python:3.{sys.version_info.minor}-slim", plain_variables)

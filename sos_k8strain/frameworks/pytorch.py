@@ -1,0 +1,32 @@
+"""PyTorch: the variables that torchrun gives its workers, so that `init_process_group` needs no arguments."""
+
+import sys
+
+from sos_k8strain.frameworks.framework import Framework, Seat
+from sos_k8strain.frameworks.python import plain_variables
+
+
+def _variables(seat: Seat) -> dict[str, str]:
+    return plain_variables(seat) | {
+        "GROUP_RANK": str(seat.pod_rank),
+        "GROUP_WORLD_SIZE": str(seat.pod_count),
+        # To torchrun, all ranks have one role.
+        "ROLE_NAME": "default",
+        "ROLE_RANK": str(seat.rank),
+        "ROLE_WORLD_SIZE": str(seat.world_size),
+        "TORCHELASTIC_RUN_ID": seat.run,
+        "TORCHELASTIC_RESTART_COUNT": "0",
+        "TORCHELASTIC_MAX_RESTARTS": "0",
+    }
+
+
+def _defaults(seat: Seat) -> dict[str, str]:
+    if seat.lead_address != "127.0.0.1":
+        return {}
+    # Left alone, gloo looks up the host's name, which on a laptop is slow, wrong or open to the network.
+    return {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+PYTORCH = Framework(
+    "pytorch", ("master", "worker"), "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime", _variables, _defaults
+)

@@ -1,0 +1,1 @@
+"""Frozen data, errors and names that every other layer shares."""

@@ -1,0 +1,69 @@
+"""Errors that are shown to the user as they stand: each says what failed, why, and what to do next."""
+
+from collections.abc import Sequence
+
+
+class K8sTrainError(Exception):
+    exit_code = 1
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def report(self) -> str:
+        return f"{self.name}: {self}"
+
+
+class CellError(K8sTrainError):
+    """The cell, or the configuration behind it, cannot be run as written."""
+
+    exit_code = 2
+
+    @classmethod
+    def of(cls, problems: Sequence[str]) -> "CellError":
+        if len(problems) == 1:
+            return cls(problems[0])
+        return cls("\n  ".join([f"{len(problems)} mistakes; nothing was started.", *problems]))
+
+
+class ClusterError(K8sTrainError):
+    """The cluster cannot be reached, or refused."""
+
+
+class PoolError(K8sTrainError):
+    """Pods did not start, or did not do what was asked."""
+
+
+class RunLost(K8sTrainError):
+    """A run's pods have gone. Below the session, its text is only the cause: the session adds what to do."""
+
+
+class TransferError(K8sTrainError):
+    """A variable, or the content behind a path, cannot travel."""
+
+
+class Interrupted(K8sTrainError):
+    exit_code = 130
+
+    @property
+    def name(self) -> str:
+        return "KeyboardInterrupt"
+
+
+class CodeFailed(K8sTrainError):
+    """The user's own code failed. It goes by the name of the exception that was raised there."""
+
+    def __init__(self, name: str, message: str, report: str, exit_code: int) -> None:
+        super().__init__(message)
+        self._name = name
+        self._report = report
+        self.exit_code = exit_code
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def report(self) -> str:
+        return self._report

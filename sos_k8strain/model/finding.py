@@ -1,0 +1,12 @@
+"""One line of `k8strain doctor`'s report."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A finding with a `remedy` is a fault, unless it concerns something `optional`."""
+
+    text: str
+    remedy: str = ""
+    optional: bool = False

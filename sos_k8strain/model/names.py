@@ -1,0 +1,18 @@
+"""Names that Kubernetes accepts, made from whatever the user typed."""
+
+import re
+import secrets
+import unicodedata
+
+_SLUG_LENGTH = 34  # with a suffix, a role and a pod's index, still under 63
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # no vowels, so no words
+
+
+def slug(text: str) -> str:
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return re.sub("[^a-z0-9]+", "-", plain).strip("-")[:_SLUG_LENGTH].rstrip("-") or "run"
+
+
+def unique_name(text: str) -> str:
+    """Two notebooks that use the same name must not meet in one namespace."""
+    return slug(text) + "-" + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(6))

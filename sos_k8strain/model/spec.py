@@ -1,0 +1,63 @@
+"""What a starting cell asks for, with every default filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+ROLES = ("master", "chief", "worker", "ps", "evaluator")  # in rank order
+POD_FOLDER = "/k8strain"  # holds all of our own files in a pod
+
+
+@dataclass(frozen=True)
+class Role:
+    """`count` pods that are alike. `resources` holds Kubernetes quantities, by Kubernetes' names."""
+
+    name: str
+    count: int
+    nproc: int
+    resources: Mapping[str, str]
+
+    @property
+    def pods(self) -> list[str]:
+        return [f"{self.name}-{index}" for index in range(self.count)]
+
+    @property
+    def cpus(self) -> Decimal | None:
+        cpu = self.resources.get("cpu")
+        return None if cpu is None else Decimal(cpu.removesuffix("m")) / (1000 if cpu.endswith("m") else 1)
+
+
+@dataclass(frozen=True)
+class Volume:
+    claim: str
+    path: str
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    name: str
+    framework: str
+    backend: str
+    roles: tuple[Role, ...]
+    context: str | None
+    namespace: str | None
+    image: str | None
+    default_image: str
+    node_selector: Mapping[str, str]
+    secrets: tuple[str, ...]
+    volumes: tuple[Volume, ...]
+    pod_patches: tuple[Mapping[str, Any], ...]
+    environ: Mapping[str, str]
+    idle: float
+    stay_warm: bool
+    given: tuple[str, ...]  # the names of the settings that the user set
+
+    @property
+    def pods(self) -> list[str]:
+        return [pod for role in self.roles for pod in role.pods]
+
+    @property
+    def world_size(self) -> int:
+        return sum(role.count * role.nproc for role in self.roles)
