@@ -1,0 +1,92 @@
+"""What every back end provides. tests/contract holds them all to it."""
+
+import importlib.resources
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from sos_k8strain.model.finding import Finding
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.stream import Stream
+from sos_k8strain.runtime.agent import EXIT_IDLE
+
+START_SECONDS = 15 * 60  # a new node and a 10 GB image
+IDLE_FATE = "ended itself when idle"
+RUNTIME_FOLDER = Path(str(importlib.resources.files("sos_k8strain.runtime")))
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str  # as the user would look for it, with kubectl or ps
+    address: str  # at which other ranks reach it
+    holds: frozenset[str] = frozenset()  # what it keeps from other pods, named as in `Progress.short_of`
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How a pool's start is going. `running` is by label, such as `worker-0`."""
+
+    running: Mapping[str, Pod] = field(default_factory=dict)
+    waiting: str = ""
+    short_of: frozenset[str] = frozenset()
+    refusal: str = ""  # why the pods will not start, unless what they are `short_of` is given back
+
+
+class PodGroup(Protocol):
+    """The pods of one pool. Methods may block, within a deadline, and raise K8sTrainError."""
+
+    @property
+    def place(self) -> str:
+        """Where the pods are, for the user."""
+
+    @property
+    def site(self) -> str:
+        """Equal for groups that compete for the same room."""
+
+    @property
+    def shape(self) -> object:
+        """Equal for groups whose pods would serve each other's runs."""
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether ranks see the notebook's own folder."""
+
+    def create(self, token: str) -> None:
+        """Returns without waiting for the pods. After a failure, `remove` undoes what was made."""
+
+    def progress(self) -> Progress:
+        """Until `confirm`, the pods may go by themselves if this is not called every minute."""
+
+    def connect(self, label: str) -> Stream:
+        """May also raise OSError. Each pod's own thread calls this and `fate`."""
+
+    def confirm(self) -> None:
+        """All agents answer, so from now on their idle time ends the pods."""
+
+    def fate(self, label: str) -> str | None:
+        """What ended the pod, to follow its label in a sentence; None if it still runs."""
+
+    def keep_code(self, run: str, file: str, code: str) -> None:
+        """Stores a cell's code beside the pods."""
+
+    def remove(self) -> None:
+        """May be called at any stage, and again."""
+
+
+class Backend(Protocol):
+    def locate(self, spec: RunSpec, pool: str) -> PodGroup:
+        """Quick, and creates nothing."""
+
+    def manifests(self, spec: RunSpec, pool: str, run: str, code: Mapping[str, str]) -> list[dict[str, Any]]:
+        """What a new run would create, with nothing secret in it."""
+
+    def caveats(self, spec: RunSpec) -> list[str]:
+        """Sentences about settings that do less here than they say."""
+
+    def check(self, spec: RunSpec) -> list[Finding]:
+        """For `k8strain doctor`."""
+
+
+def describe_exit(code: int) -> str:
+    return IDLE_FATE if code == EXIT_IDLE else f"ended with exit code {code}"

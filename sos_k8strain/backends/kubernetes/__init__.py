@@ -1,0 +1,1 @@
+"""Pools as Indexed Jobs, with rights in one namespace only."""

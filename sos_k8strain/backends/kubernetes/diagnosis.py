@@ -1,0 +1,114 @@
+"""Reads pods and events, and says in the cluster's own words why a pod is not running."""
+
+import re
+from collections.abc import Callable
+
+from sos_k8strain.backends.contract import Pod, Progress, describe_exit
+from sos_k8strain.backends.kubernetes.manifests import CONTAINER, ROLE_LABEL, Json
+from sos_k8strain.kube.api import quantity
+from sos_k8strain.model import phrases
+
+_IMAGE_REMEDY = "Check %image=. A private registry needs imagePullSecrets in the configuration's podTemplate."
+_HOPELESS = {
+    **dict.fromkeys(("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"), _IMAGE_REMEDY),
+    "CreateContainerConfigError": "Check %secret= and the configuration's podTemplate.",
+    "CreateContainerError": "Check %image= and the configuration's podTemplate.",
+}
+# What another pool's pods can be in the way of, besides quantities.
+_CROWDING = {
+    "Too many pods": "pods",
+    "anti-affinity": "pods",
+    "free ports": "pods",
+    "Multi-Attach": "claims",
+    "ReadWriteOncePod": "claims",
+}
+
+
+def label_of(pod: Json) -> str:
+    metadata = pod["metadata"]
+    return f"{metadata['labels'][ROLE_LABEL]}-{metadata['annotations']['batch.kubernetes.io/job-completion-index']}"
+
+
+def as_running(pod: Json) -> Pod | None:
+    if "running" not in _container_state(pod) or not pod["status"].get("podIP") or fate_of(pod):
+        return None
+    spec = pod["spec"]
+    holds = {"pods", *(name for each in spec["containers"] for name in each["resources"].get("requests", {}))}
+    if any("persistentVolumeClaim" in volume for volume in spec["volumes"]):
+        holds.add("claims")
+    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", pod["status"]["podIP"], frozenset(holds))
+
+
+def fate_of(pod: Json) -> str | None:
+    status = pod["status"]
+    if disruption := _condition(pod, "DisruptionTarget", "True"):
+        return f"was evicted ({_words(disruption)})"
+    if pod["metadata"].get("deletionTimestamp"):
+        return "was deleted"
+    if status.get("phase") == "Failed" and status.get("reason"):
+        return f"failed ({_words(status)})"
+    if ended := _container_state(pod).get("terminated"):
+        if ended.get("reason") == "OOMKilled" and ended["exitCode"]:
+            return "ran out of memory (OOMKilled); raise %memory="
+        if "executable file not found" in ended.get("message", ""):
+            return "has no python3 on its image's PATH; choose another with %image="
+        last_words = ended.get("message", "").strip().rpartition("\n")[2] if ended.get("reason") != "Completed" else ""
+        return describe_exit(ended["exitCode"]) + (f": {phrases.excerpt(last_words, 300)}" if last_words else "")
+    return "failed before its agent started" if status.get("phase") == "Failed" else None
+
+
+def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
+    """`latest_event` costs a request, so it is called only when the status says too little."""
+    label, name = label_of(pod), pod["metadata"]["name"]
+    if fate := fate_of(pod):
+        return Progress(refusal=f"{label} {fate.rstrip('.')}.")
+    for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
+        waiting = status["state"].get("waiting", {})
+        if waiting.get("reason") in _HOPELESS:
+            return Progress(refusal=f"{label} cannot start ({_words(waiting)}). {_HOPELESS[waiting['reason']]}")
+    if unplaced := _condition(pod, "PodScheduled", "False"):
+        words = _words(unplaced).partition(" preemption:")[0]
+        if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
+            return Progress(refusal=f"{label} cannot start ({missing[0]}). Check %volume=.")
+        return Progress(waiting=f"{label} has no node yet ({words.rstrip('.')})", short_of=_short_of(words))
+    if not pod["spec"].get("nodeName"):
+        return Progress(waiting=f"{label} has no node yet")
+    event = latest_event()
+    words = _words(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
+    return Progress(waiting=f"{label} is starting as {name} ({words})", short_of=_short_of(words))
+
+
+def job_delay(label: str, count: int, event: Json | None) -> Progress:
+    """For a pod that its Job, of `count` pods, has not made."""
+    if not event or event.get("reason") not in ("FailedCreate", "DeadlineExceeded", "BackoffLimitExceeded"):
+        return Progress(waiting=f"{label} has not been created yet")
+    words = phrases.excerpt(event["message"].removeprefix("Error creating: "), 1000).rstrip(".")
+    quota = re.search(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)", words)
+    if not quota:
+        remedy = "Change the header, or give the pods what the cluster wants in the configuration's podTemplate."
+        return Progress(refusal=f"The cluster refused to create {label}: {words}. {remedy}")
+    requested, limited = (dict(re.findall(r"([^,=]+)=([^,]+)", amounts)) for amounts in quota.groups())
+    could_fit = all(quantity(requested[key]) * count <= quantity(limited[key]) for key in requested)
+    return Progress(
+        waiting=f"{label} waits for room in the namespace's quota",
+        short_of=frozenset(re.sub(r"^(requests\.|limits\.|count/)", "", key) for key in requested if could_fit),
+        refusal=f"The cluster refused to create {label}: {words}. Ask for less, or have the quota raised.",
+    )
+
+
+def _short_of(words: str) -> frozenset[str]:
+    quantities = (name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", words))
+    return frozenset((*quantities, *(thing for sign, thing in _CROWDING.items() if sign in words)))
+
+
+def _container_state(pod: Json) -> Json:
+    return next((each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == CONTAINER), {})
+
+
+def _condition(pod: Json, kind: str, status: str) -> Json | None:
+    conditions = pod["status"].get("conditions", [])
+    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
+
+
+def _words(report: Json) -> str:
+    return phrases.excerpt(": ".join(filter(None, (report.get("reason"), report.get("message")))), 600)

@@ -1,0 +1,142 @@
+"""The objects of a pool and of a run, as pure functions of the spec."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sos_k8strain.backends.contract import START_SECONDS
+from sos_k8strain.backends.kubernetes.merging import merge
+from sos_k8strain.model.spec import POD_FOLDER, Role, RunSpec
+
+Json = dict[str, Any]
+
+FORMAT_VERSION = "1"
+CONTAINER = "k8strain"
+AGENT_PORT = 19717
+POOL_LABEL = "sos-k8strain/pool"
+ROLE_LABEL = "sos-k8strain/role"
+RUN_LABEL = "sos-k8strain/run"
+# Pods that never start have no agent to end them. The kernel renews this while it waits, and then lifts it.
+LEASE_SECONDS = 180
+_TTL_SECONDS = 24 * 3600  # an idle pool's logs can be read the next morning
+
+
+def job_name(pool: str, role: str) -> str:
+    return f"{pool}-{role}"
+
+
+def job(spec: RunSpec, role: Role, pool: str) -> Json:
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": _metadata(job_name(pool, role.name), pool, {ROLE_LABEL: role.name}),
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": role.count,
+            "parallelism": role.count,
+            "backoffLimit": 0,  # a new pod would hold none of the run's state
+            "activeDeadlineSeconds": LEASE_SECONDS,
+            "ttlSecondsAfterFinished": _TTL_SECONDS,
+            "template": pod_template(spec, role, pool),
+        },
+    }
+
+
+def agent_config_map(pool: str, sources: Mapping[str, str]) -> Json:
+    metadata = _metadata(f"{pool}-agent", pool)
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "data": dict(sources)}
+
+
+def token_secret(pool: str, token: str) -> Json:
+    metadata = _metadata(f"{pool}-token", pool)
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"token": token}}
+
+
+def code_config_map(pool: str, run: str, code: Mapping[str, str]) -> Json:
+    metadata = _metadata(run, pool, {RUN_LABEL: run})
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": dict(code)}
+
+
+def owned_by(manifest: Json, owner: Json) -> Json:
+    reference = {"apiVersion": "batch/v1", "kind": "Job", **{key: owner["metadata"][key] for key in ("name", "uid")}}
+    return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}
+
+
+def pod_template(spec: RunSpec, role: Role, pool: str) -> Json:
+    """The site's patches go over our defaults, and the settings over both."""
+    template = _defaults(spec, pool)
+    for patch in spec.pod_patches:
+        containers = [{"name": CONTAINER, **each} for each in patch.get("spec", {}).get("containers", [])]
+        template = merge(template, {**patch, "spec": {**patch.get("spec", {}), "containers": containers}})
+    template = merge(template, _settings(spec, role, pool))
+    # A site that names an account means the pods to use it.
+    if "serviceAccountName" not in template["spec"]:
+        template["spec"].setdefault("automountServiceAccountToken", False)
+    return dict(template)
+
+
+def _labels(pool: str) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": FORMAT_VERSION, POOL_LABEL: pool}
+
+
+def _metadata(name: str, pool: str, labels: Mapping[str, str] | None = None) -> Json:
+    return {"name": name, "labels": {**_labels(pool), **(labels or {})}}
+
+
+def _defaults(spec: RunSpec, pool: str) -> Json:
+    volumes: dict[str, tuple[str, Json]] = {
+        "k8strain-agent": (f"{POD_FOLDER}/agent", {"configMap": {"name": f"{pool}-agent"}}),
+        "k8strain-token": (f"{POD_FOLDER}/token", {"secret": {"secretName": f"{pool}-token"}}),
+        "k8strain-pool": (f"{POD_FOLDER}/pool", {"emptyDir": {}}),
+        # A container's own is 64 MB, too small for DataLoader workers and NCCL.
+        "k8strain-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
+    }
+    container = {
+        "name": CONTAINER,
+        "image": spec.default_image,
+        "command": ["python3", f"{POD_FOLDER}/agent/boot.py"],
+        "args": [
+            "agent",
+            f"--folder={POD_FOLDER}/pool",
+            f"--token-file={POD_FOLDER}/token/token",
+            f"--patience={START_SECONDS + LEASE_SECONDS}",
+            f"--port={AGENT_PORT}",
+            "--mirror",
+        ],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
+    }
+    return {
+        "metadata": {},
+        "spec": {
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 10,
+            "containers": [container],
+            "volumes": [{"name": name, **source} for name, (_, source) in volumes.items()],
+        },
+    }
+
+
+def _settings(spec: RunSpec, role: Role, pool: str) -> Json:
+    claims = dict.fromkeys(volume.claim for volume in spec.volumes)
+    names = {claim: f"k8strain-claim-{index}" for index, claim in enumerate(claims)}
+    container = {
+        "name": CONTAINER,
+        "image": spec.image,
+        "resources": {kind: dict(role.resources) for kind in ("requests", "limits") if role.resources},
+        "envFrom": [{"secretRef": {"name": name}} for name in spec.secrets],
+        "volumeMounts": [
+            {"name": names[volume.claim], "mountPath": volume.path, "readOnly": volume.read_only}
+            for volume in spec.volumes
+        ],
+    }
+    pod = {
+        "restartPolicy": "Never",
+        "nodeSelector": dict(spec.node_selector),
+        "containers": [_without_blanks(container)],
+        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()],
+    }
+    return {"metadata": {"labels": {**_labels(pool), ROLE_LABEL: role.name}}, "spec": _without_blanks(pod)}
+
+
+def _without_blanks(table: Mapping[str, Any]) -> Json:
+    return {key: value for key, value in table.items() if value}

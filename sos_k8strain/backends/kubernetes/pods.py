@@ -1,0 +1,121 @@
+"""One pool's pods on a cluster."""
+
+import dataclasses
+import time
+from collections import Counter
+
+from sos_k8strain.backends.contract import RUNTIME_FOLDER, Pod, Progress
+from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
+from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.kube.api import Api, ApiError
+from sos_k8strain.kube.tunnel import Tunnel
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.model.spec import RunSpec
+
+_CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
+
+
+def agent_sources() -> dict[str, str]:
+    return {path.name: path.read_text(encoding="utf-8") for path in sorted(RUNTIME_FOLDER.glob("*.py"))}
+
+
+class KubernetesPods:
+    shares_files = False
+
+    def __init__(self, api: Api, spec: RunSpec, pool: str) -> None:
+        target = api.target
+        origin = f"context {target.context}" if target.context else "this pod's cluster"
+        self.place = f"kubernetes ({origin}, namespace {target.namespace})"
+        self.site = target.server
+        self.shape = (target, [manifests.job(spec, role, "") for role in spec.roles])
+        self._api = api
+        self._spec = spec
+        self._pool = pool
+        self._jobs = [manifests.job_name(pool, role.name) for role in spec.roles]
+        self._attempted = False
+        self._owner: Json = {}
+        self._created_at = self._renewed_at = 0.0
+        self._pod_names: dict[str, str] = {}
+        self._code_sizes: Counter[str] = Counter()
+
+    def create(self, token: str) -> None:
+        # Asked first, because without some of these a pool could be neither used nor removed.
+        if missing := rights.missing_rights(self._api):
+            namespace = self._api.target.namespace
+            lacking = phrases.listing(map(str, missing), "or", most=len(rights.RIGHTS))
+            raise ClusterError(f"In namespace {namespace} you may not {lacking}. {rights.remedy(namespace)}")
+        # The lead's Job comes first and owns the rest, so that nothing ever exists without a deadline.
+        lead, *others = (manifests.job(self._spec, role, self._pool) for role in self._spec.roles)
+        self._created_at = self._renewed_at = time.monotonic()
+        self._attempted = True
+        self._owner = self._api.create(lead)
+        agent = manifests.agent_config_map(self._pool, agent_sources())
+        for manifest in (agent, manifests.token_secret(self._pool, token), *others):
+            self._api.create(manifests.owned_by(manifest, self._owner))
+
+    def progress(self) -> Progress:
+        try:
+            self._renew_lease()
+            return self._read_progress()
+        except ApiError as error:
+            if not error.may_pass:
+                raise
+            return Progress(waiting=str(error))
+
+    def connect(self, label: str) -> Tunnel:
+        return Tunnel(self._api, self._pod_names[label], manifests.AGENT_PORT)
+
+    def confirm(self) -> None:
+        self._set_deadline(None)
+
+    def fate(self, label: str) -> str | None:
+        pods = self._api.find("pods", fieldSelector=f"metadata.name={self._pod_names[label]}")
+        return diagnosis.fate_of(pods[0]) if pods else "was deleted"
+
+    def keep_code(self, run: str, file: str, code: str) -> None:
+        size = len(file) + len(code.encode())
+        if run not in self._code_sizes:
+            self._api.create(manifests.owned_by(manifests.code_config_map(self._pool, run, {file: code}), self._owner))
+        elif self._code_sizes[run] + size <= _CODE_LIMIT:
+            self._api.patch("configmaps", run, {"data": {file: code}})
+        else:
+            raise ClusterError(f"The ConfigMap {run} is full.")
+        self._code_sizes[run] += size
+
+    def remove(self) -> None:
+        # Also after a create that gave no answer: the Job may exist all the same.
+        if self._attempted:
+            self._api.delete("jobs", self._jobs[0])
+
+    def _read_progress(self) -> Progress:
+        found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
+        pods = {diagnosis.label_of(pod): pod for pod in found}
+        self._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
+        running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
+        late = [pod for label, pod in sorted(pods.items()) if label not in running]
+        # A Job deletes its other pods when one fails, so a deletion is the last thing to blame.
+        late.sort(key=lambda pod: "deletionTimestamp" in pod["metadata"])
+        # Only the first late pod's events are read, or a large pool would flood the API server.
+        delays = [diagnosis.pod_delay(pod, lambda: self._latest_event(late[0]["metadata"]["name"])) for pod in late[:1]]
+        delays += [diagnosis.pod_delay(pod, lambda: None) for pod in late[1:]]
+        for role, job in zip(self._spec.roles, self._jobs, strict=True):
+            if absent := [label for label in role.pods if label not in pods]:
+                delays.append(diagnosis.job_delay(absent[0], role.count, self._latest_event(job)))
+        gravest = max(delays, key=lambda delay: (bool(delay.refusal), bool(delay.short_of)), default=Progress())
+        return dataclasses.replace(gravest, running=running)
+
+    def _latest_event(self, name: str) -> Json | None:
+        events = self._api.find("events", fieldSelector=f"involvedObject.name={name}")
+        # Times are in whole seconds. A name ends with the nanosecond, in hexadecimal, of the event's first sighting.
+        return max(events, key=lambda each: (each.get("lastTimestamp") or "", each["metadata"]["name"]), default=None)
+
+    def _renew_lease(self) -> None:
+        now = time.monotonic()
+        if now - self._renewed_at > manifests.LEASE_SECONDS / 3:
+            self._set_deadline(round(now - self._created_at + manifests.LEASE_SECONDS))
+            self._renewed_at = now
+
+    def _set_deadline(self, seconds: int | None) -> None:
+        for job in self._jobs:
+            self._api.patch("jobs", job, {"spec": {"activeDeadlineSeconds": seconds}})

@@ -1,0 +1,134 @@
+"""Requests to the API server, as plain JSON: the client's model classes take a second to load."""
+
+import contextlib
+import json
+import threading
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+from kubernetes.utils.quantity import parse_quantity
+
+from sos_k8strain.kube.target import Target
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import ClusterError
+
+Json = dict[str, Any]
+
+CONNECT_SECONDS = 10.0
+_TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
+# One more try covers a kept-alive connection that has died. urllib3 never repeats a POST that was sent.
+_RETRIES = urllib3.Retry(total=1, connect=0, redirect=0, raise_on_redirect=False)
+_GROUPS = {"jobs": "apis/batch/v1"}
+_REMEDIES = {
+    401: "Sign in to the cluster again, and check that `kubectl get pods` works.",
+    403: "`k8strain doctor` lists the rights that you lack; a quota or policy is for the cluster's administrator.",
+    404: "Check %namespace= and %context=.",
+}
+_INVALID_REMEDY = "Correct the header or the configuration's podTemplate; %manifest shows what is sent."
+
+
+class ApiError(ClusterError):
+    """`status` is None where no answer came."""
+
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def name(self) -> str:
+        return ClusterError.__name__
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status is None or self.status == 429 or self.status >= 500
+
+
+class Api:
+    """One namespace of one cluster. Threads may share it."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._lock = threading.Lock()
+        self._session: tuple[Configuration, urllib3.PoolManager] | None = None
+
+    def credentials(self) -> tuple[Configuration, urllib3.PoolManager, dict[str, str]]:
+        """Signs in on first use, and renews an expired token."""
+        with self._lock:
+            if self._session is None:
+                configuration = self.target.sign_in()
+                self._session = configuration, RESTClientObject(configuration).pool_manager
+            token = self._session[0].get_api_key_with_prefix("BearerToken", alias="authorization")
+            return *self._session, {"Authorization": token.strip()} if token else {}
+
+    def path(self, plural: str, *rest: str) -> str:
+        return "/".join(["", _GROUPS.get(plural, "api/v1"), "namespaces", self.target.namespace, plural, *rest])
+
+    def create(self, manifest: Json, *, dry_run: bool = False) -> Json:
+        query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        action = f"create the {manifest['kind']} {manifest['metadata']['name']}"
+        return self._request("POST", self.path(manifest["kind"].lower() + "s"), action, query, manifest)
+
+    def patch(self, plural: str, name: str, changes: Json) -> None:
+        self._request("PATCH", self.path(plural, name), f"change {plural}/{name}", {}, changes)
+
+    def delete(self, plural: str, name: str) -> None:
+        """Deletes all that the object owns, too. An object that has gone already is no error."""
+        try:
+            query = {"propagationPolicy": "Background"}
+            self._request("DELETE", self.path(plural, name), f"delete {plural}/{name}", query)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def find(self, plural: str, **selectors: str) -> list[Json]:
+        return list(self._request("GET", self.path(plural), f"list {plural}", selectors)["items"])
+
+    def allows(self, verb: str, group: str, resource: str) -> bool:
+        resource, _, subresource = resource.partition("/")
+        wanted = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": wanted | {"namespace": self.target.namespace}}}
+        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        return bool(self._request("POST", path, "say what you may do", {}, review)["status"]["allowed"])
+
+    def _request(self, method: str, path: str, action: str, query: dict[str, str], body: Json | None = None) -> Json:
+        _, connections, headers = self.credentials()
+        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        server = self.target.server
+        try:
+            response = connections.request(
+                method,
+                f"{server}{path}?{urlencode(query)}",
+                body=None if body is None else json.dumps(body),
+                headers=headers,
+                timeout=_TIMEOUT,
+                retries=_RETRIES,
+            )
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            remedy = "Check your network or VPN, and that `kubectl get pods` works."
+            raise ApiError(f"Cannot reach the cluster at {server}: {_root_cause(error)}. {remedy}", None) from None
+        answer = None
+        with contextlib.suppress(ValueError):
+            answer = json.loads(response.data)
+        if not isinstance(answer, dict):
+            said = phrases.excerpt(" ".join(response.data.decode(errors="replace").split()), 200)
+            remedy = "Check the kubeconfig's server, and any proxy on the way."
+            raise ApiError(f"{server} answered {response.status} ({said}), not JSON. {remedy}", response.status)
+        if response.status >= 300:
+            remedy = _REMEDIES.get(response.status, _INVALID_REMEDY if response.status < 429 else "Try again soon.")
+            reason = phrases.excerpt(str(answer.get("message", response.status)), 1000).rstrip(".")
+            raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", response.status)
+        return answer
+
+
+def quantity(text: str) -> Decimal:
+    return Decimal(parse_quantity(text))
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while error.__cause__:
+        error = error.__cause__
+    return error
