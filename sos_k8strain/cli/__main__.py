@@ -1,0 +1,5 @@
+import sys
+
+from sos_k8strain.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,88 @@
+"""`k8strain doctor`: checks all that a first run needs, and says how to mend what is missing."""
+
+import importlib.metadata
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpecManager
+
+from sos_k8strain.backends import BACKENDS, load_backend
+from sos_k8strain.cell.settings import Layer
+from sos_k8strain.cli.install import KERNELS
+from sos_k8strain.language import sos_internals
+from sos_k8strain.model import phrases
+from sos_k8strain.model.finding import Finding
+from sos_k8strain.session.project import Project
+
+_INSTALL = "Run `k8strain install`."
+_LOCAL_KERNELS = {
+    "python3": Finding("There is no python3 kernel", "Run `python -m ipykernel install --sys-prefix`."),
+    "ir": Finding("There is no R kernel", "For R cells, install IRkernel and run `IRkernel::installspec()`.", True),
+}
+
+
+def doctor() -> bool:
+    """Prints as it goes, since a cluster may be slow to answer. Returns whether nothing needed is missing."""
+    faults = 0
+    last_remedy = ""
+    for finding in _findings():
+        faults += bool(finding.remedy) and not finding.optional
+        mark = "ok" if not finding.remedy else "note" if finding.optional else "FAIL"
+        print(f"{mark:5}{finding.text}", flush=True)
+        if finding.remedy and finding.remedy != last_remedy:
+            print(f"     {finding.remedy}")
+            last_remedy = finding.remedy
+    print(f"\n{phrases.count(faults, 'fault')} to mend." if faults else "\nReady.")
+    return not faults
+
+
+def _findings() -> Iterator[Finding]:
+    yield from _kernels()
+    yield from _language()
+    project = Project(Path.cwd())
+    problems: list[str] = []
+    spec = project.spec(Layer(), problems)
+    yield from (Finding("The configuration has a mistake", problem) for problem in problems)
+    if problems:
+        return
+    files = phrases.listing(map(str, project.configuration_files())) or "no file"
+    yield Finding(f"The configuration ({files}) is valid, and the back end is {spec.backend}")
+    yield from load_backend(spec.backend).check(spec)
+    for other in (name for name in BACKENDS if name not in (spec.backend, "local")):
+        yield from (replace(finding, optional=True) for finding in load_backend(other).check(spec))
+
+
+def _kernels() -> Iterator[Finding]:
+    manager = KernelSpecManager()
+    found = manager.find_kernel_specs()
+    for name, (module, _, _) in KERNELS.items():
+        if name not in found:
+            yield Finding(f"There is no {name} kernel", _INSTALL)
+            continue
+        try:
+            python, *arguments = manager.get_kernel_spec(name).argv
+        except Exception as error:  # JSON, trait and file errors alike
+            yield Finding(f"The {name} kernel in {found[name]} cannot be read ({error})", _INSTALL)
+            continue
+        # Jupyter reads a bare "python" as its own interpreter.
+        path = sys.executable if python in ("python", "python3") else shutil.which(python) or ""
+        if module in arguments and os.path.dirname(path) == os.path.dirname(sys.executable):
+            yield Finding(f"The {name} kernel is in {found[name]}")
+        else:
+            fault = f"The {name} kernel in {found[name]} runs {python}, not this installation"
+            yield Finding(fault, "Run `k8strain install`, with --user if that folder is under your home.")
+    for name, absence in _LOCAL_KERNELS.items():
+        yield Finding(f"The {name} kernel is in {found[name]}") if name in found else absence
+
+
+def _language() -> Iterator[Finding]:
+    if sos_internals.LANGUAGE not in importlib.metadata.entry_points(group="sos_languages").names:
+        yield Finding("SoS does not know the K8sTrain language", "Install sos-k8strain again, with pip.")
+    elif warning := sos_internals.unknown_version():
+        yield Finding("This sos-notebook is not one that K8sTrain knows", warning)
+    else:
+        yield Finding("SoS knows the K8sTrain language")

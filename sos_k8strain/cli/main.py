@@ -1,0 +1,59 @@
+"""Arguments and exit codes. Each subcommand is imported when chosen, so that none pays for the others."""
+
+import argparse
+import importlib.metadata
+import os
+import signal
+import sys
+from pathlib import Path
+
+from sos_k8strain.model.errors import Interrupted, K8sTrainError
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return _dispatch(options)
+    except K8sTrainError as error:
+        print(error.report, file=sys.stderr)
+        # A shell keeps only the low byte, and sys.exit(256) must not pass for success.
+        return error.exit_code % 256 or 1
+    except KeyboardInterrupt:
+        return Interrupted.exit_code
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def _dispatch(options: argparse.Namespace) -> int:
+    if options.command == "install":
+        from sos_k8strain.cli.install import install
+
+        install(user=options.user, prefix=options.prefix)
+    elif options.command == "doctor":
+        from sos_k8strain.cli.doctor import doctor
+
+        return 0 if doctor() else 1
+    elif options.file.suffix.lower() == ".ipynb":
+        from sos_k8strain.cli.run_notebook import run_notebook
+
+        run_notebook(options.file)
+    else:
+        from sos_k8strain.cli.run_script import run_script
+
+        run_script(options.file)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="k8strain", description="Distributed training from a SoS notebook.")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("sos-k8strain"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    install = commands.add_parser("install", help="register the K8sTrain and SoS kernels with Jupyter")
+    place = install.add_mutually_exclusive_group()
+    place.add_argument("--user", action="store_true", help="for every Jupyter of this user, not this environment alone")
+    place.add_argument("--prefix", type=Path, help="for the Jupyter that is installed under this prefix")
+    commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your rights in it")
+    run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
+    run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
+    return parser

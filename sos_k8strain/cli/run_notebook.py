@@ -1,0 +1,133 @@
+"""`k8strain run FILE.ipynb`: each cell in its own kernel, with live output, up to the first failure.
+
+nbclient would run K8sTrain cells as SoS's own Python, and papermill shows nothing until a cell ends.
+"""
+
+import json
+import queue
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jupyter_client.blocking.client import BlockingKernelClient
+from jupyter_client.kernelspec import NoSuchKernel
+from jupyter_client.manager import KernelManager
+
+from sos_k8strain.display.terminal import TerminalScreen
+from sos_k8strain.model.errors import CellError, CodeFailed, Interrupted, K8sTrainError
+
+_START_SECONDS = 120  # the first start compiles SoS and pandas
+# Every ipykernel gives this as it starts, although these listen on loopback alone.
+_LOOPBACK_WARNING = re.compile(r"^\[IPKernelApp\] WARNING \| Kernel is running over TCP without .*\n?", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class _CodeCell(NamedTuple):
+    position: int
+    kernel: str
+    source: str
+
+
+def run_notebook(path: Path) -> None:
+    kernel, cells = _read(path)
+    manager = kernel_manager(kernel)
+    screen = TerminalScreen()
+    interrupts: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        interrupts.append(number)
+        manager.interrupt_kernel()
+
+    manager.start_kernel(cwd=str(path.absolute().parent))
+    client = manager.client()
+    try:
+        client.start_channels()
+        try:
+            client.wait_for_ready(_START_SECONDS)
+        except RuntimeError as error:
+            raise K8sTrainError(f"The kernel did not start: {error}. Run `k8strain doctor`.") from None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, interrupt)
+        for cell in cells:
+            if cell.source.strip():
+                reply = _execute(manager, client, cell, path, screen)
+                if interrupts:
+                    raise Interrupted(f"{path} was interrupted at cell {cell.position}.")
+                if reply["status"] != "ok":
+                    report = f"{path} stopped at cell {cell.position}, which failed."
+                    raise CodeFailed(reply.get("ename", "Error"), report, report, reply.get("exit_code", 1))
+    finally:
+        client.stop_channels()
+        manager.shutdown_wait_time = 30  # SoS ends its subkernels one after another, and ours removes its pods
+        manager.shutdown_kernel()
+
+
+def kernel_manager(name: str) -> KernelManager:
+    manager = KernelManager(kernel_name=name)
+    try:
+        spec = manager.kernel_spec
+    except NoSuchKernel:
+        raise CellError(f"The notebook needs the {name} kernel, which is missing. Run `k8strain install`.") from None
+    if spec and name == "sos":
+        spec.argv = [sys.executable, "-m", "sos_k8strain.language", "-f", "{connection_file}", "--log-level=ERROR"]
+    return manager
+
+
+def _read(path: Path) -> tuple[str, list[_CodeCell]]:
+    """The notebook's own kernel and its cells. Importing nbformat for this would add two seconds."""
+    try:
+        notebook = json.loads(path.read_bytes())
+        cells = [
+            _CodeCell(position, cell["metadata"].get("kernel") or "SoS", "".join(cell["source"]))
+            for position, cell in enumerate(notebook["cells"], 1)
+            if cell["cell_type"] == "code"
+        ]
+        return notebook["metadata"].get("kernelspec", {}).get("name", "sos"), cells
+    except OSError as error:
+        raise CellError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        fault = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise CellError(f"Cannot read {path} as a notebook: {fault}. Save it again from Jupyter.") from None
+
+
+def _execute(
+    manager: KernelManager, client: BlockingKernelClient, cell: _CodeCell, path: Path, screen: TerminalScreen
+) -> Any:
+    sos = {"cell_kernel": cell.kernel, "path": path.name, "batch_mode": True}
+    content = {"code": cell.source, "silent": False, "allow_stdin": False}
+    request = client.session.msg("execute_request", content, metadata={"sos": sos})
+    client.shell_channel.send(request)
+
+    def next_message(channel: Any) -> Any:
+        while manager.is_alive():  # training has no time limit, so the kernel's life is the deadline
+            try:
+                message = channel.get_msg(timeout=1)
+            except queue.Empty:
+                continue
+            if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
+                return message
+        raise K8sTrainError("The kernel died. Run `k8strain doctor`, and check that this machine has memory free.")
+
+    while (message := next_message(client.iopub_channel))["content"].get("execution_state") != "idle":
+        _show(message, screen)
+    return next_message(client.shell_channel)["content"]
+
+
+def _show(message: Any, screen: TerminalScreen) -> None:
+    content = message["content"]
+    if message["msg_type"] == "stream":
+        screen.write(content["name"], _LOOPBACK_WARNING.sub("", content["text"]))
+    elif message["msg_type"] == "error":
+        trace = "\n".join(content["traceback"])
+        screen.note(trace if sys.stderr.isatty() else _COLOUR.sub("", trace))
+    elif message["msg_type"] in ("display_data", "update_display_data", "execute_result"):
+        text = content["data"].get("text/plain")
+        role = content["metadata"].get("k8strain")
+        if role == "waiting":
+            screen.waiting(text)
+        elif role == "note":
+            screen.note(text)
+        elif text:
+            screen.write("stdout", text + "\n")

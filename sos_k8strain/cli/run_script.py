@@ -1,0 +1,38 @@
+"""`k8strain run FILE.py`: the file is one starting cell, and its pods go when it ends."""
+
+import codecs
+import signal
+from importlib.util import decode_source
+from pathlib import Path
+
+from sos_k8strain.display.terminal import TerminalScreen
+from sos_k8strain.model.errors import CellError
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.session import Session
+
+
+def run_script(path: Path) -> None:
+    text = _read(path)
+    call = Call(TerminalScreen())
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup's choice stands
+            signal.signal(number, lambda *_: setattr(call, "interrupted", True))
+    session = Session()
+    try:
+        session.execute(text, call, script=path.absolute())
+    finally:
+        session.close()
+
+
+def _read(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        return (
+            data.decode("utf-16")
+            if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            else decode_source(data)
+        )
+    except OSError as error:
+        raise CellError(f"Cannot read {path}: {error.strerror}. Give the path of a notebook or a .py file.") from None
+    except (SyntaxError, ValueError):
+        raise CellError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None

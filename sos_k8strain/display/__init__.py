@@ -1,0 +1,1 @@
+"""The two screens on which a cell can be shown."""

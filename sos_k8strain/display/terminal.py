@@ -1,0 +1,35 @@
+"""Shows a cell on a terminal, or in a log."""
+
+import shutil
+import sys
+import time
+
+_LOG_SECONDS = 5.0  # where a line cannot be rewritten, how often a wait is mentioned
+
+
+class TerminalScreen:
+    """Our own lines go to stderr, so that stdout holds only what the ranks printed."""
+
+    def __init__(self) -> None:
+        self._waiting: str | None = None
+        self._logged_at = -_LOG_SECONDS
+
+    def write(self, stream: str, text: str) -> None:
+        self.waiting(None)
+        file = sys.stdout if stream == "stdout" else sys.stderr
+        file.write(text)
+        file.flush()
+
+    def note(self, text: str) -> None:
+        self.write("stderr", text + "\n")
+
+    def waiting(self, text: str | None) -> None:
+        if text == self._waiting:
+            return
+        self._waiting = text
+        if sys.stderr.isatty():
+            sys.stderr.write("\r\x1b[K" + (text or "")[: shutil.get_terminal_size().columns - 1])
+        elif text and time.monotonic() - self._logged_at >= _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            sys.stderr.write(text + "\n")
+        sys.stderr.flush()

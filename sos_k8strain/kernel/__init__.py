@@ -1,0 +1,1 @@
+"""The K8sTrain Jupyter kernel."""

@@ -1,0 +1,1 @@
+"""One kernel's pool, run and variables. A session never runs the user's code itself."""

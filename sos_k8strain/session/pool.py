@@ -1,0 +1,178 @@
+"""A pool: a back end's pods, a link to each, and the ways to wait on them."""
+
+import concurrent.futures
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import TypeVar
+
+from sos_k8strain.backends.contract import IDLE_FATE, START_SECONDS, Pod, PodGroup
+from sos_k8strain.frameworks.layout import Host
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import K8sTrainError, PoolError, RunLost
+from sos_k8strain.model.screen import Screen
+from sos_k8strain.runtime.wire import HEARTBEAT_SECONDS, Frame, frame
+from sos_k8strain.session.call import TICK_SECONDS, Call, Wait
+from sos_k8strain.session.inbox import Inbox
+from sos_k8strain.session.link import Link
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 60.0  # time to notice a dead connection and make a new one
+NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
+_REQUEST_SECONDS = 120.0  # a sign-in plugin may be waiting for the user
+_HANDOVER_SECONDS = 90.0  # for released pods to leave a quota, and for the Job controller to try again
+_REMOVAL_SECONDS = 15.0
+
+
+class Pool:
+    """Only `close` may be called from another thread."""
+
+    def __init__(self, group: PodGroup, labels: list[str]) -> None:
+        self.group = group
+        self.labels = labels
+        self.pods: Mapping[str, Pod] = {}
+        self.down: dict[str, str] = {}  # pods with no connection now, and why
+        self.lost: dict[str, str] = {}  # pods that have ended, and how
+        self.copies: dict[str, dict[str, str]] = {}  # for each staged copy's key, its folder in each pod
+        self.abandoned = False  # a cell was given up, and may still be running in it
+        self.idle = 0.0
+        self.active_at = time.monotonic()
+        self.listener: Callable[[str, Frame], None] = lambda pod, event: None
+        self._token = secrets.token_hex(32)
+        self._inbox = Inbox()
+        self._links: dict[str, Link] = {}
+        self._replies: dict[tuple[str, int], Frame] = {}
+        # One thread, so that a removal comes after a creation that was interrupted.
+        self._requests = concurrent.futures.ThreadPoolExecutor(1, "k8strain back end")
+        self._closing = threading.Lock()
+        self._removal: Future[None] | None = None
+
+    def open(self, call: Call, make_room: Callable[[frozenset[str]], bool]) -> None:
+        """Starts the pods. `make_room` is told what they are short of, and says whether it gave any back."""
+        self.request(call, f"{self.group.place} to take the pods", lambda: self.group.create(self._token))
+        handover_ends = 0.0
+        advice = "Ask for less, or find out from the cluster's administrator what holds them up."
+        with call.wait(phrases.count(len(self.labels), "pod"), START_SECONDS, advice) as wait:
+            while len((progress := self._outcome(self.submit(self.group.progress), wait)).running) < len(self.labels):
+                wait.what = f"pods ({len(progress.running)} of {len(self.labels)} running): {progress.waiting}"
+                if progress.short_of and make_room(progress.short_of):
+                    handover_ends = wait.elapsed + _HANDOVER_SECONDS
+                if progress.refusal and (not progress.short_of or wait.elapsed > handover_ends):
+                    raise PoolError(progress.refusal)
+                # Often at first, when pods are about to run, and less often the longer they take.
+                for _ in range(1 + int(min(wait.elapsed / 30, 2.0) / TICK_SECONDS)):
+                    wait.tick()
+                    time.sleep(TICK_SECONDS)
+        self.pods = progress.running
+        with self._closing:
+            self._require_open()
+            self._links = {label: Link(self.group, label, self._token, self._inbox) for label in self.labels}
+
+    def prepare(self, call: Call, idle: float) -> dict[str, Host]:
+        """Checks that every agent answers, and learns what a new run needs to know."""
+        answers = self.collect(call, "the pods to answer", self.send_all(frame("prepare", idle=idle)))
+        self.idle = idle
+        return {
+            pod: Host(self.pods[pod].address, *(answer.header[key] for key in ("port", "cpus", "machine")))
+            for pod, answer in answers.items()
+        }
+
+    def send(self, pod: str, command: Frame) -> int:
+        return self._links[pod].send(command)
+
+    def send_all(self, command: Frame) -> dict[str, int]:
+        self.active_at = time.monotonic()
+        return {pod: link.send(command) for pod, link in self._links.items()}
+
+    def collect(self, call: Call, what: str, asked: Mapping[str, int]) -> dict[str, Frame]:
+        with call.wait(what, ANSWER_SECONDS, NO_ANSWER) as wait:
+            while (answers := self.answers(asked)) is None:
+                wait.what = what + self.trouble()
+                wait.tick()
+                self.listen()
+        return answers
+
+    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
+        """The replies to commands, once all are in."""
+        if self.lost:
+            raise RunLost(self.loss())
+        if any(key not in self._replies for key in asked.items()):
+            return None
+        answers = {pod: self._replies.pop((pod, number)) for pod, number in asked.items()}
+        for pod, answer in answers.items():
+            if "error" in answer.header:
+                raise PoolError(f"{pod} failed: {answer.header['error']}. Mend that, and run the cell again.")
+        return answers
+
+    def listen(self) -> None:
+        """Waits a moment for events, as part of work that keeps the pool from being idle."""
+        self._keep_warm()
+        self.catch_up(TICK_SECONDS)
+
+    def catch_up(self, timeout: float = 0) -> None:
+        for pod, event in self._inbox.take_all(timeout):
+            if event.type == "reply":
+                self._replies[pod, event.header["to"]] = event
+            elif event.type == "up":
+                self.down.pop(pod, None)
+            elif event.type == "down":
+                self.down[pod] = event.header["reason"]
+            elif event.type == "lost":
+                self.down.pop(pod, None)
+                self.lost[pod] = event.header["reason"]
+            self.listener(pod, event)
+
+    def trouble(self) -> str:
+        return next((f" (no connection to {pod}: {reason})" for pod, reason in self.down.items()), "")
+
+    def loss(self) -> str:
+        pod, fate = next(iter(self.lost.items()))
+        if fate == IDLE_FATE:
+            return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
+        return f"{pod} {fate}"
+
+    def submit(self, work: Callable[[], T]) -> "Future[T]":
+        with self._closing:
+            self._require_open()
+            return self._requests.submit(work)
+
+    def request(self, call: Call, what: str, work: Callable[[], T]) -> T:
+        """Does slow back-end work in another thread, so that the wait can be shown and interrupted."""
+        with call.wait(what, _REQUEST_SECONDS, "Check that `kubectl get pods` works.") as wait:
+            return self._outcome(self.submit(work), wait)
+
+    def close(self, screen: Screen) -> str | None:
+        """Removes the pods. Returns why that could not be seen done, if so."""
+        with self._closing:
+            if self._removal is None:
+                for link in self._links.values():
+                    link.close()
+                self._removal = self._requests.submit(self.group.remove)
+                self._requests.shutdown(wait=False)
+        # A call of its own, because cleaning up after an interrupt must not be cut short by it.
+        try:
+            with Call(screen).wait("the pods to be removed", _REMOVAL_SECONDS, "") as wait:
+                while not concurrent.futures.wait([self._removal], TICK_SECONDS).done:
+                    wait.tick()
+            self._removal.result()
+        except K8sTrainError as error:
+            return str(error).rstrip()
+        return None
+
+    def _keep_warm(self) -> None:
+        """An agent whose own ranks have finished cannot know that the rest of the pool is still at work."""
+        if self.idle and time.monotonic() - self.active_at > min(self.idle / 4, HEARTBEAT_SECONDS):
+            self.send_all(frame("keep"))
+
+    def _require_open(self) -> None:
+        if self._removal is not None:
+            raise RunLost("its pods were released")
+
+    def _outcome(self, future: "Future[T]", wait: Wait) -> T:
+        while not concurrent.futures.wait([future], TICK_SECONDS).done:
+            wait.tick()
+            self._keep_warm()
+        return future.result()

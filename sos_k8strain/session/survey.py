@@ -1,0 +1,82 @@
+"""Lists what lies behind a Path that is sent to the ranks, and refuses what is too much to copy."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import TransferError
+
+SIZE_LIMIT = 1 << 30
+ENTRY_LIMIT = 100_000
+_TOO_MUCH = "Put the data on a claim, mount it with %volume=, and send its location as a string, which is not copied"
+
+
+class Entry(NamedTuple):
+    name: str  # relative to the surveyed path's parent
+    size: int | None  # None for a folder
+    version: int
+
+
+@dataclass(frozen=True)
+class Survey:
+    source: Path
+    entries: tuple[Entry, ...]
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the content does."""
+        return hashlib.sha256(ascii((self.source, self.entries)).encode()).hexdigest()[:16]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [entry.size for entry in self.entries if entry.size is not None]
+
+
+def survey(source: Path, variable: str) -> Survey | None:
+    """None if nothing exists at `source`, which is absolute. Dotfiles below it stay behind, and links are followed."""
+
+    def refusal(reason: str) -> TransferError:
+        return TransferError(f"{variable} cannot travel: {reason}.")
+
+    entries: list[Entry] = []
+    total = 0
+    try:
+        if not source.exists():
+            return None
+        if not source.is_dir() and not source.is_file():
+            raise refusal(f"{source} is neither a file nor a folder. Send it as a string")
+        if Path.home().resolve().is_relative_to(source.resolve()):
+            raise refusal(f"{source} is, or holds, your home folder. Name the dataset's own folder")
+        for entry in _walk(str(source), source.name, frozenset()):
+            entries.append(entry)
+            total += entry.size or 0
+            if total > SIZE_LIMIT:
+                raise refusal(f"{source} holds over {phrases.size(SIZE_LIMIT)}. {_TOO_MUCH}")
+            if len(entries) > ENTRY_LIMIT:
+                raise refusal(f"{source} holds over {phrases.count(ENTRY_LIMIT, 'file')}. {_TOO_MUCH}")
+    except (OSError, ValueError) as error:
+        raise refusal(f"{error}. Make it readable, or send the path as a string") from None
+    return Survey(source, tuple(entries))
+
+
+def version_of(status: os.stat_result) -> int:
+    # Unlike the modification time, `cp -p` and `tar` cannot set this back.
+    return status.st_ctime_ns
+
+
+def _walk(path: str, name: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+    if not os.path.exists(path):  # a link to nothing
+        return
+    status = os.stat(path)
+    if stat.S_ISREG(status.st_mode):
+        yield Entry(name, status.st_size, version_of(status))
+    elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in ancestors:
+        yield Entry(name, None, 0)
+        for child in sorted(os.listdir(path)):
+            if not child.startswith("."):
+                yield from _walk(f"{path}/{child}", f"{name}/{child}", ancestors | {identity})
