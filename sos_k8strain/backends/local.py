@@ -43,7 +43,7 @@ class LocalBackend:
         return [{"backend": "local", "note": note, "python": sys.executable, "processes": processes}]
 
     def caveats(self, spec: RunSpec) -> list[str]:
-        unused = [name for name in spec.given if name in _NO_EFFECT]
+        unused = [name for name in _NO_EFFECT if name in spec.given]
         lesser = [sentence for name, sentence in _LESS_EFFECT.items() if name in spec.given]
         return ([f"No effect on local: {', '.join(unused)}."] if unused else []) + lesser
 

@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.outside import ORIGINAL_ENVIRON, ROOT, k8strain
+
+from sos_k8strain.cli.install import kernelspec
+
+
+def test_install_registers_both_kernels_for_this_interpreter(project):
+    assert k8strain("install", "--prefix", project).returncode == 0
+    for name in ("k8strain", "sos"):
+        spec = json.loads((project / f"share/jupyter/kernels/{name}/kernel.json").read_text())
+        assert Path(spec["argv"][0]).parent == Path(sys.executable).parent
+
+
+def test_the_wheel_s_kernelspec_is_the_one_that_install_writes():
+    assert json.loads((ROOT / "kernelspec/kernel.json").read_text()) == kernelspec("k8strain", "python")
+
+
+def test_doctor_finds_a_stale_kernel_and_a_bad_configuration(project, add_kernel):
+    healthy = k8strain("doctor")
+    assert (healthy.returncode, healthy.stdout.splitlines()[-1]) == (0, "Ready.")
+    add_kernel("k8strain", kernelspec("k8strain", "/removed/bin/python"))
+    (project / "k8strain.toml").write_text("bakend = 'kubernetes'")
+    sick = k8strain("doctor")
+    assert (sick.returncode, sick.stdout.splitlines()[-1]) == (1, "2 faults to mend.")
+    assert "runs /removed/bin/python, not this installation\n     Run `k8strain install`" in sick.stdout
+    assert "Did you mean backend?" in sick.stdout
+
+
+def test_a_missing_cluster_is_a_fault_only_when_it_is_the_back_end(monkeypatch):
+    monkeypatch.setenv("K8STRAIN_BACKEND", "kubernetes")
+    done = k8strain("doctor")
+    assert done.returncode == 1
+    assert "FAIL The cluster cannot be used\n     There is no kubeconfig" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_runs_the_quickstart(project, source):
+    def uv(*arguments):  # with the developer's own package cache and index
+        subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *arguments], env=ORIGINAL_ENVIRON, check=True)
+
+    def installed(*arguments):
+        return subprocess.run([project / "env/bin/k8strain", *arguments], capture_output=True, text=True)
+
+    if source == "wheel":
+        uv("build", "--out-dir", project / "dist", ROOT)
+    url = next(project.glob("dist/*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    uv("venv", "--python", sys.executable, project / "env")
+    uv("pip", "install", "--python", project / "env", f"sos-k8strain[quickstart] @ {url}", "torch==2.13.0")
+
+    before = installed("doctor").stdout
+    assert f"ok   The k8strain kernel is in {project}/env/" in before
+    assert installed("install").returncode == 0
+    assert installed("doctor").returncode == 0
+    (project / "quickstart.ipynb").write_bytes((ROOT / "notebooks/quickstart.ipynb").read_bytes())
+    done = installed("run", "quickstart.ipynb")
+    assert done.returncode == 0, done.stderr
+    assert "Test accuracy: 9" in done.stdout

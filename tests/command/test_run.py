@@ -1,0 +1,89 @@
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from support.outside import K8STRAIN, ROOT, is_running, k8strain
+
+
+def write_notebook(path, *cells):
+    sources = [{"cell_type": "code", "metadata": {"kernel": kernel}, "source": [code]} for kernel, code in cells]
+    path.write_text(json.dumps({"cells": sources, "metadata": {"kernelspec": {"name": "sos"}}}))
+
+
+def test_a_script_runs_with_its_folder_s_configuration_and_modules(project):
+    (project / "src").mkdir()
+    (project / "src/k8strain.toml").write_text("worker = 2")
+    (project / "src/helper.py").write_text("word = 'bye'")
+    (project / "src/train.py").write_text(
+        "#!/usr/bin/env python\n%name=x\nimport atexit, helper, os\natexit.register(print, helper.word, os.getcwd())"
+    )
+    done = k8strain("run", "src/train.py")
+    assert done.returncode == 0
+    assert sorted(done.stdout.splitlines()) == [f"[worker-0] bye {project}", f"[worker-1] bye {project}"]
+    assert "Run x-" in done.stderr
+    assert not os.listdir(os.environ["TMPDIR"])
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "words"),
+    [
+        (b"%worker=2\nraise SystemExit(3)", 3, "SystemExit: 3"),
+        (b"raise SystemExit(256)", 1, "SystemExit: 256"),
+        (b"\xef\xbb\xbf%worker=1\r\n1 / 0\r\n", 1, 'File "train.py", line 2'),
+        ("raise ValueError('é')".encode("utf-16"), 1, "ValueError: é"),
+        (b"import os\nos.kill(os.getpid(), 9)", 137, "SIGKILL"),
+        (b"%wroker=2", 2, "Did you mean %worker?"),
+        (b"def f(:", 2, "SyntaxError"),
+        (b"\x89PNG\xff", 2, "not UTF-8"),
+    ],
+)
+def test_the_exit_code_is_the_run_s(project, content, code, words):
+    (project / "train.py").write_bytes(content)
+    done = k8strain("run", "train.py")
+    assert done.returncode == code
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("name", ["missing.py", "missing.ipynb", "empty.ipynb", "list.ipynb"])
+def test_an_unreadable_file_is_named(project, name):
+    (project / "empty.ipynb").write_text("")
+    (project / "list.ipynb").write_text("[]")
+    done = k8strain("run", name)
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"CellError: Cannot read {name}")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("name", ["train.py", pytest.param("train.ipynb", marks=pytest.mark.slow)])
+def test_a_signal_stops_the_run_and_cleans_up(project, name, number):
+    code = "import os, time\nprint(os.getppid())\ntime.sleep(600)"
+    (project / "train.py").write_text(code)
+    write_notebook(project / "train.ipynb", ("K8sTrain", code))
+
+    def as_in_a_terminal():  # a shell's background job starts with SIGINT ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen([K8STRAIN, "run", name], stdout=subprocess.PIPE, preexec_fn=as_in_a_terminal) as command:
+        agent = int(command.stdout.readline())
+        command.send_signal(number)
+        assert command.wait(60) == 130
+    assert not is_running(agent)
+
+
+@pytest.mark.slow
+def test_a_notebook_stops_at_its_first_failure(project):
+    cells = ("Python3", "print('one')"), ("K8sTrain", "raise SystemExit(4)"), ("Python3", "print('three')")
+    write_notebook(project / "train.ipynb", *cells)
+    done = k8strain("run", "train.ipynb")
+    assert (done.returncode, done.stdout) == (4, "one\n")
+    assert "train.ipynb stopped at cell 2" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_quickstart(backend):
+    done = k8strain("run", ROOT / "notebooks/quickstart.ipynb")
+    assert done.returncode == 0, done.stderr
+    assert f"2 pytorch ranks on {backend}" in done.stderr
+    assert float(done.stdout.rpartition("Test accuracy: ")[2].rstrip("%\n")) > 90

@@ -1,0 +1,119 @@
+"""Options, isolation from the developer's own set-up, and the fixtures that several folders share."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+from support import cluster as clusters
+from support.driver import Driver
+from support.notebook import Notebook
+from support.outside import ORIGINAL_ENVIRON
+
+SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--existing-cluster", metavar="IMAGE", help="use KUBECONFIG's cluster, with this image in its pods"
+    )
+    parser.addoption("--mnist", metavar="FOLDER", help="train the main job on MNIST's gzipped idx files")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and ORIGINAL_ENVIRON.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"Under CI a skip is a failure. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def r_kernel():
+    """R's kernelspec, with the developer's own home, where R may keep its packages."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "environ", ORIGINAL_ENVIRON)
+        try:
+            spec = KernelSpecManager().get_kernel_spec("ir").to_dict()
+        except NoSuchKernel:
+            pytest.skip("this machine has no R kernel; install IRkernel")
+    return {**spec, "env": {"HOME": ORIGINAL_ENVIRON["HOME"]}}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """The notebook's folder. No test sees the developer's configuration or kubeconfig."""
+    for name in list(os.environ):
+        if name.startswith(("K8STRAIN_", "KUBERNETES_", "XDG_", "JUPYTER_")):
+            monkeypatch.delenv(name)
+    for name in ("KUBECONFIG", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    for name, folder in (("HOME", "home"), ("TMPDIR", "tmp"), ("JUPYTER_PATH", "jupyter")):
+        (tmp_path / folder).mkdir()
+        monkeypatch.setenv(name, str(tmp_path / folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+@pytest.fixture(scope="session")
+def cluster(request):
+    if image := request.config.getoption("--existing-cluster"):
+        yield clusters.existing(image)
+    else:
+        with clusters.own() as started:
+            yield started
+
+
+@pytest.fixture
+def namespace(cluster, tmp_path, monkeypatch):
+    """A new namespace, to which cells go with no more rights than deploy/role.yaml gives."""
+    with cluster.namespace(tmp_path / "kubeconfig") as made:
+        monkeypatch.setenv("KUBECONFIG", str(made.kubeconfig))
+        monkeypatch.setenv("K8STRAIN_BACKEND", "kubernetes")
+        monkeypatch.setenv("K8STRAIN_IMAGE", cluster.image)
+        yield made
+
+
+@pytest.fixture(params=["local", pytest.param("kubernetes", marks=pytest.mark.slow)])
+def backend(request):
+    if request.param == "kubernetes":
+        request.getfixturevalue("namespace")
+    return request.param
+
+
+@pytest.fixture
+def driver():
+    """Ask for `backend` or `namespace` before this, so that the pool goes before its namespace."""
+    with contextlib.closing(Driver()) as made:
+        yield made
+
+
+@pytest.fixture
+def add_kernel():
+    def add(name, spec):
+        folder = Path(os.environ["JUPYTER_PATH"], "kernels", name)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / "kernel.json").write_text(json.dumps(spec))
+
+    return add
+
+
+@pytest.fixture
+def open_notebook():
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(contextlib.closing(Notebook(*arguments, **options)))

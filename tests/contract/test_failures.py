@@ -1,0 +1,82 @@
+import pytest
+from support.driver import interrupt_when
+from support.outside import eventually
+
+from sos_k8strain.model.errors import TransferError
+
+TWO_RANKS = "%worker=2\nimport os, signal, sys, time\nrank = int(os.environ['RANK'])\n"
+# As a blocked collective does, this never lets Python see the interrupt.
+BLOCK = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]); print('blocked'); time.sleep(600)"
+
+
+def test_the_same_error_on_all_ranks_shows_once_and_breaks_nothing(driver):
+    driver.run(TWO_RANKS + "def check():\n    raise ValueError('boom')")
+    error = driver.fail("kept = rank\ncheck()")
+    assert (error.name, str(error)) == ("ValueError", "boom")
+    assert error.report.splitlines() == [
+        "On worker-0 and worker-1:",
+        "Traceback (most recent call last):",
+        '  File "cell-2.py", line 2, in <module>',
+        "    check()",
+        '  File "cell-1.py", line 5, in check',
+        "    raise ValueError('boom')",
+        "ValueError: boom",
+    ]
+    after = driver.run("print(kept)")
+    assert (after.lines, after.notes) == (["[worker-0] 0", "[worker-1] 1"], [])
+
+
+def test_a_stuck_rank_does_not_hold_the_cell_and_the_survivor_goes_on(driver):
+    driver.run(TWO_RANKS + "score = 1")
+    error = driver.fail(f"if rank == 1: raise KeyError('boom')\n{BLOCK}")
+    assert error.report.startswith("On worker-1:")
+    assert "worker-0: ended, because it did not stop" in error.report
+    with pytest.raises(TransferError, match="the lead has gone"):
+        driver.take("score")
+    after = driver.run("print(score)")
+    assert after.stdout == "[worker-1] 1\n"
+    assert "collectives are no longer safe" in after.notes[0]
+    assert len(driver.run(TWO_RANKS + "print(rank)").lines) == 2
+
+
+@pytest.mark.parametrize(
+    ("death", "words", "code"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", "worker-1: killed by SIGKILL", 137),
+        ("os._exit(7)", "worker-1: its process exited with code 7", 7),
+        ("os._exit(0)", "worker-1: its process exited with code 0", 1),
+    ],
+)
+def test_a_death_is_the_cause_and_its_peers_errors_are_folded(driver, death, words, code):
+    driver.run(TWO_RANKS)
+    error = driver.fail(f"if rank == 1: {death}\nraise ConnectionError('closed by peer')")
+    assert (error.name, error.exit_code) == ("RankDied", code)
+    assert words in error.report.splitlines()[0]
+    assert error.report.splitlines()[1] == "worker-0: ConnectionError at cell-2.py, line 2: closed by peer"
+
+
+def test_a_death_between_cells_is_noticed(driver):
+    driver.run(TWO_RANKS + "if rank == 1: signal.alarm(1)")
+    eventually(lambda: "killed by SIGALRM" in driver.run("%status").stdout, "%status to show the death")
+    after = driver.run("print(rank)")
+    assert after.stdout == "[worker-0] 0\n"
+    assert "The run is broken" in after.notes[0]
+
+
+def test_sys_exit_ends_the_cell_and_not_the_rank(driver):
+    driver.run(TWO_RANKS + "sys.exit(0)\nrank = None")
+    assert driver.fail("sys.exit(3)").exit_code == 3
+    assert driver.run("print(rank)").lines == ["[worker-0] 0", "[worker-1] 1"]
+
+
+def test_an_interrupt_says_where_each_rank_was_and_keeps_the_pool(driver):
+    driver.run(TWO_RANKS)
+    pods = driver.pods()
+    code = f"if rank == 0: print('waiting'); time.sleep(600)\n{BLOCK}"
+    error = driver.fail(code, interrupt_when(lambda shown: len(shown.lines) == 2))
+    assert error.name == "KeyboardInterrupt"
+    assert "worker-0: interrupted at cell-2.py, line 1" in error.report
+    assert "worker-1: ended" in error.report
+    assert driver.take("rank") == 0
+    driver.run(TWO_RANKS)
+    assert driver.pods() == pods

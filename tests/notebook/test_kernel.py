@@ -1,0 +1,69 @@
+"""The kernel as Jupyter sees it, alone and under SoS."""
+
+import os
+import signal
+
+import pytest
+from support.outside import eventually, is_running
+
+from sos_k8strain.cell.settings import COMMANDS, SETTINGS
+
+
+@pytest.fixture(params=["k8strain", "sos"])
+def kernel(request):
+    return request.param
+
+
+def test_it_outlives_bad_input_errors_and_interrupts(kernel, open_notebook):
+    notebook = open_notebook(kernel)
+    started = notebook.run("K8sTrain", "%worker=2\nimport time\nx = 1")
+    assert (started.stdout, started.stderr, len(started.notes)) == ("", "", 1)
+    for code, name in {
+        "%wroker=2": "CellError",
+        "x +": "SyntaxError",
+        "%worker=1;%backend=kubernetes": "ClusterError",
+        "input()": "EOFError",
+        "raise ValueError('\\udc80')": "ValueError",
+    }.items():
+        failed = notebook.fail("K8sTrain", code)
+        assert failed.reply["ename"] == name
+        assert name in failed.error
+        assert "sos_k8strain" not in failed.error
+
+    def interrupt(result):
+        if result.stdout.count("\n") == 2:
+            notebook.manager.interrupt_kernel()
+
+    stopped = notebook.fail("K8sTrain", "print('waiting'); time.sleep(600)", interrupt)
+    assert stopped.reply["ename"] == "KeyboardInterrupt"
+    assert sorted(notebook.run("K8sTrain", "print(x)").stdout.splitlines()) == ["[worker-0] 1", "[worker-1] 1"]
+
+
+def test_help_lists_everything_even_beside_a_file_that_shadows_a_module(open_notebook, project):
+    (project / "platformdirs.py").write_text("raise SystemExit")
+    notebook = open_notebook("k8strain")
+    text = notebook.run("K8sTrain", "%help").stdout
+    assert all(f"  %{name}" in text for name in (*(setting.name for setting in SETTINGS), *COMMANDS))
+    assert notebook.run("K8sTrain", "%HELP gpus").stdout.split()[0] == "%gpu=1"
+
+
+def test_shutdown_removes_the_pods_of_a_busy_cell(namespace, kernel, open_notebook):
+    notebook = open_notebook(kernel)
+    started = notebook.run("K8sTrain", "%worker=2\nimport time")
+    shown = [message["content"]["data"] for message in started.messages if "data" in message["content"]]
+    assert any("Waiting for pods" in data.get("text/plain", "") for data in shown)
+    assert len(started.notes) == 1  # the wait has given way to the run's line
+
+    notebook.client.execute("%use K8sTrain\n" * (kernel == "sos") + "print('busy'); time.sleep(600)")
+    while notebook.client.get_iopub_msg(timeout=60)["msg_type"] != "stream":
+        pass
+    notebook.close()
+    eventually(lambda: not namespace.ours(), "every object to go")
+
+
+def test_a_killed_kernel_s_processes_end_when_idle(open_notebook):
+    notebook = open_notebook("k8strain")
+    pids = notebook.run("K8sTrain", "%idle=2s\nimport os\nprint(os.getpid(), os.getppid())").stdout.split()
+    notebook.manager.signal_kernel(signal.SIGKILL)
+    eventually(lambda: not any(map(is_running, pids)), "the agent and the rank to end")
+    assert not [name for name in os.listdir(os.environ["TMPDIR"]) if name.startswith("k8strain")]

@@ -1,0 +1,72 @@
+"""Each work-round in language/sos_internals.py, on and off. When SoS mends a fault, its "off" case fails."""
+
+import sys
+
+import pytest
+
+WITHOUT_WORK_ROUNDS = """
+from sos_k8strain.language import sos_internals
+sos_internals.install_work_rounds = lambda: None
+sos_internals.launch_on_loopback()
+"""
+# Listens from the start and answers late, so it always finds several of Jupyter's start-up probes waiting.
+SLOW_KERNEL = """
+import time
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
+
+class Slow(IPythonKernel):
+    delays = [2.5, 1, 1, 1]
+
+    async def kernel_info_request(self, *arguments):
+        time.sleep(self.delays.pop(0) if self.delays else 0)
+        await super().kernel_info_request(*arguments)
+
+IPKernelApp.launch_instance(kernel_class=Slow, log_level="ERROR")
+"""
+
+
+@pytest.fixture(params=[True, False], ids=["on", "off"])
+def mended(request):
+    return request.param
+
+
+@pytest.fixture
+def start(mended, open_notebook):
+    argv = [sys.executable, "-c", WITHOUT_WORK_ROUNDS, "-f", "{connection_file}"]
+    return lambda: open_notebook(argv=None if mended else argv)
+
+
+def test_a_slow_subkernel_s_first_cell_loses_its_output(mended, start, add_kernel):
+    argv = [sys.executable, "-c", SLOW_KERNEL, "-f", "{connection_file}"]
+    add_kernel("python3", {"argv": argv, "display_name": "Python 3", "language": "python"})
+    result = start().run("Python3", "import time; time.sleep(1); print('first')")
+    assert (result.stdout == "first\n") is mended
+
+
+def test_an_alias_gets_the_wrong_value(mended, start):
+    notebook = start()
+    notebook.run("Python3", "train, data = 'wanted', 'wrong'")
+    got = notebook.run("K8sTrain", "%get train --from Python3 --as data\nprint(data)").stdout
+    notebook.run("Python3", "%put train --to K8sTrain --as other\nother = 'wrong'")
+    put = notebook.run("K8sTrain", "print(other)").stdout
+    assert got == put == ("wanted\n" if mended else "wrong\n")
+
+    # Going out needs no patch: answering with source avoids the second call.
+    notebook.run("K8sTrain", "best, model = 'wanted', 'wrong'")
+    assert notebook.run("Python3", "%get best --from K8sTrain --as model\nprint(model)").stdout == "wanted\n"
+
+
+def test_a_cell_runs_after_its_get_has_failed(mended, start):
+    result = start().attempt("K8sTrain", "%get missing\nprint('ran')")
+    assert (result.reply["status"], result.stdout) == (("error", "") if mended else ("ok", "ran\n"))
+
+
+@pytest.mark.parametrize("r_first", [True, False])
+def test_a_slow_r_keeps_its_first_output(r_kernel, add_kernel, open_notebook, r_first):
+    add_kernel("ir", {**r_kernel, "argv": ["sh", "-c", 'sleep 2; exec "$@"', "sh", *r_kernel["argv"]]})
+    notebook = open_notebook()
+    if r_first:
+        assert notebook.run("R", "cat('first')").stdout == "first"
+    notebook.run("K8sTrain", "accuracy = 0.5")
+    assert notebook.run("R", "%get accuracy --from K8sTrain\ncat(accuracy)").stdout == "0.5"

@@ -1,0 +1,98 @@
+"""The ways to a cluster, and what happens when a connection or a pod goes."""
+
+import base64
+import contextlib
+import io
+import json
+import zipfile
+from urllib.parse import urlsplit
+
+import pytest
+from support.driver import interrupt_when
+from support.outside import ROOT, eventually
+from support.proxy import Proxy
+
+
+@pytest.fixture
+def proxy(namespace):
+    with namespace.edited_kubeconfig() as config:
+        cluster = config["clusters"][0]["cluster"]
+        server = urlsplit(cluster["server"])
+        made = Proxy(server.hostname, server.port or 443)
+        cluster |= {"server": f"https://127.0.0.1:{made.port}", "tls-server-name": server.hostname}
+    with contextlib.closing(made):
+        yield made
+
+
+def test_cut_connections_lose_no_line_and_repeat_no_cell(proxy, driver):
+    driver.run("%worker=2\nimport time\ncells = 0")
+    proxy.cut()
+    cuts = []
+
+    def cut_now_and_then(shown):
+        if len(shown.lines) > 40 * len(cuts):
+            cuts.append(proxy.cut())
+
+    shown = driver.run("cells += 1\nfor i in range(200): print(i); time.sleep(0.01)", cut_now_and_then)
+    for label in ("[worker-0]", "[worker-1]"):
+        assert [line for line in shown.stdout.splitlines() if label in line] == [f"{label} {i}" for i in range(200)]
+    assert cuts
+    assert driver.take("cells") == 1
+
+
+def test_a_cell_says_that_it_is_reconnecting_and_can_be_given_up(proxy, driver):
+    driver.run("%worker=1\nx = 1")
+    proxy.open = False
+    proxy.cut()
+
+    def reopen(shown):
+        proxy.open |= any(text.startswith("Reconnecting (no connection to worker-0") for text in shown.waits)
+
+    assert driver.run("print(x)", reopen).stdout == "1\n"
+    proxy.open = False
+    proxy.cut()
+    assert "the run was given up" in str(driver.fail("print(x)", interrupt_when(lambda shown: shown.waits)))
+    assert "will end by themselves once idle" in driver.shown.notes[-1]
+
+
+def test_a_deleted_pod_is_named_and_the_header_starts_again(namespace, driver):
+    driver.run("%worker=2\nimport os, time")
+    victim = driver.pods()[1].split()[0]
+
+    def delete(shown):
+        namespace.kubectl("delete", "pod", victim, "--wait=false", "--ignore-not-found")
+
+    error = driver.fail("if os.environ['RANK'] == '1': print('training'); time.sleep(600)", delete)
+    assert error.name == "RunLost"
+    assert "worker-1 was deleted. Run the cell with `%worker=2` again" in str(error)
+    eventually(lambda: not namespace.ours(), "the rest of the pool to go")
+    assert len(driver.run("%worker=2\nprint(1)").lines) == 2
+
+
+def test_from_inside_a_pod_with_only_the_shipped_role(namespace, cluster):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as package:
+        for path in (ROOT / "sos_k8strain").rglob("*.py"):
+            package.write(path, path.relative_to(ROOT))
+        package.writestr("sos_k8strain-0.dist-info/METADATA", "Name: sos-k8strain\nVersion: 0\n")
+        package.writestr("train.py", f"%backend=kubernetes;%image={cluster.image};%worker=2\nprint('inside')\n")
+    namespace.create("ConfigMap", "source", binaryData={"source.zip": base64.b64encode(archive.getvalue()).decode()})
+    script = "cd /tmp && python3 -m zipfile -e /source/source.zip . && python3 -m sos_k8strain.cli run train.py"
+    container = {
+        "name": "notebook",
+        "image": cluster.image,
+        "command": ["sh", "-c", script],
+        "volumeMounts": [{"name": "source", "mountPath": "/source"}],
+    }
+    volumes = [{"name": "source", "configMap": {"name": "source"}}]
+    spec = {"serviceAccountName": "user", "restartPolicy": "Never", "containers": [container], "volumes": volumes}
+    namespace.create("Pod", "notebook", spec=spec)
+
+    def phase():
+        return json.loads(namespace.kubectl("get", "pod", "notebook", "-o", "json"))["status"]["phase"]
+
+    eventually(lambda: phase() in ("Succeeded", "Failed"), "the notebook's pod to end")
+    log = namespace.kubectl("logs", "notebook")
+    assert phase() == "Succeeded", log
+    assert f"on kubernetes (this pod's cluster, namespace {namespace.name})" in log
+    assert {"[worker-0] inside", "[worker-1] inside"} <= set(log.splitlines())

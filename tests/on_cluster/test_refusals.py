@@ -1,0 +1,69 @@
+"""Each refusal names its cause, leaves nothing behind, and leaves the current run alive."""
+
+import pytest
+from support.outside import eventually, k8strain
+
+
+@pytest.fixture
+def refusal(namespace, driver):
+    driver.run("%worker=1\nx = 1")
+
+    def names():
+        return {each["metadata"]["name"] for each in namespace.ours()}
+
+    def refuse(header):
+        before = names()
+        error = driver.fail(f"{header}\nx = 2")
+        eventually(lambda: names() == before, "the refused pool to go")
+        assert driver.run("print(x)").stdout == "1\n"
+        return str(error)
+
+    return refuse
+
+
+def test_pods_that_cannot_start(refusal):
+    # Nothing listens on that port of the node's own loopback.
+    assert "Check %image=" in refusal("%worker=2\n%image=127.0.0.1:1/missing:1")
+    assert 'secret "absent" not found' in refusal("%worker=1\n%secret=absent")
+    assert 'persistentvolumeclaim "absent" not found' in refusal("%worker=1\n%volume=absent:/data")
+
+
+def test_a_bad_patch(refusal, project):
+    (project / "k8strain.toml").write_text("[podTemplate.spec]\ntoleration = []")
+    assert 'unknown field "spec.template.spec.toleration"' in refusal("%worker=1")
+    (project / "k8strain.toml").write_text('[[podTemplate.spec.containers]]\nenv = [{name = "PATH", value = "/none"}]')
+    assert "has no python3" in refusal("%worker=1")
+
+
+def test_missing_rights(refusal, namespace):
+    assert "In namespace elsewhere you may not create jobs, patch jobs" in refusal("%worker=1\n%namespace=elsewhere")
+    assert k8strain("doctor").returncode == 0
+    namespace.withdraw_right("create", "secrets")
+    assert "you may not create secrets. Ask an administrator" in refusal("%worker=2")
+    namespace.withdraw_right("create", "configmaps")
+    assert "refused to create the ConfigMap run-" in refusal("%worker=1")
+
+    doctor = k8strain("doctor")
+    assert doctor.returncode == 1
+    faults = [line.split(" (")[0] for line in doctor.stdout.splitlines() if line.startswith("FAIL")]
+    assert faults == ["FAIL You may not create configmaps", "FAIL You may not create secrets"]
+    assert f"kubectl apply -n {namespace.name} -f deploy/role.yaml" in doctor.stdout
+
+
+def test_a_wrong_token(refusal, namespace):
+    with namespace.edited_kubeconfig() as config:
+        config["users"][0]["user"]["token"] = "expired"
+    assert "Sign in to the cluster again" in refusal("%worker=2")
+
+
+def test_a_quota_that_cannot_be_met_and_one_that_the_last_run_fills(refusal, namespace, driver):
+    namespace.create("ResourceQuota", "small", spec={"hard": {"pods": "2", "count/secrets": "1"}})
+    eventually(lambda: namespace.get("resourcequotas")[0]["status"].get("used"), "the quota to count")
+    assert "exceeded quota" in refusal("%worker=2")  # by its Secret, after the Job was made
+
+    namespace.kubectl(
+        "patch", "resourcequota", "small", "--type=merge", "-p", '{"spec":{"hard":{"count/secrets":"9"}}}'
+    )
+    eventually(lambda: namespace.get("resourcequotas")[0]["status"]["hard"]["count/secrets"] == "9", "the new quota")
+    assert "exceeded quota: small" in refusal("%worker=3")
+    assert driver.run("%worker=2\nprint(3)").lines == ["[worker-0] 3", "[worker-1] 3"]

@@ -1,0 +1,127 @@
+"""A real cluster, as its administrator sees it."""
+
+import contextlib
+import fcntl
+import json
+import secrets
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
+
+IMAGE = "k8strain.test/torch:1"
+# The last two are for the test that runs `k8strain` itself in a pod.
+PACKAGES = ("torch==2.13.0", "numpy", "kubernetes", "platformdirs")
+_HOME = Path(ORIGINAL_ENVIRON.get("TEST_CLUSTER_DIR", "/var/tmp/k8strain-cluster"))
+
+
+@dataclass(frozen=True)
+class Cluster:
+    environ: dict
+    image: str
+
+    def kubectl(self, *arguments, stdin=None):
+        done = subprocess.run(["kubectl", *arguments], input=stdin, env=self.environ, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    @contextlib.contextmanager
+    def namespace(self, kubeconfig):
+        made = Namespace(self, f"k8strain-test-{secrets.token_hex(4)}", kubeconfig)
+        self.kubectl("create", "namespace", made.name)
+        try:
+            made.kubectl("apply", "-f", str(ROOT / "deploy/role.yaml"))
+            made.kubectl("create", "serviceaccount", "user")
+            made.kubectl("create", "rolebinding", "user", "--role=k8strain", f"--serviceaccount={made.name}:user")
+            made.write_kubeconfig()
+            eventually(lambda: len(made.get("serviceaccounts")) == 2, "the default service account")
+            made.await_right("create", "jobs", held=True)
+            yield made
+        finally:
+            self.kubectl("delete", "namespace", made.name, "--wait=false")
+
+
+@dataclass(frozen=True)
+class Namespace:
+    cluster: Cluster
+    name: str
+    kubeconfig: Path
+
+    def kubectl(self, *arguments, stdin=None):
+        return self.cluster.kubectl("--namespace", self.name, *arguments, stdin=stdin)
+
+    def get(self, kinds, *options):
+        return json.loads(self.kubectl("get", kinds, "-o", "json", *options))["items"]
+
+    def create(self, kind, name, **fields):
+        manifest = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
+        self.kubectl("create", "-f", "-", stdin=json.dumps(manifest))
+
+    def ours(self, kinds="jobs,pods,configmaps,secrets"):
+        return self.get(kinds, "-l", "app.kubernetes.io/managed-by=sos-k8strain")
+
+    def await_right(self, verb, resource, *, held):
+        command = ["kubectl", "--kubeconfig", self.kubeconfig, "auth", "can-i", verb, resource]
+
+        def is_held():
+            return subprocess.run(command, env=self.cluster.environ, capture_output=True).returncode == 0
+
+        eventually(lambda: is_held() == held, "the change of rights")
+
+    def withdraw_right(self, verb, resource):
+        (role,) = self.get("roles")
+        for rule in role["rules"]:
+            if resource in rule["resources"]:
+                rule["verbs"].remove(verb)
+        role["rules"] = [rule for rule in role["rules"] if rule["verbs"]]
+        self.kubectl("replace", "-f", "-", stdin=json.dumps(role))
+        self.await_right(verb, resource, held=False)
+
+    def write_kubeconfig(self):
+        config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
+        config["users"] = [{"name": "user", "user": {"token": self.kubectl("create", "token", "user").strip()}}]
+        context = {"cluster": config["clusters"][0]["name"], "user": "user", "namespace": self.name}
+        config |= {"contexts": [{"name": "test", "context": context}], "current-context": "test"}
+        self.kubeconfig.write_text(json.dumps(config))
+
+    @contextlib.contextmanager
+    def edited_kubeconfig(self):
+        config = json.loads(self.kubeconfig.read_text())
+        yield config
+        self.kubeconfig.write_text(json.dumps(config))
+
+
+def existing(image):
+    if not ORIGINAL_ENVIRON.get("KUBECONFIG"):
+        pytest.exit("--existing-cluster needs KUBECONFIG, so that no cluster is used by accident")
+    return Cluster(ORIGINAL_ENVIRON, image)
+
+
+@contextlib.contextmanager
+def own():
+    if (check := _script("check", must_pass=False)).returncode:
+        pytest.skip(f"{check.stdout.strip()}; or use --existing-cluster")
+    _HOME.mkdir(parents=True, exist_ok=True)
+    with open(_HOME / "lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pytest.fail("another test run is using this machine's test cluster")
+        try:
+            _script("install")
+            _script("up")
+            _script("image", IMAGE, *PACKAGES)
+            path = f"{_HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
+            yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{_HOME}/state/kubeconfig", "PATH": path}, IMAGE)
+        finally:
+            _script("down")
+
+
+def _script(*arguments, must_pass=True):
+    command = [ROOT / "tests/cluster/cluster", *arguments]
+    done = subprocess.run(command, env=ORIGINAL_ENVIRON, cwd=ROOT, capture_output=True, text=True)
+    assert not (must_pass and done.returncode), f"cluster {arguments[0]} failed:\n{done.stdout}{done.stderr}"
+    return done

@@ -1,0 +1,81 @@
+"""Runs cells in a real Jupyter kernel, as JupyterLab does."""
+
+import re
+from dataclasses import dataclass, field
+
+from sos_k8strain.cli.run_notebook import kernel_manager
+
+_SILENCE_SECONDS = 180
+
+
+@dataclass
+class Result:
+    stdout: str = ""
+    stderr: str = ""
+    error: str = ""
+    displays: dict = field(default_factory=dict)
+    messages: list = field(default_factory=list)
+    reply: dict = field(default_factory=dict)
+
+    @property
+    def notes(self):
+        return [text for text in self.displays.values() if text]
+
+    def add(self, message):
+        self.messages.append(message)
+        kind, content = message["msg_type"], message["content"]
+        if kind == "stream":
+            setattr(self, content["name"], getattr(self, content["name"]) + content["text"])
+        elif kind == "error":
+            self.error += re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"]))
+        elif kind in ("display_data", "update_display_data"):
+            key = content.get("transient", {}).get("display_id", len(self.messages))
+            self.displays[key] = content["data"].get("text/plain")
+
+
+class Notebook:
+    def __init__(self, kernel="sos", argv=None):
+        self.manager = kernel_manager(kernel)
+        self.manager.kernel_spec.argv = argv or self.manager.kernel_spec.argv
+        self.manager.start_kernel()
+        self.client = self.manager.client()
+        try:
+            self.client.start_channels()
+            self.client.wait_for_ready(_SILENCE_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+
+    def attempt(self, kernel, code, on_output=None):
+        sos = {"cell_kernel": kernel, "batch_mode": True}
+        request = self.client.session.msg("execute_request", {"code": code, "silent": False}, metadata={"sos": sos})
+        self.client.shell_channel.send(request)
+
+        def next_message(channel):
+            while True:
+                message = channel.get_msg(timeout=_SILENCE_SECONDS)
+                if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
+                    return message
+
+        result = Result()
+        while (message := next_message(self.client.iopub_channel))["content"].get("execution_state") != "idle":
+            result.add(message)
+            if on_output and message["msg_type"] == "stream":
+                on_output(result)
+        result.reply = next_message(self.client.shell_channel)["content"]
+        return result
+
+    def run(self, kernel, code, on_output=None):
+        result = self.attempt(kernel, code, on_output)
+        assert result.reply["status"] == "ok", result.error + result.stderr
+        return result
+
+    def fail(self, kernel, code, on_output=None):
+        result = self.attempt(kernel, code, on_output)
+        assert result.reply["status"] == "error", result.stdout + result.stderr
+        return result
+
+    def close(self):
+        self.client.stop_channels()
+        if self.manager.has_kernel:
+            self.manager.shutdown_kernel()

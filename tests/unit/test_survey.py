@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.session.survey import SIZE_LIMIT, survey
+
+
+def test_links_are_followed_and_dotfiles_pipes_and_loops_stay_behind(project):
+    data = project / "data"
+    (data / ".git").mkdir(parents=True)
+    (project / "real").write_text("abc")
+    (data / "link").symlink_to(project / "real")
+    (data / "loop").symlink_to(data)
+    (data / "dangling").symlink_to(project / "nothing")
+    os.mkfifo(data / "pipe")
+    assert [entry[:2] for entry in survey(data, "x").entries] == [("data", None), ("data/link", 3)]
+
+
+@pytest.mark.parametrize("path", [Path.home, lambda: Path.home().parent, lambda: Path("/")])
+def test_a_home_or_root_folder_is_refused(path):
+    with pytest.raises(TransferError, match=r"data cannot travel: .* home folder"):
+        survey(path(), "data")
+
+
+def test_too_much_is_refused_with_the_alternative(project):
+    with open(project / "big", "wb") as file:
+        file.truncate(SIZE_LIMIT + 1)
+    with pytest.raises(TransferError, match=r"over 1\.0 GiB.*%volume="):
+        survey(project, "data")
