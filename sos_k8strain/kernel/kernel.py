@@ -37,8 +37,9 @@ class K8sTrainKernel(Kernel):
         self._call = Call(NoScreen())
 
     def pre_handler_hook(self) -> None:
-        self._call = Call(NoScreen())
+        # In this order: on a subshell's thread the first line raises, and the running cell keeps its call.
         self.saved_sigint_handler = signal.signal(signal.SIGINT, self._interrupt)
+        self._call = Call(NoScreen())
 
     async def do_execute(  # type: ignore[override]
         self, code: str, silent: bool, store_history: bool = True, user_expressions: Any = None, allow_stdin: Any = None

@@ -24,6 +24,7 @@ ANSWER_SECONDS = 60.0  # time to notice a dead connection and make a new one
 NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
 _REQUEST_SECONDS = 120.0  # a sign-in plugin may be waiting for the user
 _HANDOVER_SECONDS = 90.0  # for released pods to leave a quota, and for the Job controller to try again
+_LEFTOVER_SECONDS = 10.0  # the same, for pods that may have been released just before this cell
 _REMOVAL_SECONDS = 15.0
 
 
@@ -53,7 +54,7 @@ class Pool:
     def open(self, call: Call, make_room: Callable[[frozenset[str]], bool]) -> None:
         """Starts the pods. `make_room` is told what they are short of, and says whether it gave any back."""
         self.request(call, f"{self.group.place} to take the pods", lambda: self.group.create(self._token))
-        handover_ends = 0.0
+        handover_ends = _LEFTOVER_SECONDS
         advice = "Ask for less, or find out from the cluster's administrator what holds them up."
         with call.wait(phrases.count(len(self.labels), "pod"), START_SECONDS, advice) as wait:
             while len((progress := self._outcome(self.submit(self.group.progress), wait)).running) < len(self.labels):

@@ -101,6 +101,7 @@ def test_clean_policy_releases_the_pods_and_results_outlive_them(driver, policy)
     assert "%cleanPolicy released its pods" in str(driver.fail("print(accuracy)"))
 
 
+@pytest.mark.slow
 def test_a_pool_is_idle_only_when_all_of_it_is(driver):
     driver.run("%worker=2\n%idle=3s\nimport os, time\nif os.environ['RANK'] == '0': time.sleep(5)\nx = 1")
     eventually(lambda: "has ended" in driver.run("%status").stdout, "the idle pool to go")

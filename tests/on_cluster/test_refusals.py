@@ -67,3 +67,5 @@ def test_a_quota_that_cannot_be_met_and_one_that_the_last_run_fills(refusal, nam
     eventually(lambda: namespace.get("resourcequotas")[0]["status"]["hard"]["count/secrets"] == "9", "the new quota")
     assert "exceeded quota: small" in refusal("%worker=3")
     assert driver.run("%worker=2\nprint(3)").lines == ["[worker-0] 3", "[worker-1] 3"]
+    driver.run("%release")  # those pods count for a moment longer
+    assert driver.run("%worker=2\nprint(4)").lines == ["[worker-0] 4", "[worker-1] 4"]

@@ -50,7 +50,7 @@ def cycle():
         (lambda: Path("a"), "only travel into ranks"),
         (cycle, "holds itself"),
         (lambda: "x" * (VALUE_LIMIT + 1), "over the limit of 16 MiB"),
-        (lambda: [[[0] * 1000] * 1000] * 1000, "over the limit of 16 MiB"),
+        (lambda: [[["x" * 1000] * 1000] * 1000] * 1000, "over the limit of 16 MiB"),
     ],
 )
 def test_a_refusal_says_what_to_do(make, advice):

@@ -19,7 +19,8 @@ def in_r(r_kernel, project):
     def run(values, code, locale="C.UTF-8"):
         program = r_source.program({name: r_source.expression(value) for name, value in values.items()}, [])
         (project / "test.R").write_text(f"{program}\n{code}\n")
-        command = [r_kernel["argv"][0], "--no-echo", "--no-save", "-f", "test.R"]
+        # Parsed whole, as IRkernel does it.
+        command = [r_kernel["argv"][0], "--no-echo", "--no-save", "-e", "eval(parse('test.R'))"]
         done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "LC_ALL": locale})
         assert done.returncode == 0, done.stderr
         return done.stdout
