@@ -35,6 +35,12 @@ class K8sTrainKernel(Kernel):
         super().__init__(**traits)  # type: ignore[no-untyped-call]
         self._training = Session()
         self._call = Call(NoScreen())
+        self._in_cell = False
+
+    def release_unless_busy(self) -> None:
+        """For when SoS has gone. A cell that nobody interrupted is left to finish, and its pods to go when idle."""
+        if not self._in_cell or self._call.interrupted:
+            self._training.close()
 
     def pre_handler_hook(self) -> None:
         # In this order: on a subshell's thread the first line raises, and the running cell keeps its call.
@@ -47,6 +53,7 @@ class K8sTrainKernel(Kernel):
         if not silent:
             self._call.screen = NotebookScreen(self._publish)
         reply: Message = {"status": "ok", "payload": [], "user_expressions": {}}
+        self._in_cell = True
         try:
             self._training.execute(code, self._call)
         except Exception as raised:
@@ -54,6 +61,7 @@ class K8sTrainKernel(Kernel):
             content = {"ename": error.name, "evalue": str(error), "traceback": error.report.split("\n")}
             self._publish("error", content)
             reply = {"status": "error", **content, "exit_code": error.exit_code}
+        self._in_cell = False
         return {**reply, "execution_count": self.execution_count}
 
     async def do_shutdown(self, restart: bool) -> Message:

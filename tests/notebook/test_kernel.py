@@ -61,6 +61,13 @@ def test_shutdown_removes_the_pods_of_a_busy_cell(namespace, kernel, open_notebo
     eventually(lambda: not namespace.ours(), "every object to go")
 
 
+def test_the_pool_goes_when_sos_ends_without_shutting_us_down(open_notebook):
+    notebook = open_notebook()
+    pids = notebook.run("K8sTrain", "import os\nprint(os.getpid(), os.getppid())").stdout.split()
+    notebook.manager.signal_kernel(signal.SIGKILL)
+    eventually(lambda: not any(map(is_running, pids)), "the agent and the rank to end")
+
+
 def test_a_killed_kernel_s_processes_end_when_idle(open_notebook):
     notebook = open_notebook("k8strain")
     pids = notebook.run("K8sTrain", "%idle=2s\nimport os\nprint(os.getpid(), os.getppid())").stdout.split()

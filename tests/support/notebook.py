@@ -78,4 +78,5 @@ class Notebook:
     def close(self):
         self.client.stop_channels()
         if self.manager.has_kernel:
+            self.manager.shutdown_wait_time = 30  # R would outlive a SoS that is ended before R's turn
             self.manager.shutdown_kernel()
