@@ -17,17 +17,22 @@ else:
 FORMAT_VERSION = 1
 PATCH_KEY = "podTemplate"
 _PREFIX = "K8STRAIN_"
+_PASTED_MARKS = "\u00a0\u2018\u2019\u201c\u201d"
 
 
 def from_file(data: bytes, path: str) -> Layer:
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        table = tomllib.loads(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        table = tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         return Layer(problems=(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.",))
     except tomllib.TOMLDecodeError as error:
-        return Layer(problems=(f'{path}: {error}. This file is TOML, with lines such as backend = "kubernetes".',))
+        advice = 'This file is TOML, with lines such as backend = "kubernetes".'
+        if set(text) & set(_PASTED_MARKS):
+            advice += " It holds curly quotes or no-break spaces: type plain ones."
+        return Layer(problems=(f"{path}: {error}. {advice}",))
     if (version := table.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
         mistake = f"its version is {version!r}, and this release reads version {FORMAT_VERSION}"
         return Layer(problems=(f"{path}: {mistake}. Upgrade sos-k8strain, or correct that line.",))

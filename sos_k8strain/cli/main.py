@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,8 @@ from sos_k8strain.model.errors import Interrupted, K8sTrainError
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a rank's output must not fail a run in an ASCII locale
     try:
         return _dispatch(options)
     except K8sTrainError as error:

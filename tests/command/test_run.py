@@ -46,6 +46,12 @@ def test_the_exit_code_is_the_run_s(project, content, code, words):
     assert words in done.stderr
 
 
+def test_output_that_the_terminal_cannot_show_is_escaped(project):
+    (project / "train.py").write_text("print('é')")
+    done = k8strain("run", "train.py", env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stdout) == (0, "\\xe9\n")
+
+
 @pytest.mark.parametrize("name", ["missing.py", "missing.ipynb", "empty.ipynb", "list.ipynb"])
 def test_an_unreadable_file_is_named(project, name):
     (project / "empty.ipynb").write_text("")

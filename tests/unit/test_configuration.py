@@ -75,6 +75,7 @@ def test_variables(monkeypatch):
     ("content", "advice"),
     [
         (b"backend = kubernetes", "line 1"),
+        ("name =\u00a0'a'".encode(), "no-break spaces"),
         (b"namspace = 'a'", "Did you mean namespace?"),
         (b"worker = [1, 2]", "needs one value"),
         (b"idle = 30", "with its unit"),
