@@ -31,6 +31,7 @@ class Progress:
     waiting: str = ""
     short_of: frozenset[str] = frozenset()
     refusal: str = ""  # why the pods will not start, unless what they are `short_of` is given back
+    patience: float = 0  # for how many seconds that may yet pass by itself
 
 
 class PodGroup(Protocol):
@@ -42,7 +43,7 @@ class PodGroup(Protocol):
 
     @property
     def site(self) -> str:
-        """Equal for groups that compete for the same room."""
+        """Equal for groups that compete for the same nodes and quota."""
 
     @property
     def shape(self) -> object:

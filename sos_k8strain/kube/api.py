@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 from decimal import Decimal
 from typing import Any
 from urllib.parse import urlencode
@@ -20,15 +21,15 @@ Json = dict[str, Any]
 
 CONNECT_SECONDS = 10.0
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
-# One more try covers a kept-alive connection that has died. urllib3 never repeats a POST that was sent.
-_RETRIES = urllib3.Retry(total=1, connect=0, redirect=0, raise_on_redirect=False)
+_STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, and a POST is not safe to send twice
+_PAUSES = (0.5, 1.0, 2.0)  # before each new try at a request that the server was too busy for
 _GROUPS = {"jobs": "apis/batch/v1"}
 _REMEDIES = {
     401: "Sign in to the cluster again, and check that `kubectl get pods` works.",
     403: "`k8strain doctor` lists the rights that you lack; a quota or policy is for the cluster's administrator.",
     404: "Check %namespace= and %context=.",
+    **dict.fromkeys((400, 422), "Correct the header or the configuration's podTemplate; %manifest shows what is sent."),
 }
-_INVALID_REMEDY = "Correct the header or the configuration's podTemplate; %manifest shows what is sent."
 
 
 class ApiError(ClusterError):
@@ -44,7 +45,7 @@ class ApiError(ClusterError):
 
     @property
     def may_pass(self) -> bool:
-        return self.status is None or self.status == 429 or self.status >= 500
+        return self.status is None or _is_passing(self.status)
 
 
 class Api:
@@ -54,6 +55,7 @@ class Api:
         self.target = target
         self._lock = threading.Lock()
         self._session: tuple[Configuration, urllib3.PoolManager] | None = None
+        self._used_at = 0.0
 
     def credentials(self) -> tuple[Configuration, urllib3.PoolManager, dict[str, str]]:
         """Signs in on first use, and renews an expired token."""
@@ -95,33 +97,48 @@ class Api:
         return bool(self._request("POST", path, "say what you may do", {}, review)["status"]["allowed"])
 
     def _request(self, method: str, path: str, action: str, query: dict[str, str], body: Json | None = None) -> Json:
+        url = f"{self.target.server}{path}?{urlencode(query)}"
+        status, answer = self._send(method, url, body)
+        if status == 401:
+            with self._lock:
+                self._session = None
+            status, answer = self._send(method, url, body)
+        for pause in _PAUSES:
+            if not _is_passing(status) and answer.get("reason") != "Conflict":
+                break
+            time.sleep(pause)
+            status, answer = self._send(method, url, body)
+        if status >= 300:
+            remedy = _REMEDIES.get(status, "Try again soon.")
+            reason = phrases.excerpt(str(answer.get("message", status)), 1000).rstrip(".")
+            raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", status)
+        return answer
+
+    def _send(self, method: str, url: str, body: Json | None) -> tuple[int, Json]:
         _, connections, headers = self.credentials()
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        if time.time() - self._used_at > _STALE_SECONDS:
+            connections.clear()
+        self._used_at = time.time()  # the wall clock, which goes on while a laptop sleeps
         server = self.target.server
+        data = None if body is None else json.dumps(body)
         try:
-            response = connections.request(
-                method,
-                f"{server}{path}?{urlencode(query)}",
-                body=None if body is None else json.dumps(body),
-                headers=headers,
-                timeout=_TIMEOUT,
-                retries=_RETRIES,
-            )
+            response = connections.request(method, url, body=data, headers=headers, timeout=_TIMEOUT, retries=False)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             remedy = "Check your network or VPN, and that `kubectl get pods` works."
             raise ApiError(f"Cannot reach the cluster at {server}: {_root_cause(error)}. {remedy}", None) from None
-        answer = None
         with contextlib.suppress(ValueError):
-            answer = json.loads(response.data)
-        if not isinstance(answer, dict):
-            said = phrases.excerpt(" ".join(response.data.decode(errors="replace").split()), 200)
-            remedy = "Check the kubeconfig's server, and any proxy on the way."
-            raise ApiError(f"{server} answered {response.status} ({said}), not JSON. {remedy}", response.status)
-        if response.status >= 300:
-            remedy = _REMEDIES.get(response.status, _INVALID_REMEDY if response.status < 429 else "Try again soon.")
-            reason = phrases.excerpt(str(answer.get("message", response.status)), 1000).rstrip(".")
-            raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", response.status)
-        return answer
+            if isinstance(answer := json.loads(response.data), dict):
+                return response.status, answer
+        said = phrases.excerpt(" ".join(response.data.decode(errors="replace").split()), 200)
+        if _is_passing(response.status):
+            return response.status, {"message": said}
+        remedy = "Check the kubeconfig's server, and any proxy on the way."
+        raise ApiError(f"{server} answered {response.status} ({said}), not JSON. {remedy}", response.status)
+
+
+def _is_passing(status: int) -> bool:
+    return status == 429 or status >= 500
 
 
 def quantity(text: str) -> Decimal:

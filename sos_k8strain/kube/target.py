@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 from kubernetes.client import Configuration
+from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 
@@ -42,6 +43,10 @@ class Target:
             logging.root.removeHandler(complaints)
         if reasons:
             raise ClusterError(f"Cannot sign in to {self.server}: {reasons[0]}. Check that `kubectl get pods` works.")
+        if (configuration.proxy or "").startswith("socks") and not should_bypass_proxies(
+            self.server, configuration.no_proxy or ""
+        ):
+            raise ClusterError(f"The way to {self.server} is a SOCKS proxy. K8sTrain needs an HTTP proxy, or none.")
         return configuration
 
 
@@ -75,12 +80,14 @@ def _from_kubeconfig(paths: str, context: str | None, namespace: str | None) -> 
         fault = f"has no context {chosen!r}" if chosen else "names no current context"
         remedy = f"Set %context= to {phrases.listing(known, 'or')}." if known else "Add your cluster to it."
         raise ClusterError(f"The kubeconfig {paths} {fault}. {remedy}")
-    loader = kube_config.KubeConfigLoader(
-        merged.config, active_context=chosen, config_base_path=None, config_persister=merged.save_changes
-    )
-    entry = loader.current_context["context"]
+
+    def load(configuration: Configuration) -> None:
+        """Reads the files again, because the user may have signed in anew."""
+        kube_config.load_kube_config(paths, chosen, configuration)
+
+    entry = merged.config["contexts"].get_with_name(chosen)["context"].value
     server = merged.config["clusters"].get_with_name(entry["cluster"])["cluster"]["server"]
-    return Target(server.rstrip("/"), chosen, namespace or entry.get("namespace") or "default", loader.load_and_set)
+    return Target(server.rstrip("/"), chosen, namespace or entry.get("namespace") or "default", load)
 
 
 def _from_service_account(namespace: str | None) -> Target:

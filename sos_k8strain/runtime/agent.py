@@ -94,7 +94,12 @@ class Agent:
 
     def _prepare(self, command: Frame) -> dict[str, Any]:
         self._idle = command.header["idle"]
-        return {"port": machine.free_port(), "cpus": machine.usable_cpus(), "machine": machine.identity()}
+        return {
+            "port": machine.free_port(),
+            "cpus": machine.usable_cpus(),
+            "machine": machine.identity(),
+            "changed": self._folder.changed_copies(),
+        }
 
     def _stage(self, command: Frame) -> dict[str, Any]:
         fields = command.header

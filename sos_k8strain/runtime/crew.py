@@ -24,6 +24,7 @@ class Crew:
         self.ranks: dict[int, RankProcess] = {}
         self._publish = publish
         self._signals, self._signal_writer = socket.socketpair()
+        self._signals.setblocking(False)
         self._signal_writer.setblocking(False)
         signal.set_wakeup_fd(self._signal_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -61,7 +62,8 @@ class Crew:
         self._publish(event.with_fields(run=run, rank=rank), label)
 
     def _reap(self) -> None:
-        self._signals.recv(4096)
+        with contextlib.suppress(BlockingIOError):  # `end` may have read it earlier in this turn
+            self._signals.recv(4096)
         # Any child, not only ranks: as a pod's process 1 the agent inherits every orphan.
         with contextlib.suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:

@@ -13,8 +13,8 @@ class PoolFolder:
         self._cells = os.path.join(root, "cells")
         self._copies = os.path.join(root, "inputs")
         self.work = os.path.join(root, "work")
-        for folder in (self._copies, self.work):
-            os.makedirs(folder, exist_ok=True)
+        self._fingerprints: dict[str, int] = {}
+        self.clear_for_run(keep=[])
 
     def write_cell(self, name: str, code: bytes) -> str:
         os.makedirs(self._cells, exist_ok=True)
@@ -25,7 +25,7 @@ class PoolFolder:
 
     def begin_copy(self, key: str) -> None:
         remove_tree(self._partial(key))
-        os.mkdir(self._partial(key))
+        os.makedirs(self._partial(key))
 
     def add_to_copy(self, key: str, pieces: list[tuple[str, int | None]], data: bytes) -> None:
         """Each piece is a folder (no size), or that many of `data`'s next bytes to append to a file."""
@@ -48,10 +48,18 @@ class PoolFolder:
             for name in files:
                 os.chmod(os.path.join(folder, name), 0o444)
             os.chmod(folder, 0o555)
+        self._fingerprints[key] = _fingerprint(final)
         return final
 
+    def changed_copies(self) -> list[str]:
+        """Modes do not stop root, which is the user in most images."""
+        return [key for key, mark in self._fingerprints.items() if _fingerprint(_inside(self._copies, key)) != mark]
+
     def clear_for_run(self, keep: list[str]) -> None:
+        for folder in (self._copies, self.work):  # a cell may have removed them
+            os.makedirs(folder, exist_ok=True)
         remove_tree(self._cells)
+        self._fingerprints = {key: mark for key, mark in self._fingerprints.items() if key in keep}
         for key in set(os.listdir(self._copies)).difference(keep):
             remove_tree(os.path.join(self._copies, key))
 
@@ -68,6 +76,16 @@ def remove_tree(root: str) -> None:
         with contextlib.suppress(OSError):
             os.chmod(folder, 0o700)
     shutil.rmtree(root, ignore_errors=True)
+
+
+def _fingerprint(root: str) -> int:
+    marks = []
+    for folder, _, files in os.walk(root):
+        for path in (folder, *(os.path.join(folder, name) for name in files)):
+            with contextlib.suppress(OSError):
+                status = os.lstat(path)
+                marks.append((path, status.st_size, status.st_mtime_ns))
+    return hash(frozenset(marks))
 
 
 def _inside(folder: str, name: str) -> str:

@@ -7,6 +7,8 @@ import re
 import time
 
 _HOLD_SECONDS = 0.25  # long enough for the rest of a line, short enough for a progress bar
+_BURST_BYTES = 4096  # a piece this large was cut by a pipe, not by its writer, so its last line has more coming
+_BURST_HOLD_SECONDS = 5.0
 _LINE_START = re.compile(r"(?<=\n)(?=.)|(?<=\r)(?=[^\n])", re.DOTALL)
 
 
@@ -27,18 +29,18 @@ class Labeller:
         if not label:
             self._ready.append(text)
             return
-        now = time.monotonic()
-        held, since = self._held.pop(label, ("", now))
+        deadline = time.monotonic() + (_BURST_HOLD_SECONDS if len(data) >= _BURST_BYTES else _HOLD_SECONDS)
+        held, held_until = self._held.pop(label, ("", deadline))
         lines, newline, rest = (held + text).rpartition("\n")
         if newline:
             self._write(label, lines + newline)
         if rest:
-            self._held[label] = (rest, now if newline else since)
+            self._held[label] = (rest, deadline if newline else held_until)
 
     def take(self, *, everything: bool = False) -> str:
         now = time.monotonic()
-        for label, (text, since) in list(self._held.items()):
-            if everything or now - since >= _HOLD_SECONDS:
+        for label, (text, deadline) in list(self._held.items()):
+            if everything or now >= deadline:
                 del self._held[label]
                 self._write(label, text)
         if everything:

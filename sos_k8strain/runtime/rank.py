@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import gc
 import io
 import linecache
 import os
@@ -21,6 +22,7 @@ from .saving import save_values
 from .wire import Frame, FrameReader, frame
 
 _TEXT_LIMIT = 64 << 10
+_FILE_LAYERS: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2}
 
 
 class Rank:
@@ -83,12 +85,9 @@ class Rank:
 
     def leave(self) -> None:
         """Does the safe part of an interpreter's exit. Tearing down a namespace with a DDP model can deadlock."""
-        for value in list(self._namespace.values()):
-            if issubclass(type(value), io.IOBase):
-                with contextlib.suppress(Exception):
-                    value.flush()
         atexit._run_exitfuncs()
         _flush_output()
+        _close_files()
         os._exit(0)
 
 
@@ -124,6 +123,17 @@ def _flush_output() -> None:
         with contextlib.suppress(Exception):  # the cell may have closed or replaced it
             if stream is not None:
                 stream.flush()
+
+
+def _close_files() -> None:
+    """Outer layers first, so that text reaches a gzip file, and that its buffer, before either is closed."""
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if io.IOBase in kind.__mro__ or kind in _FILE_LAYERS}
+    files = [each for each in objects if type(each) in kinds]
+    for file in sorted(files, key=lambda each: _FILE_LAYERS.get(type(each), 1)):
+        with contextlib.suppress(Exception):
+            if file.writable():
+                file.close()
 
 
 def _commands(control: socket.socket) -> Iterator[Frame]:

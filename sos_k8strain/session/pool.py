@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
-from sos_k8strain.backends.contract import IDLE_FATE, START_SECONDS, Pod, PodGroup
+from sos_k8strain.backends.contract import IDLE_FATE, Pod, PodGroup
 from sos_k8strain.frameworks.layout import Host
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.screen import Screen
 from sos_k8strain.runtime.wire import HEARTBEAT_SECONDS, Frame, frame
+from sos_k8strain.session.background import Background
 from sos_k8strain.session.call import TICK_SECONDS, Call, Wait
 from sos_k8strain.session.inbox import Inbox
 from sos_k8strain.session.link import Link
@@ -23,8 +24,6 @@ T = TypeVar("T")
 ANSWER_SECONDS = 60.0  # time to notice a dead connection and make a new one
 NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
 _REQUEST_SECONDS = 120.0  # a sign-in plugin may be waiting for the user
-_HANDOVER_SECONDS = 90.0  # for released pods to leave a quota, and for the Job controller to try again
-_LEFTOVER_SECONDS = 10.0  # the same, for pods that may have been released just before this cell
 _REMOVAL_SECONDS = 15.0
 
 
@@ -42,40 +41,28 @@ class Pool:
         self.idle = 0.0
         self.active_at = time.monotonic()
         self.listener: Callable[[str, Frame], None] = lambda pod, event: None
-        self._token = secrets.token_hex(32)
+        self.token = secrets.token_hex(32)
         self._inbox = Inbox()
         self._links: dict[str, Link] = {}
         self._replies: dict[tuple[str, int], Frame] = {}
         # One thread, so that a removal comes after a creation that was interrupted.
-        self._requests = concurrent.futures.ThreadPoolExecutor(1, "k8strain back end")
+        self._requests = Background()
         self._closing = threading.Lock()
         self._removal: Future[None] | None = None
 
-    def open(self, call: Call, make_room: Callable[[frozenset[str]], bool]) -> None:
-        """Starts the pods. `make_room` is told what they are short of, and says whether it gave any back."""
-        self.request(call, f"{self.group.place} to take the pods", lambda: self.group.create(self._token))
-        handover_ends = _LEFTOVER_SECONDS
-        advice = "Ask for less, or find out from the cluster's administrator what holds them up."
-        with call.wait(phrases.count(len(self.labels), "pod"), START_SECONDS, advice) as wait:
-            while len((progress := self._outcome(self.submit(self.group.progress), wait)).running) < len(self.labels):
-                wait.what = f"pods ({len(progress.running)} of {len(self.labels)} running): {progress.waiting}"
-                if progress.short_of and make_room(progress.short_of):
-                    handover_ends = wait.elapsed + _HANDOVER_SECONDS
-                if progress.refusal and (not progress.short_of or wait.elapsed > handover_ends):
-                    raise PoolError(progress.refusal)
-                # Often at first, when pods are about to run, and less often the longer they take.
-                for _ in range(1 + int(min(wait.elapsed / 30, 2.0) / TICK_SECONDS)):
-                    wait.tick()
-                    time.sleep(TICK_SECONDS)
-        self.pods = progress.running
+    def connect(self, pods: Mapping[str, Pod]) -> None:
+        self.pods = pods
         with self._closing:
             self._require_open()
-            self._links = {label: Link(self.group, label, self._token, self._inbox) for label in self.labels}
+            self._links = {label: Link(self.group, label, self.token, self._inbox) for label in self.labels}
 
     def prepare(self, call: Call, idle: float) -> dict[str, Host]:
         """Checks that every agent answers, and learns what a new run needs to know."""
         answers = self.collect(call, "the pods to answer", self.send_all(frame("prepare", idle=idle)))
         self.idle = idle
+        for key in {key for answer in answers.values() for key in answer.header["changed"]} & self.copies.keys():
+            del self.copies[key]
+            call.screen.note("The last run wrote into the read-only copy of a Path. Those changes are dropped.")
         return {
             pod: Host(self.pods[pod].address, *(answer.header[key] for key in ("port", "cpus", "machine")))
             for pod, answer in answers.items()
@@ -135,7 +122,7 @@ class Pool:
             return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
         return f"{pod} {fate}"
 
-    def submit(self, work: Callable[[], T]) -> "Future[T]":
+    def submit(self, work: Callable[[], T]) -> Future[T]:
         with self._closing:
             self._require_open()
             return self._requests.submit(work)
@@ -143,7 +130,13 @@ class Pool:
     def request(self, call: Call, what: str, work: Callable[[], T]) -> T:
         """Does slow back-end work in another thread, so that the wait can be shown and interrupted."""
         with call.wait(what, _REQUEST_SECONDS, "Check that `kubectl get pods` works.") as wait:
-            return self._outcome(self.submit(work), wait)
+            return self.outcome(self.submit(work), wait)
+
+    def outcome(self, future: Future[T], wait: Wait) -> T:
+        while not concurrent.futures.wait([future], TICK_SECONDS).done:
+            wait.tick()
+            self._keep_warm()
+        return future.result()
 
     def close(self, screen: Screen) -> str | None:
         """Removes the pods. Returns why that could not be seen done, if so."""
@@ -151,8 +144,7 @@ class Pool:
             if self._removal is None:
                 for link in self._links.values():
                     link.close()
-                self._removal = self._requests.submit(self.group.remove)
-                self._requests.shutdown(wait=False)
+                self._removal = self._requests.submit(self.group.remove, last=True)
         # A call of its own, because cleaning up after an interrupt must not be cut short by it.
         try:
             with Call(screen).wait("the pods to be removed", _REMOVAL_SECONDS, "") as wait:
@@ -171,9 +163,3 @@ class Pool:
     def _require_open(self) -> None:
         if self._removal is not None:
             raise RunLost("its pods were released")
-
-    def _outcome(self, future: "Future[T]", wait: Wait) -> T:
-        while not concurrent.futures.wait([future], TICK_SECONDS).done:
-            wait.tick()
-            self._keep_warm()
-        return future.result()

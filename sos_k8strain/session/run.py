@@ -38,6 +38,7 @@ class Run:
         self._endings: dict[int, Ending] = {}
         self._busy: set[int] = set()
         self._interrupt_sent = False
+        self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
         self._transcript = Transcript(labelled=len(ranks) > 1)
 
     def start(self, call: Call, copies: frozenset[str], cwd: str | None, imports: str | None) -> None:
@@ -53,7 +54,9 @@ class Run:
     def execute(self, call: Call, delivery: Delivery, file: str, code: str) -> None:
         """Returns when every rank has finished the cell or gone."""
         self.cells += 1
-        self._saved, self._endings, self._interrupt_sent = {}, {}, False
+        self._endings, self._interrupt_sent = {}, False
+        if 0 not in self.dead:  # this cell may change them
+            self._saved = {}
         self._busy = {rank.rank for rank in self.ranks} - self.dead.keys()
         if self.cells == 1:  # a rank that died as it started has failed this cell
             self._endings = dict(self.dead)
@@ -130,7 +133,7 @@ class Run:
             if interrupted_at is None and (user_at or (failed_at and now - failed_at > _STRAGGLER_SECONDS)):
                 interrupted_at, self._interrupt_sent = now, True
                 pool.send_all(frame("interrupt", patience=_STOP_SECONDS))
-            if user_at and now - user_at > _UNHEARD_STOP_SECONDS:
+            if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
                 raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
             if not pool.down:
                 connected_at = now
@@ -146,6 +149,8 @@ class Run:
             self._transcript.add_gap(pod)
         elif fields.get("run") == self.name:
             rank = self.ranks[fields["rank"]]
+            if rank.rank in self._busy:
+                self._heard_at = time.monotonic()
             if event.type == "output":
                 self._transcript.add(rank.label, fields["stream"], event.body)
             elif event.type == "exited":

@@ -20,11 +20,11 @@ from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.session import reports
 from sos_k8strain.session.call import Call
-from sos_k8strain.session.inputs import Delivery, Input, deliver
+from sos_k8strain.session.inputs import Delivery, Input, Inputs
 from sos_k8strain.session.pool import Pool
 from sos_k8strain.session.project import Project
 from sos_k8strain.session.run import Run
-from sos_k8strain.session.survey import survey
+from sos_k8strain.session.startup import start_pool
 
 _FIRST_FILE = "cell-1.py"
 _SCRIPT_EXIT_SECONDS = 15.0  # for exit handlers, such as an experiment tracker's upload
@@ -34,7 +34,7 @@ class Session:
     """Methods raise K8sTrainError for the user. Only `close` may be called from another thread."""
 
     def __init__(self) -> None:
-        self._inputs: dict[str, Input] = {}
+        self._inputs = Inputs()
         self._pool: Pool | None = None
         self._next_pool: Pool | None = None  # starts beside the current one, which a failed start leaves alone
         self._run: Run | None = None
@@ -55,15 +55,11 @@ class Session:
             self._continue(cell, call)
 
     def accept(self, name: str, value: Input) -> None:
-        """Keeps an input, and starts no pods. A refused one unbinds the name, so that no old value passes for it."""
-        self._inputs[name] = Input(None, {})
-        for source in value.paths.values():
-            survey(source, name)
-        self._inputs[name] = value
+        """Keeps an input, and starts no pods."""
+        self._inputs.accept(name, value)
 
     def value(self, name: str, call: Call) -> bytes:
-        waiting = self._inputs.get(name)
-        if waiting and (self._run is None or self._run.bound.get(name) is not waiting):
+        if waiting := self._inputs.newer_than(self._run.bound if self._run else {}).get(name):
             if waiting.data is None:
                 raise TransferError("its last %get failed")
             return waiting.data
@@ -80,8 +76,7 @@ class Session:
         if cell.command == "help":
             return help_text(cell.argument)
         if cell.command == "status":
-            names = [name for name, value in self._inputs.items() if value.data is not None]
-            return reports.status(self._run, self._pool, names)
+            return reports.status(self._run, self._pool, self._inputs.names)
         if self._pool is None:
             return "No pods are held."
         pods = phrases.count(len(self._pool.labels), "pod")
@@ -122,23 +117,24 @@ class Session:
     ) -> tuple[Pool, dict[str, Host], Delivery]:
         """Does all that can be refused, and only then gives up the current run."""
 
-        def furnish(pool: Pool) -> tuple[Pool, dict[str, Host], Delivery]:
-            hosts = pool.prepare(call, spec.idle)
-            delivery = deliver(self._inputs, pool, call)
+        def furnish(pool: Pool, hosts: dict[str, Host]) -> tuple[Pool, dict[str, Host], Delivery]:
+            delivery = self._inputs.deliver({}, pool, call)
             keep = functools.partial(pool.group.keep_code, run, _FIRST_FILE, cell.code)
             pool.request(call, "the cluster to store the run's code", keep)
             return pool, hosts, delivery
 
         if self._pool and self._pool.group.shape == group.shape:
             try:
-                return furnish(self._pool)
+                return furnish(self._pool, self._pool.prepare(call, spec.idle))
             except RunLost:
                 self._notice_losses(call)
         pool = self._next_pool = Pool(group, spec.pods)
         try:
-            pool.open(call, functools.partial(self._make_room, group, call))
-            furnished = furnish(pool)
+            start_pool(pool, call, self._pool, lambda: self._release(call, "its pods made room for a new run's"))
+            hosts = pool.prepare(call, spec.idle)
+            # Before inputs are copied, which can take longer than the pods' start-up deadline.
             pool.request(call, "the cluster to keep the pods", group.confirm)
+            furnished = furnish(pool, hosts)
         except BaseException as error:
             self._next_pool = None
             _close(pool, call)
@@ -148,15 +144,6 @@ class Session:
         self._release(call, "a new run replaced it")
         self._pool, self._next_pool = pool, None
         return furnished
-
-    def _make_room(self, group: PodGroup, call: Call, short_of: frozenset[str]) -> bool:
-        pool = self._pool
-        if pool is None or pool.group.site != group.site:
-            return False
-        if not (wanted := sorted({thing for pod in pool.pods.values() for thing in pod.holds & short_of})):
-            return False
-        call.screen.note(f"The new pods are short of {phrases.listing(wanted)}, so the last run's are released first.")
-        return self._release(call, "its pods were released to make room for a new run")
 
     def _continue(self, cell: Cell, call: Call) -> None:
         # After a mistake, which may be a misspelt role, this advice could be wrong.
@@ -175,8 +162,7 @@ class Session:
         with self._tending(run, call):
             if state := run.state():
                 call.screen.note(state)
-            fresh = {name: value for name, value in self._inputs.items() if run.bound.get(name) is not value}
-            delivery = deliver(fresh, run.pool, call)
+            delivery = self._inputs.deliver(run.bound, run.pool, call)
             file = f"cell-{run.cells + 1}.py"
             self._keep_code_meanwhile(run, file, cell.code, call)
             run.execute(call, delivery, file, cell.code)
@@ -232,7 +218,7 @@ class Session:
 
 def _close(pool: Pool, call: Call) -> bool:
     if trouble := pool.close(call.screen):
-        call.screen.note(f"The pods could not be removed, and will end by themselves once idle. {trouble}")
+        call.screen.note(f"Any pods that are left will end by themselves once idle. {trouble}")
     return not trouble
 
 

@@ -1,8 +1,8 @@
-"""Copies a surveyed path into every pod."""
+"""Copies surveyed paths into every pod."""
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import TransferError
@@ -16,22 +16,29 @@ _BATCH_PIECES = 500
 _BATCHES_IN_FLIGHT = 8  # keeps a distant cluster busy, and bounds the kernel's memory
 
 
-def stage(pool: Pool, content: Survey, variable: str, call: Call) -> dict[str, str]:
-    """Returns the copy's path in each pod. Content that the pool has already is not sent again."""
-    key = content.key
-    if key not in pool.copies:
-        pool.copies[key] = _send(pool, content, key, variable, call)
-        amount = f"{phrases.count(len(content.sizes), 'file')}, {phrases.size(sum(content.sizes))}"
-        where = f"{pool.copies[key][pool.labels[0]]}/{content.source.name}"
+def stage(pool: Pool, contents: Mapping[str, Survey], variable: str, call: Call) -> dict[str, dict[str, str]]:
+    """Returns, for each pod, where each path's copy lies. Content that the pool has already is not sent again."""
+    sent = []
+    for content in contents.values():
+        if content.key not in pool.copies:
+            pool.copies[content.key] = _send(pool, content, variable, call)
+            sent.append(content)
+    if sent:
+        sizes = [size for content in sent for size in content.sizes]
+        what = sent[0].source if len(sent) == 1 else f"{len(sent)} paths"
+        amount = f"{phrases.count(len(sizes), 'file')}, {phrases.size(sum(sizes))}"
         pods = f"each of {len(pool.labels)} pods" if len(pool.labels) > 1 else "the pod"
-        call.screen.note(f"{variable}: copied {content.source} ({amount}) to {pods}, read-only, as {where}")
-    return {pod: f"{folder}/{content.source.name}" for pod, folder in pool.copies[key].items()}
+        call.screen.note(f"{variable}: copied {what} ({amount}) to {pods}, read-only.")
+    return {
+        pod: {literal: f"{pool.copies[each.key][pod]}/{each.source.name}" for literal, each in contents.items()}
+        for pod in pool.labels
+    }
 
 
-def _send(pool: Pool, content: Survey, key: str, variable: str, call: Call) -> dict[str, str]:
+def _send(pool: Pool, content: Survey, variable: str, call: Call) -> dict[str, str]:
     total = phrases.size(sum(content.sizes))
     arrived = 0
-    batches = _batches(content, key, variable)
+    batches = _batches(content, variable)
     in_flight: deque[tuple[dict[str, int], int]] = deque()
     with call.wait(variable, ANSWER_SECONDS, NO_ANSWER) as wait:
         while True:
@@ -48,7 +55,7 @@ def _send(pool: Pool, content: Survey, key: str, variable: str, call: Call) -> d
                 return {pod: answer.header["folder"] for pod, answer in answers.items()}
 
 
-def _batches(content: Survey, key: str, variable: str) -> Iterator[Frame]:
+def _batches(content: Survey, variable: str) -> Iterator[Frame]:
     pieces: list[tuple[str, int | None]] = []
     data = bytearray()
     first = True
@@ -56,9 +63,9 @@ def _batches(content: Survey, key: str, variable: str) -> Iterator[Frame]:
         pieces.append((name, None if piece is None else len(piece)))
         data += piece or b""
         if len(data) >= _BATCH_BYTES or len(pieces) >= _BATCH_PIECES:
-            yield frame("stage", bytes(data), key=key, pieces=pieces, first=first, last=False)
+            yield frame("stage", bytes(data), key=content.key, pieces=pieces, first=first, last=False)
             pieces, data, first = [], bytearray(), False
-    yield frame("stage", bytes(data), key=key, pieces=pieces, first=first, last=True)
+    yield frame("stage", bytes(data), key=content.key, pieces=pieces, first=first, last=True)
 
 
 def _pieces(content: Survey, variable: str) -> Iterator[tuple[str, bytes | None]]:
@@ -73,6 +80,6 @@ def _pieces(content: Survey, variable: str) -> Iterator[tuple[str, bytes | None]
                     yield entry.name, file.read(_BATCH_BYTES)
                 status = os.fstat(file.fileno())
         except OSError as error:
-            raise TransferError(f"{variable} cannot travel: {error}. Mend that, and run the cell again.") from None
+            raise TransferError(f"{variable} cannot travel: {error}. Make it readable.") from None
         if (status.st_size, version_of(status)) != (entry.size, entry.version):
-            raise TransferError(f"{variable} cannot travel: {path} changed as it was copied. Run the cell again.")
+            raise TransferError(f"{variable} cannot travel: {path} changed as it was copied.")

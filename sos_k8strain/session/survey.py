@@ -1,9 +1,10 @@
 """Lists what lies behind a Path that is sent to the ranks, and refuses what is too much to copy."""
 
+import functools
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from sos_k8strain.model.errors import TransferError
 
 SIZE_LIMIT = 1 << 30
 ENTRY_LIMIT = 100_000
+PATH_LIMIT = 100  # each is a copy of its own
 _TOO_MUCH = "Put the data on a claim, mount it with %volume=, and send its location as a string, which is not copied"
 
 
@@ -27,7 +29,7 @@ class Survey:
     source: Path
     entries: tuple[Entry, ...]
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """Changes whenever the content does."""
         return hashlib.sha256(ascii((self.source, self.entries)).encode()).hexdigest()[:16]
@@ -37,31 +39,35 @@ class Survey:
         return [entry.size for entry in self.entries if entry.size is not None]
 
 
-def survey(source: Path, variable: str) -> Survey | None:
-    """None if nothing exists at `source`, which is absolute. Dotfiles below it stay behind, and links are followed."""
+def survey_all(paths: Mapping[str, Path], variable: str) -> dict[str, Survey]:
+    """Those of a variable's absolute paths that exist. Dotfiles below them stay behind, and links are followed."""
 
     def refusal(reason: str) -> TransferError:
         return TransferError(f"{variable} cannot travel: {reason}.")
 
-    entries: list[Entry] = []
-    total = 0
+    surveys: dict[str, Survey] = {}
+    total = count = 0
     try:
-        if not source.exists():
-            return None
-        if not source.is_dir() and not source.is_file():
-            raise refusal(f"{source} is neither a file nor a folder. Send it as a string")
-        if Path.home().resolve().is_relative_to(source.resolve()):
-            raise refusal(f"{source} is, or holds, your home folder. Name the dataset's own folder")
-        for entry in _walk(str(source), source.name, frozenset()):
-            entries.append(entry)
-            total += entry.size or 0
-            if total > SIZE_LIMIT:
-                raise refusal(f"{source} holds over {phrases.size(SIZE_LIMIT)}. {_TOO_MUCH}")
-            if len(entries) > ENTRY_LIMIT:
-                raise refusal(f"{source} holds over {phrases.count(ENTRY_LIMIT, 'file')}. {_TOO_MUCH}")
+        for literal, source in paths.items():
+            if not source.exists():
+                continue
+            if len(surveys) == PATH_LIMIT:
+                raise refusal(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it in the cell")
+            if not source.is_dir() and not source.is_file():
+                raise refusal(f"{source} is neither a file nor a folder. Send it as a string")
+            if Path.home().resolve().is_relative_to(source.resolve()):
+                raise refusal(f"{source} is, or holds, your home folder. Name the dataset's own folder")
+            entries = []
+            for entry in _walk(str(source), source.name, frozenset()):
+                entries.append(entry)
+                total, count = total + (entry.size or 0), count + 1
+                if total > SIZE_LIMIT or count > ENTRY_LIMIT:
+                    limit = phrases.size(SIZE_LIMIT) if total > SIZE_LIMIT else phrases.count(ENTRY_LIMIT, "file")
+                    raise refusal(f"{source} brings it over {limit}. {_TOO_MUCH}")
+            surveys[literal] = Survey(source, tuple(entries))
     except (OSError, ValueError) as error:
         raise refusal(f"{error}. Make it readable, or send the path as a string") from None
-    return Survey(source, tuple(entries))
+    return surveys
 
 
 def version_of(status: os.stat_result) -> int:

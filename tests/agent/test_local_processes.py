@@ -1,7 +1,6 @@
 """What only the local back end has: processes and folders on the user's own machine."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 
@@ -28,7 +27,7 @@ def test_release_leaves_no_process_and_no_file(driver, project):
 def test_a_killed_agent_takes_its_busy_ranks_with_it(driver):
     driver.run("%worker=1" + WITH_A_CHILD)
     pids = driver.take("pids")
-    error = driver.fail("print('busy')\nwhile True: pass", lambda _: os.kill(pids[0], signal.SIGKILL))
+    error = driver.fail("os.kill(os.getppid(), 9)\nwhile True: pass")
     assert "worker-0 was killed by SIGKILL" in str(error)
     eventually(lambda: not any(map(is_running, pids)), "the processes to end")
 

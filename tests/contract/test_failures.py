@@ -13,7 +13,7 @@ def test_the_same_error_on_all_ranks_shows_once_and_breaks_nothing(driver):
     driver.run(TWO_RANKS + "def check():\n    raise ValueError('boom')")
     error = driver.fail("kept = rank\ncheck()")
     assert (error.name, str(error)) == ("ValueError", "boom")
-    assert error.report.splitlines() == [
+    assert [line for line in error.report.splitlines() if line.strip(" ~^")] == [
         "On worker-0 and worker-1:",
         "Traceback (most recent call last):",
         '  File "cell-2.py", line 2, in <module>',
@@ -56,11 +56,13 @@ def test_a_death_is_the_cause_and_its_peers_errors_are_folded(driver, death, wor
 
 
 def test_a_death_between_cells_is_noticed(driver):
-    driver.run(TWO_RANKS + "if rank == 1: signal.alarm(1)")
+    driver.run(TWO_RANKS)
+    driver.run("score = 1\nif rank == 0: signal.alarm(2)")
     eventually(lambda: "killed by SIGALRM" in driver.run("%status").stdout, "%status to show the death")
-    after = driver.run("print(rank)")
-    assert after.stdout == "[worker-0] 0\n"
+    after = driver.run("score = 2\nprint(rank)")
+    assert after.stdout == "[worker-1] 1\n"
     assert "The run is broken" in after.notes[0]
+    assert driver.take("score") == 1  # as the lead's last cell left it
 
 
 def test_sys_exit_ends_the_cell_and_not_the_rank(driver):

@@ -89,8 +89,12 @@ def test_release_ends_the_run_tidily_and_says_what_to_run_again(driver):
 
 
 def test_the_last_run_s_open_files_are_flushed(driver):
-    driver.run("%worker=1\nimport atexit\nlog = open('log', 'w')\nlog.write('a')\natexit.register(open, 'bye', 'w')")
-    assert driver.run("%worker=1\nprint(open('log').read(), repr(open('bye').read()))").stdout == "a ''\n"
+    driver.run(
+        "%worker=1\nimport atexit, csv, gzip\nlog = csv.writer(open('log', 'w'))\natexit.register(log.writerow, 'a')\n"
+        "packed = gzip.open('log.gz', 'wt')\npacked.write('b')"
+    )
+    shown = driver.run("%worker=1\nimport gzip\nprint(open('log').read(), gzip.open('log.gz', 'rt').read())")
+    assert shown.stdout == "a\n b\n"
 
 
 @pytest.mark.parametrize("policy", ["all", "running"])

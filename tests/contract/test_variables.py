@@ -63,6 +63,23 @@ def test_a_file_is_copied_again_only_when_it_has_changed(driver, project):
     assert (driver.run(cell).stdout, len(driver.shown.notes)) == ("two 1 str\n", 2)
 
 
+def test_what_a_run_wrote_into_a_copy_does_not_reach_the_next(driver, project):
+    (project / "table.csv").write_text("original")
+    driver.give(file=project / "table.csv")
+    driver.run("%worker=1\nfile.chmod(0o644)\nfile.write_text('changed')")
+    shown = driver.run("%worker=1\nprint(file.read_text())")
+    assert shown.stdout == "original\n"
+    assert "Those changes are dropped" in shown.notes[0]
+
+
+def test_an_input_that_has_outgrown_the_limit_stops_one_run_and_not_the_next(driver, project):
+    (project / "data").touch()
+    driver.give(data=project / "data")
+    os.truncate(project / "data", 2 << 30)
+    assert "It is unset until you %get it again" in str(driver.fail("%worker=1"))
+    assert driver.run("%worker=1\nprint('data' in dir())").stdout == "False\n"
+
+
 def test_a_path_to_nothing_stays_as_it_is_and_a_refused_one_unbinds_its_name(driver):
     driver.give(data=Path("not/yet"))
     shown = driver.run("print(data)")

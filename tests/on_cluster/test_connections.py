@@ -26,8 +26,8 @@ def proxy(namespace):
 
 def test_cut_connections_lose_no_line_and_repeat_no_cell(proxy, driver):
     driver.run("%worker=2\nimport time\ncells = 0")
+    before, cuts = proxy.connections, []
     proxy.cut()
-    cuts = []
 
     def cut_now_and_then(shown):
         if len(shown.lines) > 40 * len(cuts):
@@ -36,7 +36,7 @@ def test_cut_connections_lose_no_line_and_repeat_no_cell(proxy, driver):
     shown = driver.run("cells += 1\nfor i in range(200): print(i); time.sleep(0.01)", cut_now_and_then)
     for label in ("[worker-0]", "[worker-1]"):
         assert [line for line in shown.stdout.splitlines() if label in line] == [f"{label} {i}" for i in range(200)]
-    assert cuts
+    assert proxy.connections >= before + 2
     assert driver.take("cells") == 1
 
 
@@ -67,6 +67,22 @@ def test_a_deleted_pod_is_named_and_the_header_starts_again(namespace, driver):
     assert "worker-1 was deleted. Run the cell with `%worker=2` again" in str(error)
     eventually(lambda: not namespace.ours(), "the rest of the pool to go")
     assert len(driver.run("%worker=2\nprint(1)").lines) == 2
+
+
+def test_the_pod_that_failed_is_named_and_not_those_that_its_job_then_deleted(namespace, driver):
+    error = driver.fail("%worker=3\nimport os, time\nif os.environ['RANK'] == '2': os.kill(1, 15)\ntime.sleep(600)")
+    assert "worker-2 ended with exit code 143" in str(error)
+
+
+def test_a_warm_pool_takes_up_a_new_sign_in(namespace, driver):
+    driver.run("%worker=1")
+    pods = driver.pods()
+    namespace.kubectl("delete", "serviceaccount", "user")
+    eventually(lambda: not namespace.may("create", "jobs"), "the old token to stop working")
+    namespace.kubectl("create", "serviceaccount", "user")
+    namespace.write_kubeconfig()
+    assert driver.run("%worker=1\nprint(1)").stdout == "1\n"
+    assert driver.pods() == pods
 
 
 def test_from_inside_a_pod_with_only_the_shipped_role(namespace, cluster):

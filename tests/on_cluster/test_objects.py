@@ -2,6 +2,7 @@
 
 import json
 
+from support.driver import interrupt_when
 from support.outside import code_block, eventually
 
 
@@ -98,7 +99,9 @@ def test_a_gpu_request_is_scheduled_and_gives_a_rank_per_gpu(namespace, driver):
         assert shown.lines == ["[worker-0.0] 0", "[worker-0.1] 1"]
         assert driver.pods()[0].endswith(f" on {node}")
 
-        # The only GPUs are the last run's, so it has to go first.
+        # The only GPUs are the last run's, so it has to go first, unless the user objects.
+        driver.fail("%worker=1;%gpu=20", interrupt_when(lambda shown: "unless you interrupt" in shown.waits[-1]))
+        assert len(driver.run("print(os.name)").lines) == 2
         shown = driver.run("%worker=2;%gpu=1\nprint('moved')")
         assert "short of nvidia.com/gpu" in shown.notes[0]
         assert shown.lines == ["[worker-0] moved", "[worker-1] moved"]

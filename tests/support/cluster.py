@@ -38,7 +38,7 @@ class Cluster:
             made.kubectl("create", "rolebinding", "user", "--role=k8strain", f"--serviceaccount={made.name}:user")
             made.write_kubeconfig()
             eventually(lambda: len(made.get("serviceaccounts")) == 2, "the default service account")
-            made.await_right("create", "jobs", held=True)
+            eventually(lambda: made.may("create", "jobs"), "the rights to apply")
             yield made
         finally:
             self.kubectl("delete", "namespace", made.name, "--wait=false")
@@ -63,13 +63,9 @@ class Namespace:
     def ours(self, kinds="jobs,pods,configmaps,secrets"):
         return self.get(kinds, "-l", "app.kubernetes.io/managed-by=sos-k8strain")
 
-    def await_right(self, verb, resource, *, held):
+    def may(self, verb, resource):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "auth", "can-i", verb, resource]
-
-        def is_held():
-            return subprocess.run(command, env=self.cluster.environ, capture_output=True).returncode == 0
-
-        eventually(lambda: is_held() == held, "the change of rights")
+        return subprocess.run(command, env=self.cluster.environ, capture_output=True).returncode == 0
 
     def withdraw_right(self, verb, resource):
         (role,) = self.get("roles")
@@ -78,7 +74,7 @@ class Namespace:
                 rule["verbs"].remove(verb)
         role["rules"] = [rule for rule in role["rules"] if rule["verbs"]]
         self.kubectl("replace", "-f", "-", stdin=json.dumps(role))
-        self.await_right(verb, resource, held=False)
+        eventually(lambda: not self.may(verb, resource), "the right to go")
 
     def write_kubeconfig(self):
         config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "-o", "json"))

@@ -12,6 +12,7 @@ class Proxy:
         self._sockets = []
         self.port = self._listener.getsockname()[1]
         self.open = True
+        self.connections = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -33,6 +34,7 @@ class Proxy:
                     near.close()
                     continue
                 far = socket.create_connection(self._upstream)
+                self.connections += 1
                 self._sockets += [near, far]
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=_relay, args=ends, daemon=True).start()

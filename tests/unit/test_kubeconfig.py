@@ -60,6 +60,13 @@ def test_a_failed_sign_in_gives_the_plugin_s_words(kubeconfig):
         Api(find_target(None, None)).find("pods")
 
 
+def test_a_socks_proxy_is_refused_by_name(kubeconfig, monkeypatch, closed_port):
+    kubeconfig("away")
+    monkeypatch.setenv("https_proxy", f"socks5://127.0.0.1:{closed_port}")
+    with pytest.raises(ClusterError, match="SOCKS proxy"):
+        Api(find_target(None, None)).find("pods")
+
+
 def test_no_way_to_the_cluster_leaves_the_current_run_alive(driver, kubeconfig, closed_port):
     driver.run("%worker=1\nx = 1")
     assert "There is no kubeconfig at" in str(driver.fail("%worker=1\n%backend=kubernetes\nx = 2"))

@@ -28,6 +28,12 @@ def test_an_unfinished_line_is_shown_and_then_continued(hold):
     assert shown(("a", b"."), ("a", b"."), ("b", b"hello\n"), ("a", b".\n")) == "[a] ..\n[b] hello\n[a] .\n"
 
 
+def test_a_line_that_a_pipe_cut_waits_longer_for_its_rest(hold):
+    hold(0)
+    text = shown(("a", b"x" * 5000 + b"\ncu"), ("b", b"other\n"), ("a", b"t\n"))
+    assert text.splitlines()[1:] == ["[b] other", "[a] cut"]
+
+
 def test_a_progress_bar_keeps_its_label(hold):
     hold(0)
     assert shown(("a", b"1%\r"), ("a", b"2%"), ("a", b"\r3%\r\n")) == "[a] 1%\r[a] 2%\r[a] 3%\r\n"

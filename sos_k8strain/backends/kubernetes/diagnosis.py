@@ -14,6 +14,15 @@ _HOPELESS = {
     "CreateContainerConfigError": "Check %secret= and the configuration's podTemplate.",
     "CreateContainerError": "Check %image= and the configuration's podTemplate.",
 }
+# Kubernetes tries these again. A back-off counts as passing where it does not give its cause.
+_PASSING = re.compile(
+    r"QPS|time.?out|timed out|deadline exceeded|too ?many ?requests|EOF|reset by peer|failed calling webhook"
+    r"|Service Unavailable|Bad Gateway|ImagePullBackOff(?!.*ErrImagePull)",
+    re.IGNORECASE,
+)
+_PASSING_SECONDS = 90
+_QUOTA_SECONDS = 10  # pods that were released just before still count
+DELETED = "was deleted"
 # What another pool's pods can be in the way of, besides quantities.
 _CROWDING = {
     "Too many pods": "pods",
@@ -44,7 +53,7 @@ def fate_of(pod: Json) -> str | None:
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         return f"was evicted ({_words(disruption)})"
     if pod["metadata"].get("deletionTimestamp"):
-        return "was deleted"
+        return DELETED
     if status.get("phase") == "Failed" and status.get("reason"):
         return f"failed ({_words(status)})"
     if ended := _container_state(pod).get("terminated"):
@@ -65,7 +74,7 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
         waiting = status["state"].get("waiting", {})
         if waiting.get("reason") in _HOPELESS:
-            return Progress(refusal=f"{label} cannot start ({_words(waiting)}). {_HOPELESS[waiting['reason']]}")
+            return _refusal(f"{label} cannot start ({_words(waiting)})", _HOPELESS[waiting["reason"]])
     if unplaced := _condition(pod, "PodScheduled", "False"):
         words = _words(unplaced).partition(" preemption:")[0]
         if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
@@ -81,18 +90,25 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
 def job_delay(label: str, count: int, event: Json | None) -> Progress:
     """For a pod that its Job, of `count` pods, has not made."""
     if not event or event.get("reason") not in ("FailedCreate", "DeadlineExceeded", "BackoffLimitExceeded"):
-        return Progress(waiting=f"{label} has not been created yet")
+        return Progress(waiting=f"{label} has not been created yet" + (f" ({_words(event)})" if event else ""))
     words = phrases.excerpt(event["message"].removeprefix("Error creating: "), 1000).rstrip(".")
     quota = re.search(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)", words)
     if not quota:
         remedy = "Change the header, or give the pods what the cluster wants in the configuration's podTemplate."
-        return Progress(refusal=f"The cluster refused to create {label}: {words}. {remedy}")
+        return _refusal(f"The cluster refused to create {label}: {words}", remedy)
     requested, limited = (dict(re.findall(r"([^,=]+)=([^,]+)", amounts)) for amounts in quota.groups())
     could_fit = all(quantity(requested[key]) * count <= quantity(limited[key]) for key in requested)
     return Progress(
         waiting=f"{label} waits for room in the namespace's quota",
         short_of=frozenset(re.sub(r"^(requests\.|limits\.|count/)", "", key) for key in requested if could_fit),
         refusal=f"The cluster refused to create {label}: {words}. Ask for less, or have the quota raised.",
+        patience=_QUOTA_SECONDS if could_fit else 0,
+    )
+
+
+def _refusal(cause: str, remedy: str) -> Progress:
+    return Progress(
+        waiting=cause, refusal=f"{cause}. {remedy}", patience=_PASSING_SECONDS * bool(_PASSING.search(cause))
     )
 
 

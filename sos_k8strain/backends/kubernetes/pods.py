@@ -4,7 +4,7 @@ import dataclasses
 import time
 from collections import Counter
 
-from sos_k8strain.backends.contract import RUNTIME_FOLDER, Pod, Progress
+from sos_k8strain.backends.contract import IDLE_FATE, RUNTIME_FOLDER, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.kube.api import Api, ApiError
@@ -27,7 +27,7 @@ class KubernetesPods:
         target = api.target
         origin = f"context {target.context}" if target.context else "this pod's cluster"
         self.place = f"kubernetes ({origin}, namespace {target.namespace})"
-        self.site = target.server
+        self.site = f"{target.server} {target.namespace}"
         self.shape = (target, [manifests.job(spec, role, "") for role in spec.roles])
         self._api = api
         self._spec = spec
@@ -71,7 +71,12 @@ class KubernetesPods:
 
     def fate(self, label: str) -> str | None:
         pods = self._api.find("pods", fieldSelector=f"metadata.name={self._pod_names[label]}")
-        return diagnosis.fate_of(pods[0]) if pods else "was deleted"
+        fate = diagnosis.fate_of(pods[0]) if pods else diagnosis.DELETED
+        # A Job deletes its other pods when one fails, and word of that can come first.
+        for other, pod in self._all_pods().items() if fate == diagnosis.DELETED else ():
+            if (cause := diagnosis.fate_of(pod)) not in (None, diagnosis.DELETED, IDLE_FATE):
+                return f"{fate}, because {other} {cause}"
+        return fate
 
     def keep_code(self, run: str, file: str, code: str) -> None:
         size = len(file) + len(code.encode())
@@ -88,9 +93,12 @@ class KubernetesPods:
         if self._attempted:
             self._api.delete("jobs", self._jobs[0])
 
-    def _read_progress(self) -> Progress:
+    def _all_pods(self) -> dict[str, Json]:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
-        pods = {diagnosis.label_of(pod): pod for pod in found}
+        return {diagnosis.label_of(pod): pod for pod in found}
+
+    def _read_progress(self) -> Progress:
+        pods = self._all_pods()
         self._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
@@ -102,7 +110,9 @@ class KubernetesPods:
         for role, job in zip(self._spec.roles, self._jobs, strict=True):
             if absent := [label for label in role.pods if label not in pods]:
                 delays.append(diagnosis.job_delay(absent[0], role.count, self._latest_event(job)))
-        gravest = max(delays, key=lambda delay: (bool(delay.refusal), bool(delay.short_of)), default=Progress())
+        gravest = max(
+            delays, key=lambda delay: (bool(delay.refusal), -delay.patience, bool(delay.short_of)), default=Progress()
+        )
         return dataclasses.replace(gravest, running=running)
 
     def _latest_event(self, name: str) -> Json | None:

@@ -32,6 +32,7 @@ RIGHTS = (
 
 
 def missing_rights(api: Api) -> list[Right]:
+    api.credentials()  # first, so that a failing sign-in plugin runs once
     with ThreadPoolExecutor(max_workers=4) as threads:
         allowed = list(threads.map(lambda right: api.allows(right.verb, right.group, right.resource), RIGHTS))
     return [right for right, held in zip(RIGHTS, allowed, strict=True) if not held]
