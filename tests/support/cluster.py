@@ -106,14 +106,17 @@ def own():
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             pytest.fail("another test run is using this machine's test cluster")
+        was_up = _script("running", must_pass=False).returncode == 0
         try:
-            _script("install")
-            _script("up")
+            if not was_up:
+                _script("install")
+                _script("up")
             _script("image", IMAGE, *PACKAGES)
             path = f"{_HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
             yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{_HOME}/state/kubeconfig", "PATH": path}, IMAGE)
         finally:
-            _script("down")
+            if not was_up:  # or someone else is using it
+                _script("down")
 
 
 def _script(*arguments, must_pass=True):
