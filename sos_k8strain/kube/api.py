@@ -125,8 +125,11 @@ class Api:
         try:
             response = connections.request(method, url, body=data, headers=headers, timeout=_TIMEOUT, retries=False)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            remedy = "Check your network or VPN, and that `kubectl get pods` works."
-            raise ApiError(f"Cannot reach the cluster at {server}: {_root_cause(error)}. {remedy}", None) from None
+            cause = _root_cause(error)
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(cause)
+            remedy = "Get the cluster's kubeconfig anew, and check" if untrusted else "Check your network or VPN, and"
+            message = f"Cannot reach the cluster at {server}: {cause}. {remedy} that `kubectl get pods` works."
+            raise ApiError(message, None) from None
         with contextlib.suppress(ValueError):
             if isinstance(answer := json.loads(response.data), dict):
                 return response.status, answer

@@ -69,7 +69,25 @@ def test_a_deleted_pod_is_named_and_the_header_starts_again(namespace, driver):
     assert len(driver.run("%worker=2\nprint(1)").lines) == 2
 
 
-def test_the_pod_that_failed_is_named_and_not_those_that_its_job_then_deleted(namespace, driver):
+def test_a_lost_pod_is_not_replaced_and_takes_no_other_with_it(namespace, driver):
+    driver.run("%worker=3")
+    *others, victim = (pod.split()[0] for pod in driver.pods())
+    namespace.kubectl("delete", "pod", victim)
+    eventually(lambda: namespace.ours("jobs")[0]["status"].get("failedIndexes") == "2", "the Job to count the loss")
+    pods = [pod["metadata"] for pod in namespace.ours("pods")]
+    assert [pod["name"] for pod in pods if "deletionTimestamp" not in pod] == others
+    assert "worker-2 was deleted" in str(driver.fail("pass"))
+
+
+def test_a_pod_that_is_deleted_while_it_waits_ends_the_start(namespace, driver):
+    def delete(shown):
+        if "worker-0 has no node yet" in shown.waits[-1]:
+            namespace.kubectl("delete", "pods", "-l", "batch.kubernetes.io/job-completion-index=0")
+
+    assert "worker-0 was deleted" in str(driver.fail("%worker=2\n%nodeSelector=disk=none", delete))
+
+
+def test_the_pod_that_failed_is_named(namespace, driver):
     error = driver.fail("%worker=3\nimport os, time\nif os.environ['RANK'] == '2': os.kill(1, 15)\ntime.sleep(600)")
     assert "worker-2 ended with exit code 143" in str(error)
 
@@ -83,6 +101,12 @@ def test_a_warm_pool_takes_up_a_new_sign_in(namespace, driver):
     namespace.write_kubeconfig()
     assert driver.run("%worker=1\nprint(1)").stdout == "1\n"
     assert driver.pods() == pods
+
+
+def test_a_certificate_that_does_not_fit_is_not_blamed_on_the_network(namespace, driver):
+    with namespace.edited_kubeconfig() as config:
+        config["clusters"][0]["cluster"]["tls-server-name"] = "another.test"
+    assert "Get the cluster's kubeconfig anew" in str(driver.fail("%worker=1"))
 
 
 def test_from_inside_a_pod_with_only_the_shipped_role(namespace, cluster):

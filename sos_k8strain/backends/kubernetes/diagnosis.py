@@ -89,7 +89,7 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
 
 def job_delay(label: str, count: int, event: Json | None) -> Progress:
     """For a pod that its Job, of `count` pods, has not made."""
-    if not event or event.get("reason") not in ("FailedCreate", "DeadlineExceeded", "BackoffLimitExceeded"):
+    if not event or event.get("reason") not in ("FailedCreate", "DeadlineExceeded", "FailedIndexes"):
         return Progress(waiting=f"{label} has not been created yet" + (f" ({_words(event)})" if event else ""))
     words = phrases.excerpt(event["message"].removeprefix("Error creating: "), 1000).rstrip(".")
     quota = re.search(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)", words)

@@ -33,7 +33,9 @@ def job(spec: RunSpec, role: Role, pool: str) -> Json:
             "completionMode": "Indexed",
             "completions": role.count,
             "parallelism": role.count,
-            "backoffLimit": 0,  # a new pod would hold none of the run's state
+            # A new pod would hold none of the run's state. With `backoffLimit` the Job would also delete the
+            # other pods, and nothing would tell which one went first.
+            "backoffLimitPerIndex": 0,
             "activeDeadlineSeconds": LEASE_SECONDS,
             "ttlSecondsAfterFinished": _TTL_SECONDS,
             "template": pod_template(spec, role, pool),

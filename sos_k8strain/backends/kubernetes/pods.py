@@ -4,7 +4,7 @@ import dataclasses
 import time
 from collections import Counter
 
-from sos_k8strain.backends.contract import IDLE_FATE, RUNTIME_FOLDER, Pod, Progress
+from sos_k8strain.backends.contract import RUNTIME_FOLDER, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.kube.api import Api, ApiError
@@ -71,12 +71,7 @@ class KubernetesPods:
 
     def fate(self, label: str) -> str | None:
         pods = self._api.find("pods", fieldSelector=f"metadata.name={self._pod_names[label]}")
-        fate = diagnosis.fate_of(pods[0]) if pods else diagnosis.DELETED
-        # A Job deletes its other pods when one fails, and word of that can come first.
-        for other, pod in self._all_pods().items() if fate == diagnosis.DELETED else ():
-            if (cause := diagnosis.fate_of(pod)) not in (None, diagnosis.DELETED, IDLE_FATE):
-                return f"{fate}, because {other} {cause}"
-        return fate
+        return diagnosis.fate_of(pods[0]) if pods else diagnosis.DELETED
 
     def keep_code(self, run: str, file: str, code: str) -> None:
         size = len(file) + len(code.encode())
@@ -93,17 +88,14 @@ class KubernetesPods:
         if self._attempted:
             self._api.delete("jobs", self._jobs[0])
 
-    def _all_pods(self) -> dict[str, Json]:
-        found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
-        return {diagnosis.label_of(pod): pod for pod in found}
-
     def _read_progress(self) -> Progress:
-        pods = self._all_pods()
+        found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
+        pods = {diagnosis.label_of(pod): pod for pod in found}
+        if vanished := sorted(self._pod_names.keys() - pods.keys()):
+            return Progress(refusal=f"{vanished[0]} {diagnosis.DELETED}.")
         self._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
-        # A Job deletes its other pods when one fails, so a deletion is the last thing to blame.
-        late.sort(key=lambda pod: "deletionTimestamp" in pod["metadata"])
         # Only the first late pod's events are read, or a large pool would flood the API server.
         delays = [diagnosis.pod_delay(pod, lambda: self._latest_event(late[0]["metadata"]["name"])) for pod in late[:1]]
         delays += [diagnosis.pod_delay(pod, lambda: None) for pod in late[1:]]
