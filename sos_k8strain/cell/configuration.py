@@ -90,7 +90,14 @@ class _Reader:
         elif setting.adds_up and isinstance(value, dict):
             joiner = ":" if setting.name == "volume" else "="
             for key, item in _flatten(value):
-                self.read_value(setting, f"{key}{joiner}{_as_text(item)}", where, role)
+                # TOML gives a line that is added at the end of the file to the last table.
+                if setting.name == "environ" and (meant := find_setting(key)) and meant.name == key:
+                    self.problems.append(
+                        f"{where}: {key} is under [environ]. Move the setting above the first [table]. "
+                        f'For a variable of that name, write environ = ["{key}=VALUE"].'
+                    )
+                else:
+                    self.read_value(setting, f"{key}{joiner}{_as_text(item)}", where, role)
         elif isinstance(value, list | dict):
             self.problems.append(f"{where}: {setting.name} needs one value, such as {setting.example}.")
         else:

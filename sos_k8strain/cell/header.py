@@ -10,6 +10,11 @@ _NEXT_SETTING = re.compile(r"%\s*[A-Za-z][\w-]*\s*=")
 _NOTHING_MORE = re.compile(r"[\s;]*(#|$)")
 _SEPARATORS = re.compile(r"[\s;]*")
 _CLOSING_QUOTE = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
+_IPYTHON_MAGICS = {
+    **dict.fromkeys(("pip", "conda"), "Packages come from %image=, or on local from the kernel's own environment."),
+    **dict.fromkeys(("time", "timeit"), "Use time.perf_counter()."),
+    **dict.fromkeys(("load_ext", "autoreload"), "Remove it: each new run imports modules afresh."),
+}
 
 
 def read_line(line: str, where: str, problems: list[str]) -> tuple[list[Assignment], list[Setting]]:
@@ -23,6 +28,8 @@ def read_line(line: str, where: str, problems: list[str]) -> tuple[list[Assignme
                 raise ValueError(f"cannot read {phrases.excerpt(rest)!r}. Settings look like %worker=2;%cpu=1.")
             setting = find_setting(match[2])
             text, rest = take_value(rest[match.end() :], free_text=bool(setting and setting.free_text))
+            if setting and not setting.free_text and _NEXT_SETTING.search(text):
+                raise ValueError("join the settings on a line with ';', as in %worker=2;%cpu=1.")
             if setting:
                 items.append((setting, text))
             elif items and items[-1][0].free_text and not match[1]:
@@ -80,6 +87,8 @@ def take_value(text: str, *, free_text: bool) -> tuple[str, str]:
 def unknown_name(name: str) -> str:
     if name.lower() in COMMANDS:
         return f"%{name.lower()} is a command. Put it on a line of its own."
+    if advice := _IPYTHON_MAGICS.get(name.lower()):
+        return f"%{name.lower()} is IPython's, and K8sTrain cells are plain Python. {advice}"
     guess = nearest_name(name, *COMMANDS)
     advice = f"Did you mean %{guess}?" if guess else "%help lists them."
     return f"%{phrases.excerpt(name)} is not a setting or command. {advice}"

@@ -14,6 +14,12 @@ A K8sTrain cell runs its Python code on every rank of a run. Settings go at its 
 A cell that names a framework or a role starts a new run. Any other cell continues the run, with its variables.
 On a role's line, cpu, memory, gpu, resource and nproc are for that role. On a line of their own, they are for all.
 Defaults come from k8strain.toml beside the notebook, and from variables such as K8STRAIN_BACKEND."""
+_TRANSFERS = """\
+SoS's %get and %put move plain values. They must be a cell's first lines.
+
+  %get data lr --from Python3     in a K8sTrain cell: to every rank. A Path travels with its content
+  %get accuracy --from K8sTrain   in a Python3, R or SoS cell: the lead's value
+  %put accuracy --to R            in a K8sTrain cell: the same, once the cell has run"""
 
 
 def help_text(topic: str) -> str:
@@ -26,6 +32,8 @@ def help_text(topic: str) -> str:
         return phrases.columns([_row(setting)])
     if name.lower() in COMMANDS:
         return phrases.columns([(f"%{name.lower()}", COMMANDS[name.lower()])])
+    if name.lower() in ("get", "put"):
+        return _TRANSFERS
     raise CellError(unknown_name(name))
 
 

@@ -124,7 +124,10 @@ def _foreign_line(line: str) -> str | None:
         return None
     if match[1] == "env":
         return "%env is SoS's, and does not reach the ranks. Write %environ=NAME=VALUE."
-    return f"%{match[1]} is for SoS, which takes it only at the very top of the cell. Move it to the first line."
+    return (
+        f"%{match[1]} is for SoS, which takes it only at the very top of a notebook's cell. "
+        "Move it to the first line, with not even a blank one above it. A script cannot use it."
+    )
 
 
 def _syntax_error(code: str, filename: str) -> CodeFailed | None:

@@ -6,7 +6,6 @@ nbclient would run K8sTrain cells as SoS's own Python, and papermill shows nothi
 import json
 import queue
 import re
-import signal
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from jupyter_client.blocking.client import BlockingKernelClient
 from jupyter_client.kernelspec import NoSuchKernel
 from jupyter_client.manager import KernelManager
 
+from sos_k8strain.cli.stopping import on_stop
 from sos_k8strain.display.terminal import TerminalScreen
 from sos_k8strain.model.errors import CellError, CodeFailed, Interrupted, K8sTrainError
 
@@ -34,10 +34,11 @@ def run_notebook(path: Path) -> None:
     kernel, cells = _read(path)
     manager = kernel_manager(kernel)
     screen = TerminalScreen()
-    interrupts: list[int] = []
+    interrupted = False
 
-    def interrupt(number: int, _: object) -> None:
-        interrupts.append(number)
+    def interrupt() -> None:
+        nonlocal interrupted
+        interrupted = True
         manager.interrupt_kernel()
 
     manager.start_kernel(cwd=str(path.absolute().parent))
@@ -48,12 +49,11 @@ def run_notebook(path: Path) -> None:
             client.wait_for_ready(_START_SECONDS)
         except RuntimeError as error:
             raise K8sTrainError(f"The kernel did not start: {error}. Run `k8strain doctor`.") from None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, interrupt)
+        on_stop(interrupt)
         for cell in cells:
             if cell.source.strip():
                 reply = _execute(manager, client, cell, path, screen)
-                if interrupts:
+                if interrupted:
                     raise Interrupted(f"{path} was interrupted at cell {cell.position}.")
                 if reply["status"] != "ok":
                     report = f"{path} stopped at cell {cell.position}, which failed."

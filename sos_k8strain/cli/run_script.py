@@ -1,10 +1,10 @@
 """`k8strain run FILE.py`: the file is one starting cell, and its pods go when it ends."""
 
 import codecs
-import signal
 from importlib.util import decode_source
 from pathlib import Path
 
+from sos_k8strain.cli.stopping import on_stop
 from sos_k8strain.display.terminal import TerminalScreen
 from sos_k8strain.model.errors import CellError
 from sos_k8strain.session.call import Call
@@ -14,9 +14,7 @@ from sos_k8strain.session.session import Session
 def run_script(path: Path) -> None:
     text = _read(path)
     call = Call(TerminalScreen())
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup's choice stands
-            signal.signal(number, lambda *_: setattr(call, "interrupted", True))
+    on_stop(lambda: setattr(call, "interrupted", True))
     session = Session()
     try:
         session.execute(text, call, script=path.absolute())

@@ -10,6 +10,16 @@ from sos_k8strain.language.exchange import exchange
 from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.codec import CodecError, decode, encode
 
+_R_PLACEHOLDER = b'"Untransferrable variable"'  # what sos-r sends for all that it cannot convert, here as encoded
+_R_PLACEHOLDER_ADVICE = (
+    "it is, or holds, a function, a factor or the like. Unset, names such as data and df are R's own functions. "
+    "Run the cell that sets it, or convert it, as with as.character()."
+)
+_MISSING_ADVICE = (
+    "it is not set there, or that kernel cannot send its value. "
+    "Run the cell that sets it, or convert it to numbers, strings and lists."
+)
+
 
 class K8sTrain:
     supported_kernels: ClassVar = {sos_internals.LANGUAGE: ["k8strain"]}
@@ -62,9 +72,13 @@ class K8sTrain:
         data = refusal = None
         try:
             data = encode(variables[name], paths=paths)
+            if origin != "SoS" and _R_PLACEHOLDER in data:
+                data, refusal = None, f"{origin} gave no value for {name}: {_R_PLACEHOLDER_ADVICE}"
         except KeyError:
-            hint = "add --from with the kernel that has it" if origin == "SoS" else "check that its value is plain"
-            refusal = f"{origin} gave no variable {name}. Run the cell that sets it, or {hint}."
+            if origin == "SoS":
+                refusal = f"SoS has no variable {name}. Run the cell that sets it, or add --from with its kernel."
+            else:
+                refusal = f"{origin} gave no variable {name}: {_MISSING_ADVICE}"
         except CodecError as error:
             refusal = f"{name} cannot travel: {error}."
         sources = {path: os.path.abspath(os.path.expanduser(path)) for path in paths if data}

@@ -86,7 +86,10 @@ def _relay_in_two_steps(kernel: Any) -> None:
             await put_vars_to(list(items), None, explicit, as_var)
             try:
                 await kernel.switch_kernel(to_kernel)
-                await kernel.get_vars_from(names)
+                if target == LANGUAGE:
+                    _plugin(kernel).send(names, None, origin)
+                else:
+                    await kernel.get_vars_from(names)
             finally:
                 await kernel.switch_kernel(origin)
 
@@ -105,8 +108,7 @@ def _refuse_failed_gets(kernel: Any) -> None:
             return
         if as_var and len(items) > 1:
             raise TransferError("--as takes one variable. Write a %get line for each.")
-        target = kernel.kernel
-        plugin = kernel.supported_languages[LANGUAGE](kernel, target)
+        target, plugin = kernel.kernel, _plugin(kernel)
         if _language(kernel, from_kernel) == "SoS":
             plugin.send(items, as_var, "SoS")
             return
@@ -122,6 +124,10 @@ def _refuse_failed_gets(kernel: Any) -> None:
             plugin.send(names, None, from_kernel)
 
     kernel.get_vars_from = get_or_refuse
+
+
+def _plugin(kernel: Any) -> Any:
+    return kernel.supported_languages[LANGUAGE](kernel, kernel.kernel)
 
 
 def _language(kernel: Any, name: str | None) -> str:

@@ -40,7 +40,7 @@ class Agent:
             "prepare": self._prepare,
             "stage": self._stage,
             "start": self._start,
-            "bind": self._forward,
+            "bind": self._bind,
             "execute": self._execute,
             "fetch": self._fetch,
             "interrupt": self._interrupt,
@@ -70,6 +70,8 @@ class Agent:
         self._terminated = True
 
     def _publish(self, event: Frame, label: str) -> None:
+        if event.type == "done":
+            event = event.with_fields(wrote=self._folder.notice_writes())
         self._events.append(event)
         if self._mirrors and event.type == "output":
             self._mirrors[event.header["stream"]].feed(label, event.body)
@@ -116,12 +118,14 @@ class Agent:
         self._crew.start(fields["run"], fields["ranks"], fields["cwd"] or work, fields["imports"] or work)
         return {}
 
-    def _forward(self, command: Frame) -> None:
+    def _bind(self, command: Frame) -> None:
         for rank in self._crew.ranks.values():
             rank.send(command)
 
     def _execute(self, command: Frame) -> dict[str, Any]:
-        self._forward(frame("execute", file=self._folder.write_cell(command.header["file"], command.body)))
+        file = self._folder.write_cell(command.header["file"], command.body)
+        for number, rank in self._crew.ranks.items():
+            rank.send(frame("execute", file=file, save=number == command.header["lead"]))
         return {}
 
     def _fetch(self, command: Frame) -> dict[str, Any] | None:

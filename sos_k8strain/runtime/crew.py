@@ -37,7 +37,7 @@ class Crew:
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
             process = RankProcess({**rank["defaults"], **os.environ, **rank["environ"]}, publish)
-            process.send(frame("become", cwd=cwd, imports=imports, lead=rank["rank"] == 0))
+            process.send(frame("become", cwd=cwd, imports=imports))
             self.ranks[rank["rank"]] = process
 
     def watch(self, turn: Turn, *, output: bool = True) -> None:

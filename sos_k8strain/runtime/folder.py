@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
+import time
+from collections.abc import Iterator
+
+_SAMPLE = 100  # entries of a copy that are looked at after each cell; a folder meant for output has few
 
 
 class PoolFolder:
@@ -14,6 +19,7 @@ class PoolFolder:
         self._copies = os.path.join(root, "inputs")
         self.work = os.path.join(root, "work")
         self._fingerprints: dict[str, int] = {}
+        self._samples: dict[str, dict[str, tuple[int, int] | None]] = {}
         self.clear_for_run(keep=[])
 
     def write_cell(self, name: str, code: bytes) -> str:
@@ -48,6 +54,11 @@ class PoolFolder:
             for name in files:
                 os.chmod(os.path.join(folder, name), 0o444)
             os.chmod(folder, 0o555)
+        sample = list(itertools.islice(_entries(final), _SAMPLE))
+        earlier = time.time() - 2  # file times are coarse, and a cell may write within the same tick
+        for path in sample:
+            os.utime(path, (earlier, earlier))
+        self._samples[key] = {path: _mark(path) for path in sample}
         self._fingerprints[key] = _fingerprint(final)
         return final
 
@@ -55,11 +66,19 @@ class PoolFolder:
         """Modes do not stop root, which is the user in most images."""
         return [key for key, mark in self._fingerprints.items() if _fingerprint(_inside(self._copies, key)) != mark]
 
+    def notice_writes(self) -> bool:
+        """Quick enough for every cell, so it may miss a write deep in a large copy. Tells of each copy once."""
+        written = [key for key, marks in self._samples.items() if any(_mark(path) != marks[path] for path in marks)]
+        for key in written:
+            del self._samples[key]
+        return bool(written)
+
     def clear_for_run(self, keep: list[str]) -> None:
         for folder in (self._copies, self.work):  # a cell may have removed them
             os.makedirs(folder, exist_ok=True)
         remove_tree(self._cells)
         self._fingerprints = {key: mark for key, mark in self._fingerprints.items() if key in keep}
+        self._samples = {key: marks for key, marks in self._samples.items() if key in keep}
         for key in set(os.listdir(self._copies)).difference(keep):
             remove_tree(os.path.join(self._copies, key))
 
@@ -79,13 +98,21 @@ def remove_tree(root: str) -> None:
 
 
 def _fingerprint(root: str) -> int:
-    marks = []
+    return hash(frozenset((path, _mark(path)) for path in _entries(root)))
+
+
+def _entries(root: str) -> Iterator[str]:
     for folder, _, files in os.walk(root):
-        for path in (folder, *(os.path.join(folder, name) for name in files)):
-            with contextlib.suppress(OSError):
-                status = os.lstat(path)
-                marks.append((path, status.st_size, status.st_mtime_ns))
-    return hash(frozenset(marks))
+        yield folder
+        yield from (os.path.join(folder, name) for name in files)
+
+
+def _mark(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _inside(folder: str, name: str) -> str:

@@ -28,7 +28,6 @@ _FILE_LAYERS: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.B
 class Rank:
     def __init__(self, become: Frame) -> None:
         """All that is particular to a rank comes in `become`, so it does not matter how the process was made."""
-        self._lead = become.header["lead"]
         self._pid = os.getpid()
         self._cell_handler: Any = signal.default_int_handler
         signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -57,7 +56,7 @@ class Rank:
         except (CodecError, RuntimeError) as error:
             return reply.with_fields(refusal=str(error))
 
-    def execute(self, path: str, control: socket.socket) -> Frame:
+    def execute(self, path: str, control: socket.socket, *, save: bool) -> Frame:
         with open(path, encoding="utf-8", newline="") as file:
             source = file.read()
         linecache.checkcache(path)
@@ -79,7 +78,7 @@ class Rank:
         if os.getpid() != self._pid:  # a child that the cell forked has run off the cell's end
             sys.stderr.write(error["traceback"] if error else "")
             os._exit(error["code"] if error else 0)
-        saved = save_values(self._namespace) if self._lead else {}
+        saved = save_values(self._namespace) if save else {}
         sizes = {name: len(data) for name, data in saved.items()}
         return frame("done", b"".join(saved.values()), error=error, saved=sizes)
 
@@ -156,5 +155,5 @@ def main(arguments: list[str]) -> None:
             elif command.type == "fetch":
                 control.sendall(rank.fetch(command).pack())
             elif command.type == "execute":
-                control.sendall(rank.execute(command.header["file"], control).pack())
+                control.sendall(rank.execute(command.header["file"], control, save=command.header["save"]).pack())
     rank.leave()

@@ -21,6 +21,14 @@ _STRAGGLER_SECONDS = 2.0  # after one rank fails, for the others to meet the sam
 _STOP_SECONDS = 1.5  # after an interrupt, before a rank counts as stuck
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
 _RECONNECT_SECONDS = 300.0
+_STOPPED_APART = (
+    "The ranks keep their variables, but each stopped at its own moment, so their copies of a model may now differ. "
+    "Before you train on, broadcast the lead's to the rest, or start a new run."
+)
+_COPY_WRITTEN = (
+    "This cell wrote into the read-only copy of a Path. The original has not changed, and what was written will be "
+    "lost when the run ends. To keep files, write them to a %volume, or on local to a path that is sent as a string."
+)
 
 
 class Run:
@@ -38,8 +46,14 @@ class Run:
         self._endings: dict[int, Ending] = {}
         self._busy: set[int] = set()
         self._interrupt_sent = False
+        self._copy_written = False
         self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
         self._transcript = Transcript(labelled=len(ranks) > 1)
+
+    @property
+    def lead(self) -> RankPlan | None:
+        """Rank 0, or else the first survivor: stopping a training loop often costs a rank that is in a collective."""
+        return next((rank for rank in self.ranks if rank.rank not in self.dead), None)
 
     def start(self, call: Call, copies: frozenset[str], cwd: str | None, imports: str | None) -> None:
         """Ends the pool's last run, if any, and starts this one's processes."""
@@ -55,8 +69,8 @@ class Run:
         """Returns when every rank has finished the cell or gone."""
         self.cells += 1
         self._endings, self._interrupt_sent = {}, False
-        if 0 not in self.dead:  # this cell may change them
-            self._saved = {}
+        self._saved = {}  # this cell may change them
+        self._copy_written = False
         self._busy = {rank.rank for rank in self.ranks} - self.dead.keys()
         if self.cells == 1:  # a rank that died as it started has failed this cell
             self._endings = dict(self.dead)
@@ -64,7 +78,7 @@ class Run:
         for pod, commands in delivery.commands.items():
             for command in commands:
                 self.pool.send(pod, command)
-        asked = self.pool.send_all(frame("execute", code.encode(), file=file))
+        asked = self.pool.send_all(frame("execute", code.encode(), file=file, lead=self.lead and self.lead.rank))
         try:
             self._follow(call, asked)
         except K8sTrainError:
@@ -75,10 +89,14 @@ class Run:
             self.pool.send_all(frame("keep"))  # the idle time counts from here in every pod
         if self.pool.lost:
             raise RunLost(self.pool.loss())
+        if self._copy_written:
+            call.screen.note(_COPY_WRITTEN)
         endings = list(self._endings.values())
         self.broken |= outcome.is_broken(endings)
         stopped = call.interrupted and any(ending.kind != "finished" for ending in endings)
-        if error := outcome.error_of(endings, by_user=stopped, labelled=len(self.ranks) > 1, aftermath=self.state()):
+        several = len(self.ranks) > 1
+        aftermath = self.state() or (_STOPPED_APART if stopped and several and self.spec.stay_warm else "")
+        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=aftermath):
             raise error
 
     def state(self) -> str:
@@ -91,20 +109,22 @@ class Run:
         return (
             f"The run is broken: its ranks did not all stop at the same line. Cells go on with the variables of "
             f"{phrases.listing(alive)}, but collectives are no longer safe until a new run starts."
-        )
+        ) + (f" {alive[0]} is now the lead, whose values %get and %put take." if 0 in self.dead else "")
 
     def value(self, name: str, call: Call) -> bytes:
         """The lead's value, encoded."""
         if name in self._saved:
             return self._saved[name]
         self.pool.catch_up()
-        if self.ended or self.pool.lost or 0 in self.dead:
+        lead = self.lead
+        if self.ended or self.pool.lost or lead is None:
+            cause = self.ended or (self.pool.loss() if self.pool.lost else "none of its ranks is left")
             raise TransferError(
-                f"the lead has gone, and it saved no such value when its last cell ended (it saves plain values of up "
-                f"to {phrases.size(SAVED_EACH)} each and {phrases.size(SAVED_IN_ALL)} in all)"
+                f"the run is gone ({cause}), and its last cell saved no such value. Only plain values of up to "
+                f"{phrases.size(SAVED_EACH)} each and {phrases.size(SAVED_IN_ALL)} in all outlive a run"
             )
-        lead = self.ranks[0].pod
-        answer = self.pool.collect(call, name, {lead: self.pool.send(lead, frame("fetch", rank=0, name=name))})[lead]
+        asked = {lead.pod: self.pool.send(lead.pod, frame("fetch", rank=lead.rank, name=name))}
+        answer = self.pool.collect(call, name, asked)[lead.pod]
         if "refusal" in answer.header:
             raise TransferError(answer.header["refusal"])
         return answer.body
@@ -159,6 +179,7 @@ class Run:
                 self._settle(
                     rank.rank, outcome.from_done(rank.label, fields["error"], interrupt_sent=self._interrupt_sent)
                 )
+                self._copy_written |= fields["wrote"]
                 start = 0
                 for name, size in fields["saved"].items():
                     self._saved[name] = event.body[start : (start := start + size)]

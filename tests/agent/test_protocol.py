@@ -69,7 +69,7 @@ def test_nothing_large_is_read_before_the_token(dial):
 
 
 def test_a_new_connection_replays_events_and_repeats_no_command(dial):
-    count = frame("execute", b"n = globals().get('n', 0) + 1; print(n)", id=2, file="cell.py")
+    count = frame("execute", b"n = globals().get('n', 0) + 1; print(n)", id=2, file="cell.py", lead=0)
     first = dial(after=0)
     first.send(START, count)
     events = first.until("done")[1:]
@@ -87,7 +87,7 @@ def test_a_new_connection_replays_events_and_repeats_no_command(dial):
 def test_ranks_go_on_with_nobody_connected_and_the_gap_shows_in_the_numbers(dial, project):
     code = f"import sys\nsys.stdout.write('x' * {3 * REPLAY_BYTES})\nprint('end')\nopen({str(project / 'end')!r}, 'w')"
     first = dial(after=0)
-    first.send(START, frame("execute", code.encode(), id=2, file="cell.py"))
+    first.send(START, frame("execute", code.encode(), id=2, file="cell.py", lead=0))
     first.until("began")
     first.stream.close()
     eventually((project / "end").exists, "the cell to end")

@@ -61,15 +61,15 @@ def test_an_unreadable_file_is_named(project, name):
     assert done.stderr.startswith(f"CellError: Cannot read {name}")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("name", ["train.py", pytest.param("train.ipynb", marks=pytest.mark.slow)])
 def test_a_signal_stops_the_run_and_cleans_up(project, name, number):
     code = "import os, time\nprint(os.getppid())\ntime.sleep(600)"
     (project / "train.py").write_text(code)
     write_notebook(project / "train.ipynb", ("K8sTrain", code))
 
-    def as_in_a_terminal():  # a shell's background job starts with SIGINT ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    def as_in_a_terminal():  # a background job may start with these ignored
+        signal.signal(number, signal.SIG_DFL)
 
     with subprocess.Popen([K8STRAIN, "run", name], stdout=subprocess.PIPE, preexec_fn=as_in_a_terminal) as command:
         agent = int(command.stdout.readline())

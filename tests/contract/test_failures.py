@@ -2,8 +2,6 @@ import pytest
 from support.driver import interrupt_when
 from support.outside import eventually
 
-from sos_k8strain.model.errors import TransferError
-
 TWO_RANKS = "%worker=2\nimport os, signal, sys, time\nrank = int(os.environ['RANK'])\n"
 # As a blocked collective does, this never lets Python see the interrupt.
 BLOCK = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]); print('blocked'); time.sleep(600)"
@@ -31,11 +29,13 @@ def test_a_stuck_rank_does_not_hold_the_cell_and_the_survivor_goes_on(driver):
     error = driver.fail(f"if rank == 1: raise KeyError('boom')\n{BLOCK}")
     assert error.report.startswith("On worker-1:")
     assert "worker-0: ended, because it did not stop" in error.report
-    with pytest.raises(TransferError, match="the lead has gone"):
-        driver.take("score")
-    after = driver.run("print(score)")
+    assert "worker-1 is now the lead" in error.report
+    assert driver.take("rank") == 1
+    after = driver.run("print(score)\nscore = 2")
     assert after.stdout == "[worker-1] 1\n"
     assert "collectives are no longer safe" in after.notes[0]
+    driver.run("%release")
+    assert driver.take("score") == 2
     assert len(driver.run(TWO_RANKS + "print(rank)").lines) == 2
 
 
@@ -59,16 +59,24 @@ def test_a_death_between_cells_is_noticed(driver):
     driver.run(TWO_RANKS)
     driver.run("score = 1\nif rank == 0: signal.alarm(2)")
     eventually(lambda: "killed by SIGALRM" in driver.run("%status").stdout, "%status to show the death")
+    assert driver.take("score") == 1
     after = driver.run("score = 2\nprint(rank)")
     assert after.stdout == "[worker-1] 1\n"
     assert "The run is broken" in after.notes[0]
-    assert driver.take("score") == 1  # as the lead's last cell left it
+    assert driver.take("score") == 2
 
 
 def test_sys_exit_ends_the_cell_and_not_the_rank(driver):
     driver.run(TWO_RANKS + "sys.exit(0)\nrank = None")
     assert driver.fail("sys.exit(3)").exit_code == 3
     assert driver.run("print(rank)").lines == ["[worker-0] 0", "[worker-1] 1"]
+
+
+def test_ranks_that_are_interrupted_at_one_line_may_still_differ(driver):
+    driver.run(TWO_RANKS)
+    error = driver.fail("print('waiting'); time.sleep(600)", interrupt_when(lambda shown: len(shown.lines) == 2))
+    assert "their copies of a model may now differ" in error.report
+    assert driver.run("pass").notes == []
 
 
 def test_an_interrupt_says_where_each_rank_was_and_keeps_the_pool(driver):

@@ -72,6 +72,23 @@ def test_what_a_run_wrote_into_a_copy_does_not_reach_the_next(driver, project):
     assert "Those changes are dropped" in shown.notes[0]
 
 
+def test_a_cell_that_writes_into_a_copy_is_told_once(driver, project):
+    (project / "out").mkdir()
+    driver.run("%worker=2")
+    driver.give(out=project / "out")
+    assert len(driver.run("list(out.iterdir())").notes) == 1
+    (note,) = driver.run("out.chmod(0o755)\n(out / 'model.pt').touch()").notes
+    assert "what was written will be lost" in note
+    assert driver.run("pass").notes == []
+
+
+def test_a_value_too_large_to_outlive_its_run_says_what_ended_the_run(driver):
+    driver.run("%worker=1;%cleanPolicy=all\nsmall, large = 1, list(range(50_000))")
+    assert driver.take("small") == 1
+    with pytest.raises(TransferError, match=r"%cleanPolicy released its pods.* 64.0 KiB each"):
+        driver.take("large")
+
+
 def test_an_input_that_has_outgrown_the_limit_stops_one_run_and_not_the_next(driver, project):
     (project / "data").touch()
     driver.give(data=project / "data")

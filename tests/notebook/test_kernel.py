@@ -42,6 +42,7 @@ def test_it_outlives_bad_input_errors_and_interrupts(kernel, open_notebook):
 def test_help_lists_everything_even_beside_a_file_that_shadows_a_module(open_notebook, project):
     (project / "platformdirs.py").write_text("raise SystemExit")
     notebook = open_notebook("k8strain")
+    assert "--from Python3" in notebook.run("K8sTrain", "%help get").stdout
     text = notebook.run("K8sTrain", "%help").stdout
     assert all(f"  %{name}" in text for name in (*(setting.name for setting in SETTINGS), *COMMANDS))
     assert notebook.run("K8sTrain", "%HELP gpus").stdout.split()[0] == "%gpu=1"

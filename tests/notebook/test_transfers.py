@@ -64,6 +64,13 @@ def test_values_come_from_r(r_kernel, add_kernel, open_notebook):
     result = notebook.run("K8sTrain", "%get learning.rate sizes --from R\nprint(learning_rate, sizes)")
     assert result.stdout == "0.5 [1, 2]\n"
 
+    notebook.run("R", "split <- list(name = factor('a'))")
+    for name in ("data", "split"):  # R's own function, and a value that holds a factor
+        assert f"R gave no value for {name}" in notebook.fail("K8sTrain", f"%get {name} --from R\npass").error
+    refused = notebook.attempt("R", "%put sizes --to K8sTrain\nsizes <- NA_real_")
+    assert "R gave no variable sizes" in refused.error + refused.stderr
+    assert notebook.fail("K8sTrain", "sizes").reply["ename"] == "NameError"
+
 
 def test_put_after_a_failed_run_does_not_export_the_last_run_s_value(notebook):
     notebook.run("K8sTrain", "%put score\n%worker=1\nscore = 1")

@@ -37,6 +37,7 @@ def test_tables_and_lists(file):
         [environ]
         SEED = 1
         FAST = true
+        NAME = "x"
         [worker]
         count = 2
         cpu = 4
@@ -48,7 +49,7 @@ def test_tables_and_lists(file):
         Role("master", 1, 1, {"cpu": "500m", "memory": "2Gi"}),
         Role("worker", 2, 1, {"cpu": "4", "memory": "2Gi"}),
     )
-    assert spec.environ == {"SEED": "2", "FAST": "true"}
+    assert spec.environ == {"SEED": "2", "FAST": "true", "NAME": "x"}
     assert (spec.secrets, spec.node_selector) == (("a", "b"), {"topology.io": "x"})
     assert spec.volumes == (Volume("data", "/data", False),)
 
@@ -82,6 +83,7 @@ def test_variables(monkeypatch):
         (b"version = 2", "Upgrade sos-k8strain"),
         (b"\nname = '\xe9'", "line 2 is not UTF-8"),
         (b"[worker]\nimage = 'a'", "above the first [table]"),
+        (b"[environ]\nSEED = 1\nbackend = 'kubernetes'", "backend is under [environ]"),
         (b"[podTemplate]\ntolerations = []", "[podTemplate.spec]"),
         (b"[podTemplate.spec.containers]\nimage = 'a'", "double brackets"),
     ],
