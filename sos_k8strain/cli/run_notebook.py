@@ -7,6 +7,7 @@ import json
 import queue
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from sos_k8strain.display.terminal import TerminalScreen
 from sos_k8strain.model.errors import CellError, CodeFailed, Interrupted, K8sTrainError
 
 _START_SECONDS = 120  # the first start compiles SoS and pandas
+_LOOK_SECONDS = 0.2
 # Every ipykernel gives this as it starts, although these listen on loopback alone.
 _LOOPBACK_WARNING = re.compile(r"^\[IPKernelApp\] WARNING \| Kernel is running over TCP without .*\n?", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -30,17 +32,27 @@ class _CodeCell(NamedTuple):
     source: str
 
 
+@dataclass
+class _Stops:
+    """A signal is only counted as it arrives: it may come inside the manager's event loop, which is not re-entrant."""
+
+    received: int = 0
+    passed_on: int = 0
+
+    def receive(self) -> None:
+        self.received += 1
+
+    def pass_on(self, manager: KernelManager) -> None:
+        if self.passed_on < self.received:
+            self.passed_on = self.received
+            manager.interrupt_kernel()
+
+
 def run_notebook(path: Path) -> None:
     kernel, cells = _read(path)
     manager = kernel_manager(kernel)
     screen = TerminalScreen()
-    interrupted = False
-
-    def interrupt() -> None:
-        nonlocal interrupted
-        interrupted = True
-        manager.interrupt_kernel()
-
+    stops = _Stops()
     manager.start_kernel(cwd=str(path.absolute().parent))
     client = manager.client()
     try:
@@ -49,15 +61,15 @@ def run_notebook(path: Path) -> None:
             client.wait_for_ready(_START_SECONDS)
         except RuntimeError as error:
             raise K8sTrainError(f"The kernel did not start: {error}. Run `k8strain doctor`.") from None
-        on_stop(interrupt)
+        on_stop(stops.receive)
         for cell in cells:
-            if cell.source.strip():
-                reply = _execute(manager, client, cell, path, screen)
-                if interrupted:
-                    raise Interrupted(f"{path} was interrupted at cell {cell.position}.")
-                if reply["status"] != "ok":
-                    report = f"{path} stopped at cell {cell.position}, which failed."
-                    raise CodeFailed(reply.get("ename", "Error"), report, report, reply.get("exit_code", 1))
+            wanted = cell.source.strip() and not stops.received
+            reply = _execute(manager, client, cell, path, screen, stops) if wanted else None
+            if stops.received:
+                raise Interrupted(f"{path} was interrupted at cell {cell.position}.")
+            if reply and reply["status"] != "ok":
+                report = f"{path} stopped at cell {cell.position}, which failed."
+                raise CodeFailed(reply.get("ename", "Error"), report, report, reply.get("exit_code", 1))
     finally:
         client.stop_channels()
         manager.shutdown_wait_time = 30  # SoS ends its subkernels one after another, and ours removes its pods
@@ -93,7 +105,12 @@ def _read(path: Path) -> tuple[str, list[_CodeCell]]:
 
 
 def _execute(
-    manager: KernelManager, client: BlockingKernelClient, cell: _CodeCell, path: Path, screen: TerminalScreen
+    manager: KernelManager,
+    client: BlockingKernelClient,
+    cell: _CodeCell,
+    path: Path,
+    screen: TerminalScreen,
+    stops: _Stops,
 ) -> Any:
     sos = {"cell_kernel": cell.kernel, "path": path.name, "batch_mode": True}
     content = {"code": cell.source, "silent": False, "allow_stdin": False}
@@ -103,8 +120,9 @@ def _execute(
     def next_message(channel: Any) -> Any:
         while manager.is_alive():  # training has no time limit, so the kernel's life is the deadline
             try:
-                message = channel.get_msg(timeout=1)
+                message = channel.get_msg(timeout=_LOOK_SECONDS)
             except queue.Empty:
+                stops.pass_on(manager)
                 continue
             if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
                 return message
@@ -112,6 +130,8 @@ def _execute(
 
     while (message := next_message(client.iopub_channel))["content"].get("execution_state") != "idle":
         _show(message, screen)
+        if message["msg_type"] not in ("status", "execute_input"):  # before its cell begins, a kernel ignores them
+            stops.pass_on(manager)
     return next_message(client.shell_channel)["content"]
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 from support.outside import K8STRAIN, ROOT, is_running, k8strain
@@ -76,6 +77,26 @@ def test_a_signal_stops_the_run_and_cleans_up(project, name, number):
         command.send_signal(number)
         assert command.wait(60) == 130
     assert not is_running(agent)
+
+
+@pytest.mark.slow
+def test_a_signal_may_come_as_jupyter_s_event_loop_starts(project):
+    write_notebook(project / "train.ipynb", ("K8sTrain", "import time\nopen('began', 'w')\ntime.sleep(600)"))
+    program = """
+import os, signal, sys
+from sos_k8strain.cli.main import main
+
+# asyncio calls this just after it has marked its loop as running.
+def set_hooks(*hooks, original=sys.set_asyncgen_hooks, **named):
+    if named and os.path.exists("began"):
+        os.remove("began")
+        signal.raise_signal(signal.SIGTERM)
+    original(*hooks, **named)
+
+sys.set_asyncgen_hooks = set_hooks
+sys.exit(main(["run", "train.ipynb"]))
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 130
 
 
 @pytest.mark.slow
