@@ -31,11 +31,14 @@ _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 class Cell:
     code: str  # with blank lines for the header, so that lines keep their numbers
     header: Layer
-    starts_run: bool
     command: str | None
     argument: str
-    first_line: str  # the one that starts a run, by which the user will know the cell
+    starting_line: str | None  # the first to name a framework or a role; the user will know the cell by it
     syntax_error: CodeFailed | None
+
+    @property
+    def starts_run(self) -> bool:
+        return self.starting_line is not None
 
     @property
     def has_code(self) -> bool:
@@ -54,8 +57,7 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
     problems: list[str] = []
     assignments: list[Assignment] = []
     commands: list[tuple[str, str, str]] = []
-    starts_run = False
-    first_line = ""
+    starting_line = None
     for index, line in enumerate(lines):
         where, line = f"line {index + 1}", line.strip()
         if _is_blank(line):
@@ -73,8 +75,8 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
         else:
             found, named = read_line(line, where, problems)
             assignments += found
-            if not starts_run and any(each.scope == "role" or each.name == "framework" for each in named):
-                starts_run, first_line = True, line
+            if not starting_line and any(each.scope == "role" or each.name == "framework" for each in named):
+                starting_line = phrases.excerpt(line)
 
     syntax_error = _syntax_error("".join(lines), filename)
     if syntax_error and _blank_stray_lines(lines, problems):
@@ -88,10 +90,9 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
     return Cell(
         code="".join(lines),
         header=Layer(tuple(assignments), problems=tuple(problems)),
-        starts_run=starts_run,
         command=commands[0][0] if commands else None,
         argument=commands[0][1] if commands else "",
-        first_line=phrases.excerpt(first_line),
+        starting_line=starting_line,
         syntax_error=syntax_error,
     )
 

@@ -51,9 +51,13 @@ class Run:
         self._transcript = Transcript(labelled=len(ranks) > 1)
 
     @property
+    def survivors(self) -> list[RankPlan]:
+        return [rank for rank in self.ranks if rank.rank not in self.dead]
+
+    @property
     def lead(self) -> RankPlan | None:
         """Rank 0, or else the first survivor: stopping a training loop often costs a rank that is in a collective."""
-        return next((rank for rank in self.ranks if rank.rank not in self.dead), None)
+        return next(iter(self.survivors), None)
 
     def start(self, call: Call, copies: frozenset[str], cwd: str | None, imports: str | None) -> None:
         """Ends the pool's last run, if any, and starts this one's processes."""
@@ -71,7 +75,7 @@ class Run:
         self._endings, self._interrupt_sent = {}, False
         self._saved = {}  # this cell may change them
         self._copy_written = False
-        self._busy = {rank.rank for rank in self.ranks} - self.dead.keys()
+        self._busy = {rank.rank for rank in self.survivors}
         if self.cells == 1:  # a rank that died as it started has failed this cell
             self._endings = dict(self.dead)
         self.bound |= delivery.inputs
@@ -103,7 +107,7 @@ class Run:
         """What a user should know before running another cell; empty if all is well."""
         if not self.broken or not self.spec.stay_warm:
             return ""
-        alive = [rank.label for rank in self.ranks if rank.rank not in self.dead]
+        alive = [rank.label for rank in self.survivors]
         if not alive:
             return "No rank is left, so the run's variables are gone."
         return (
@@ -138,7 +142,7 @@ class Run:
 
     def _follow(self, call: Call, asked: Mapping[str, int]) -> None:
         pool = self.pool
-        failed_at = interrupted_at = user_at = None
+        failed_at = user_at = None
         connected_at = time.monotonic()
         accepted = False
         while self._busy and not pool.lost:
@@ -150,8 +154,8 @@ class Run:
                 failed_at = now
             if user_at is None and call.interrupted:
                 user_at = now
-            if interrupted_at is None and (user_at or (failed_at and now - failed_at > _STRAGGLER_SECONDS)):
-                interrupted_at, self._interrupt_sent = now, True
+            if not self._interrupt_sent and (user_at or (failed_at and now - failed_at > _STRAGGLER_SECONDS)):
+                self._interrupt_sent = True
                 pool.send_all(frame("interrupt", patience=_STOP_SECONDS))
             if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
                 raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")

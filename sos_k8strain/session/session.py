@@ -100,7 +100,7 @@ class Session:
 
         pool, hosts, delivery = self._ready_pool(backend.locate(spec, pool_name), spec, name, cell, call)
         run = self._run = Run(name, spec, pool, lay_out(spec, name, hosts))
-        self._starting_line = cell.first_line if cell.starts_run else None
+        self._starting_line = cell.starting_line
         self._any_cell_starts = False
         call.screen.note(" ".join([f"{reports.headline(run)}.", *backend.caveats(spec)]))
         folders = (str(_working_folder()), str(project.folder)) if pool.group.shares_files else (None, None)
@@ -197,7 +197,7 @@ class Session:
             if self._pool.lost:
                 self._release(call, self._pool.loss())
         run = self._run
-        if run and not run.ended and len(run.dead) == len(run.ranks):
+        if run and not run.ended and not run.survivors:
             run.ended = f"none of its ranks is left ({run.ranks[0].label}: {run.dead[0].summary})"
 
     def _explain_loss(self, run: Run) -> RunLost:

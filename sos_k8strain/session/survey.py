@@ -76,9 +76,10 @@ def version_of(status: os.stat_result) -> int:
 
 
 def _walk(path: str, name: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-    if not os.path.exists(path):  # a link to nothing
+    try:
+        status = os.stat(path)
+    except OSError:  # a link to nothing
         return
-    status = os.stat(path)
     if stat.S_ISREG(status.st_mode):
         yield Entry(name, status.st_size, version_of(status))
     elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in ancestors:
