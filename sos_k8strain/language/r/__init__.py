@@ -1,0 +1,1 @@
+"""Values between Python and R, with base R only."""
