@@ -18,8 +18,8 @@ from sos_k8strain.model.errors import PoolError
 from sos_k8strain.model.finding import Finding
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.model.stream import SILENCE_SECONDS
-from sos_k8strain.runtime.agent import GRACE_SECONDS
-from sos_k8strain.runtime.folder import remove_tree
+from sos_k8strain.runtime.crew import GRACE_SECONDS
+from sos_k8strain.runtime.trees import remove_tree
 
 MOST_RANKS = 128  # a header meant for a large cluster must not bring a laptop down
 _PATIENCE_SECONDS = 120  # for the kernel to connect, even when all of those start at once
@@ -115,7 +115,7 @@ def _start_agent(prefix: str, token: str) -> _Agent:
     (folder / "token").write_text(token)
     environ = dict(os.environ)
     if "matplotlib_inline" in environ.get("MPLBACKEND", ""):
-        environ["MPLBACKEND"] = "agg"  # Jupyter's choice needs a kernel, and a rank has none
+        del environ["MPLBACKEND"]  # Jupyter's choice needs IPython's kernel, and ranks have a back end of their own
     # The socket listens before the agent starts, so there is no port to wait for.
     with socket.create_server((_LOOPBACK, 0)) as listener, open(folder / "log", "wb") as log:
         options = {

@@ -11,7 +11,8 @@ _NOTHING_MORE = re.compile(r"[\s;]*(#|$)")
 _SEPARATORS = re.compile(r"[\s;]*")
 _CLOSING_QUOTE = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
 _IPYTHON_MAGICS = {
-    **dict.fromkeys(("pip", "conda"), "Packages come from %image=, or on local from the kernel's own environment."),
+    **dict.fromkeys(("conda", "mamba"), "Use %pip install, %packages= or %image=."),
+    "bash": "Use %sh.",
     **dict.fromkeys(("time", "timeit"), "Use time.perf_counter()."),
     **dict.fromkeys(("load_ext", "autoreload"), "Remove it: each new run imports modules afresh."),
 }

@@ -15,11 +15,14 @@ A cell that names a framework or a role starts a new run. Any other cell continu
 On a role's line, cpu, memory, gpu, resource and nproc are for that role. On a line of their own, they are for all.
 Defaults come from k8strain.toml beside the notebook, and from variables such as K8STRAIN_BACKEND."""
 _TRANSFERS = """\
-SoS's %get and %put move plain values. They must be a cell's first lines.
+SoS's %get and %put move values, arrays, tables and paths. They must be a cell's first lines.
 
   %get data lr --from Python3     in a K8sTrain cell: to every rank. A Path travels with its content
   %get accuracy --from K8sTrain   in a Python3, R or SoS cell: the lead's value
-  %put accuracy --to R            in a K8sTrain cell: the same, once the cell has run"""
+  %put accuracy --to R            in a K8sTrain cell: the same, once the cell has run
+  %get by_rank.loss --from K8sTrain                a list of every rank's value
+  %get run_metrics run_info --from K8sTrain        a table of what was logged or printed, and the run's status
+  %get model.state_dict() --from K8sTrain --as w   an expression needs a name"""
 
 
 def help_text(topic: str) -> str:

@@ -1,14 +1,12 @@
 """Splits a cell into its header and its code, and finds every mistake that shows without running it."""
 
-import contextlib
-import io
 import re
-import tokenize
 import traceback
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from sos_k8strain.cell import escapes
 from sos_k8strain.cell.header import read_line, unknown_name
 from sos_k8strain.cell.settings import COMMANDS, Assignment, Layer, find_setting
 from sos_k8strain.model import phrases
@@ -24,6 +22,8 @@ SOS_MAGICS = frozenset(
     )
 )
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, unlike str.splitlines
+_COMMENT = re.compile(r"(^|[\s;])#.*")
+_TAKE_ARGUMENTS = ("help", "logs", "fetch", "cd")
 _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 
 
@@ -35,6 +35,10 @@ class Cell:
     argument: str
     starting_line: str | None  # the first to name a framework or a role; the user will know the cell by it
     syntax_error: CodeFailed | None
+    pip_lines: tuple[tuple[str, ...], ...]  # the arguments of each %pip
+
+    def values_of(self, setting: str) -> list[Any]:
+        return [each.value for each in self.header.assignments if each.setting.name == setting]
 
     @property
     def starts_run(self) -> bool:
@@ -60,18 +64,20 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
     starting_line = None
     for index, line in enumerate(lines):
         where, line = f"line {index + 1}", line.strip()
-        if _is_blank(line):
+        if _is_blank(line) or escapes.is_escape(line):
             continue
-        if not line.startswith(("%", "!")):
+        if not line.startswith("%"):
             break
         lines[index] = "\n"
         match = _WORD_AND_REST.fullmatch(line)
         if len(line) > _HEADER_LINE_LIMIT:
             problems.append(f"{where}: a header line may have {_HEADER_LINE_LIMIT:,} characters at most.")
+        elif match and match[1] == "cd" and len(lines) == 1:  # how SoS passes on its own %cd
+            commands.append(("cd", match[2].strip(), where))
         elif foreign := _foreign_line(line):
             problems.append(f"{where}: {foreign}")
         elif match and match[1].lower() in COMMANDS:
-            commands.append((match[1].lower(), match[2].partition("#")[0].strip(" \t;"), where))
+            commands.append((match[1].lower(), _without_comment(match[2]), where))
         else:
             found, named = read_line(line, where, problems)
             assignments += found
@@ -79,13 +85,15 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
                 starting_line = phrases.excerpt(line)
 
     syntax_error = _syntax_error("".join(lines), filename)
-    if syntax_error and _blank_stray_lines(lines, problems):
+    pip_lines: list[tuple[str, ...]] = []
+    if syntax_error:
+        escapes.rewrite(lines, lambda number, line: _replace_line(number, line, problems, pip_lines))
         syntax_error = _syntax_error("".join(lines), filename)
     alone = len(commands) == 1 and not assignments and all(map(_is_blank, lines))
     for name, argument, where in commands:
         if not alone and name != "manifest":
             problems.append(f"{where}: %{name} needs a cell of its own.")
-        elif argument and name != "help":
+        elif argument and name not in _TAKE_ARGUMENTS:
             problems.append(f"{where}: %{name} takes nothing after it on its line.")
     return Cell(
         code="".join(lines),
@@ -94,6 +102,7 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
         argument=commands[0][1] if commands else "",
         starting_line=starting_line,
         syntax_error=syntax_error,
+        pip_lines=tuple(pip_lines),
     )
 
 
@@ -110,14 +119,17 @@ def _refuse_unstorable(text: str) -> None:
         )
 
 
+def _without_comment(argument: str) -> str:
+    """A quoted path may hold a '#', so such an argument is left for its command to read."""
+    return argument.strip() if argument.lstrip()[:1] in ("'", '"') else _COMMENT.sub("", argument).strip(" \t;")
+
+
 def _is_blank(line: str) -> bool:
     return line.strip()[:1] in ("", "#")
 
 
 def _foreign_line(line: str) -> str | None:
     """Advice for a line that is meant for SoS or IPython."""
-    if line.startswith("!"):
-        return "K8sTrain runs no ! lines. Use subprocess.run(...) to run a command in the ranks."
     if line.startswith("%%"):
         return f"{phrases.excerpt(line.split()[0])} is a cell magic, and K8sTrain has none. Remove it."
     match = _WORD_AND_REST.fullmatch(line)
@@ -149,29 +161,19 @@ def _syntax_error(code: str, filename: str) -> CodeFailed | None:
     return None
 
 
-def _blank_stray_lines(lines: list[str], problems: list[str]) -> bool:
-    """Reports `%` and `!` lines below the header, and puts `pass` in their place to expose other mistakes."""
-    numbers = list(_statements_starting_with_magic(lines))
-    for number in numbers:
-        line = lines[number - 1].strip()
-        name = match[1] if (match := _WORD_AND_REST.fullmatch(line)) else line
-        if find_setting(name):
-            advice = f"%{name} comes after code. Move it to the top of the cell."
-        else:
-            advice = _foreign_line(line) or unknown_name(name.lstrip("%"))
-        problems.append(f"line {number}: {advice}")
-        lines[number - 1] = lines[number - 1].partition(line[0])[0] + "pass\n"
-    return bool(numbers)
-
-
-def _statements_starting_with_magic(lines: list[str]) -> Iterator[int]:
-    """Asks the tokenizer, because such a line inside a string or brackets is code."""
-    skipped = (tokenize.NL, tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT)
-    at_start = True
-    with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError):
-        for token in tokenize.generate_tokens(io.StringIO("".join(lines), newline=None).readline):
-            if token.type in skipped or token.string == " ":
-                continue
-            if at_start and token.string in ("%", "!"):
-                yield token.start[0]
-            at_start = token.type == tokenize.NEWLINE
+def _replace_line(number: int, line: str, problems: list[str], pip_lines: list[tuple[str, ...]]) -> str:
+    """Python for an escape. Any other `%` line below the header is a mistake, and `pass` exposes further ones."""
+    name = match[1] if (match := _WORD_AND_REST.fullmatch(line)) else line
+    if escapes.is_escape(line):
+        try:
+            code, arguments = escapes.translate(line)
+            pip_lines += [arguments] if arguments else []
+            return code
+        except ValueError as mistake:
+            advice = str(mistake)
+    elif find_setting(name):
+        advice = f"%{name} comes after code. Move it to the top of the cell."
+    else:
+        advice = _foreign_line(line) or unknown_name(name.lstrip("%"))
+    problems.append(f"line {number}: {advice}")
+    return "pass"

@@ -1,11 +1,12 @@
 """The one table of settings and commands. The parser, `%help` and the reference page all come from it."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sos_k8strain.cell import values
+from sos_k8strain.cell import requirements, values
 from sos_k8strain.model import phrases
 
 MOST_PODS = 256  # the kernel holds a thread and a tunnel for each
@@ -13,15 +14,16 @@ MOST_PODS = 256  # the kernel holds a thread and a tunnel for each
 
 @dataclass(frozen=True)
 class Setting:
-    """A `role` counts pods. A `pod` setting on a role's line is for that role alone."""
+    """A `role` counts pods. A `pod` setting on a role's line is for that role alone. Any cell takes a `cell` one."""
 
     name: str
     example: str
     meaning: str
     read: Callable[[str], Any]
-    scope: Literal["run", "role", "pod"] = "run"
+    scope: Literal["run", "role", "pod", "cell"] = "run"
     adds_up: bool = False  # `read` gives a dict, and repeating the setting adds entries
     free_text: bool = False  # its value may hold a '#' that starts no comment
+    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,11 @@ def _role(name: str, example: str, meaning: str, most: int = MOST_PODS) -> Setti
     return Setting(name, example, meaning, values.whole_number(0, most), "role")
 
 
-def _clean_policy(text: str) -> str:
-    return values.one_of(("none", "all", "running"), text)
+def _switch(name: str, example: str, meaning: str, scope: Literal["run", "cell"]) -> Setting:
+    return Setting(name, example, meaning, values.truth, scope, choices=("true", "false"))
+
+
+_CLEAN_POLICIES = ("none", "all", "running")
 
 
 SETTINGS = (
@@ -66,17 +71,38 @@ SETTINGS = (
     Setting("namespace", "team-a", "namespace (default: the context's)", values.namespace),
     Setting("image", "python:3.12", "image, with python3 3.9 or later (default: the framework's)", values.image),
     Setting("nodeSelector", "disk=ssd", "a label that the pods' nodes must have", values.node_labels, adds_up=True),
+    Setting(
+        "packages",
+        "timm numpy>=2",
+        "what pip installs in each pod; also -r FILE",
+        requirements.packages,
+        adds_up=True,
+        free_text=True,
+    ),
+    Setting("sync", "conf/*.yaml", "more files to ship; imported modules go by themselves", values.files, adds_up=True),
     Setting("environ", "SEED=1", "a variable for every rank", values.variable, adds_up=True, free_text=True),
     Setting("secret", "wandb", "a Secret whose keys become variables", values.secrets, adds_up=True),
     Setting("volume", "data:/data", "a claim to mount; add :ro for read-only", values.volume, adds_up=True),
     Setting("name", "mnist", "the start of the run's name (default: run)", values.free_text, free_text=True),
     Setting("idle", "2h", "how long pods stay warm after a cell (default: 30m)", values.duration),
-    Setting("cleanPolicy", "all", "none (default) stays warm; all or running releases after the cell", _clean_policy),
+    Setting(
+        "cleanPolicy",
+        "all",
+        "none (default) stays warm; all or running releases after the cell",
+        functools.partial(values.one_of, _CLEAN_POLICIES),
+        choices=_CLEAN_POLICIES,
+    ),
+    Setting("paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", adds_up=True),
+    _switch("pickle", "true", "lets any object come back, until the run ends", "cell"),
 )
 
 COMMANDS = {
     "help": "lists these settings and commands; `%help NAME` shows one",
     "status": "shows the current run, its ranks and its pods",
+    "logs": "shows all that the run printed; `%logs RUN --rank N` picks an earlier run, or one rank",
+    "fetch": "`%fetch PATH` copies a file or folder of any size from the lead's pod; `--rank N` from another",
+    "pip": "`%pip install NAME` runs pip in each pod",
+    "sh": "`%sh CMD` runs a shell command in each pod, and fails if it does; `!CMD` goes on regardless",
     "release": "ends the run and removes its pods",
     "manifest": "above a header: prints as YAML what it would create, and creates nothing",
 }

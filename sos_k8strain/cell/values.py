@@ -77,6 +77,25 @@ def duration(text: str) -> float:
     return seconds
 
 
+def truth(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return text.lower() in ("true", "yes", "on", "1")
+
+
+def names(text: str) -> dict[str, None]:
+    found = text.replace(",", " ").replace(".", "_").split()  # as R's names are changed on their way in
+    if not found or not all(name.isidentifier() for name in found):
+        raise ValueError("names of variables, such as data or train,test")
+    return dict.fromkeys(found)
+
+
+def files(text: str) -> dict[str, None]:
+    return {
+        _matching(r"[^\0]+", item.strip("\"'"), "files or folders, such as conf,*.yaml"): None for item in _items(text)
+    }
+
+
 def namespace(text: str) -> str:
     return _matching(_LABEL, text.lower(), "a namespace's name: letters, digits and hyphens")
 

@@ -4,6 +4,7 @@ nbclient would run K8sTrain cells as SoS's own Python, and papermill shows nothi
 """
 
 import json
+import os
 import queue
 import re
 import sys
@@ -16,6 +17,7 @@ from jupyter_client.kernelspec import NoSuchKernel
 from jupyter_client.manager import KernelManager
 
 from sos_k8strain.cli.stopping import on_stop
+from sos_k8strain.display.notebook import HEADLESS_VARIABLE
 from sos_k8strain.display.terminal import TerminalScreen
 from sos_k8strain.model.errors import CellError, CodeFailed, Interrupted, K8sTrainError
 
@@ -53,7 +55,7 @@ def run_notebook(path: Path) -> None:
     manager = kernel_manager(kernel)
     screen = TerminalScreen()
     stops = _Stops()
-    manager.start_kernel(cwd=str(path.absolute().parent))
+    manager.start_kernel(cwd=str(path.absolute().parent), env={**os.environ, HEADLESS_VARIABLE: "1"})
     client = manager.client()
     try:
         client.start_channels()
@@ -149,5 +151,5 @@ def _show(message: Any, screen: TerminalScreen) -> None:
             screen.waiting(text)
         elif role == "note":
             screen.note(text)
-        elif text:
+        elif text and role != "board":
             screen.write("stdout", text + "\n")

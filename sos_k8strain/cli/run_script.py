@@ -14,7 +14,7 @@ from sos_k8strain.session.session import Session
 def run_script(path: Path) -> None:
     text = _read(path)
     call = Call(TerminalScreen())
-    on_stop(lambda: setattr(call, "interrupted", True))
+    on_stop(call.interrupt)
     session = Session()
     try:
         session.execute(text, call, script=path.absolute())

@@ -4,14 +4,20 @@ import shutil
 import sys
 import time
 
+from sos_k8strain.model.board import Board
+from sos_k8strain.model.screen import Display
+
 _LOG_SECONDS = 5.0  # where a line cannot be rewritten, how often a wait is mentioned
 
 
 class TerminalScreen:
     """Our own lines go to stderr, so that stdout holds only what the ranks printed."""
 
+    takes_floods = True
+
     def __init__(self) -> None:
         self._waiting: str | None = None
+        self._shows_bar = False
         self._logged_at = -_LOG_SECONDS
 
     def write(self, stream: str, text: str) -> None:
@@ -22,6 +28,15 @@ class TerminalScreen:
 
     def note(self, text: str) -> None:
         self.write("stderr", text + "\n")
+
+    def display(self, display: Display) -> None:
+        if text := display.forms.get("text/plain"):
+            self.write("stdout", f"{text}\n")
+
+    def board(self, board: Board | None) -> None:
+        if board and (board.bars or self._shows_bar):
+            self.waiting(board.bars[0] if board.bars else None)
+            self._shows_bar = bool(board.bars)
 
     def waiting(self, text: str | None) -> None:
         if text == self._waiting:

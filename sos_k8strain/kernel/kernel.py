@@ -1,9 +1,10 @@
 """Jupyter's requests, passed to a session. No error leaves here: SoS would wait for ever on a dead kernel."""
 
+import contextlib
 import importlib.metadata
 import signal
 import traceback
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from ipykernel.kernelbase import Kernel
@@ -11,11 +12,13 @@ from ipykernel.kernelbase import Kernel
 from sos_k8strain.display.notebook import NotebookScreen
 from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.model.screen import NoScreen
+from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.session import inquiries
 from sos_k8strain.session.call import Call
-from sos_k8strain.session.inputs import Input
 from sos_k8strain.session.session import Session
 
 Message = dict[str, Any]
+_OUR_REQUESTS = ("send", "fetch", "preview", "facts")
 
 
 class K8sTrainKernel(Kernel):
@@ -29,7 +32,7 @@ class K8sTrainKernel(Kernel):
         "codemirror_mode": {"name": "python", "version": 3},
         "pygments_lexer": "ipython3",
     }
-    msg_types = [*Kernel.msg_types, "k8strain_send_request", "k8strain_fetch_request"]  # noqa: RUF012
+    msg_types = [*Kernel.msg_types, *(f"k8strain_{name}_request" for name in _OUR_REQUESTS)]  # noqa: RUF012
 
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)  # type: ignore[no-untyped-call]
@@ -51,7 +54,7 @@ class K8sTrainKernel(Kernel):
         self, code: str, silent: bool, store_history: bool = True, user_expressions: Any = None, allow_stdin: Any = None
     ) -> Message:
         if not silent:
-            self._call.screen = NotebookScreen(self._publish)
+            self._call.screen = NotebookScreen(self._publish, self.execution_count)
         reply: Message = {"status": "ok", "payload": [], "user_expressions": {}}
         self._in_cell = True
         try:
@@ -69,32 +72,59 @@ class K8sTrainKernel(Kernel):
         self._training.close()
         return {"status": "ok", "restart": restart}
 
+    async def do_complete(self, code: str, cursor_pos: int) -> Message:
+        matches: list[str] = []
+        length = 0
+        with contextlib.suppress(Exception):
+            session = self._training
+            matches, length = inquiries.completions(code[:cursor_pos], session.run, session.inputs.names, self._call)
+        span = {"cursor_start": cursor_pos - length, "cursor_end": cursor_pos}
+        return {"status": "ok", "matches": matches, "metadata": {}, **span}
+
     async def k8strain_send_request(self, stream: Any, ident: Any, request: Message) -> None:
-        content = request["content"]
-        data = bytes(request["buffers"][0]) if request["buffers"] else None
-        paths = {literal: Path(source) for literal, source in content["paths"].items()}
-        refusal = None
-        try:
-            self._training.accept(content["name"], Input(data, paths))
-        except Exception as error:
-            refusal = str(_for_the_user(error))
-        self._answer(stream, ident, request, refusal, [])
+        def accept(content: Message, buffers: list[bytes]) -> Message:
+            parcel = Parcel(bytes(request["buffers"][0]), content["paths"], True) if request["buffers"] else None
+            self._training.inputs.accept(content["name"], parcel)
+            return {}
+
+        self._answer(stream, ident, request, accept)
 
     async def k8strain_fetch_request(self, stream: Any, ident: Any, request: Message) -> None:
-        refusal, buffers = None, []
-        try:
-            buffers.append(self._training.value(request["content"]["name"], self._call))
-        except Exception as error:
-            refusal = str(_for_the_user(error))
-        self._answer(stream, ident, request, refusal, buffers)
+        def fetch(content: Message, buffers: list[bytes]) -> Message:
+            parcel = self._training.value(content["expression"], self._call)
+            buffers.append(parcel.data)
+            return {"paths": dict(parcel.paths), "pickles": parcel.pickles}
 
-    def _answer(self, stream: Any, ident: Any, request: Message, refusal: str | None, buffers: list[bytes]) -> None:
+        self._answer(stream, ident, request, fetch)
+
+    async def k8strain_preview_request(self, stream: Any, ident: Any, request: Message) -> None:
+        def preview(content: Message, _: list[bytes]) -> Message:
+            return {"preview": inquiries.preview(content["expression"], self._training.run, self._call)}
+
+        self._answer(stream, ident, request, preview)
+
+    async def k8strain_facts_request(self, stream: Any, ident: Any, request: Message) -> None:
+        def facts(*_: object) -> Message:
+            run = inquiries.session_facts(self._training.run, self._call)
+            return {"facts": {"sos-k8strain": self.implementation_version, **run}}
+
+        self._answer(stream, ident, request, facts)
+
+    def _answer(
+        self, stream: Any, ident: Any, request: Message, work: Callable[[Message, list[bytes]], Message]
+    ) -> None:
+        self._call.screen = NotebookScreen(self._publish)
+        buffers: list[bytes] = []
+        try:
+            content = {"refusal": None, **work(request["content"], buffers)}
+        except Exception as error:
+            content = {"refusal": str(_for_the_user(error))}
         kind = request["header"]["msg_type"].replace("_request", "_reply")
         assert self.session is not None
-        self.session.send(stream, kind, {"refusal": refusal}, request, ident, list(buffers))
+        self.session.send(stream, kind, content, request, ident, list(buffers))
 
     def _interrupt(self, *_: object) -> None:
-        self._call.interrupted = True
+        self._call.interrupt()
 
     def _publish(self, kind: str, content: Message) -> None:
         self.send_response(self.iopub_socket, kind, content)  # type: ignore[no-untyped-call]

@@ -2,6 +2,7 @@
 
 import queue
 import time
+from collections.abc import Callable
 from typing import Any
 
 from sos_k8strain.model.errors import TransferError
@@ -10,8 +11,18 @@ _ANSWER_SECONDS = 120.0  # longer than the kernel's own wait for a pod
 _LOOK_SECONDS = 0.5
 
 
-def exchange(manager: Any, client: Any, kind: str, content: dict[str, Any], data: bytes | None = None) -> Any:
-    """Returns the reply, with both channels read up to the request's end. Older messages are dropped."""
+def exchange(
+    manager: Any,
+    client: Any,
+    kind: str,
+    content: dict[str, Any],
+    data: bytes | None = None,
+    show: Callable[[Any], None] = lambda _: None,
+) -> Any:
+    """Returns the reply, with both channels read up to the request's end. Older messages are dropped.
+
+    `show` gets each display of the request's, and each one renews the deadline.
+    """
     request = client.session.msg(kind, content)
     request["buffers"] = [] if data is None else [data]
     client.shell_channel.send(request)
@@ -30,7 +41,8 @@ def exchange(manager: Any, client: Any, kind: str, content: dict[str, Any], data
                 return message
         raise TransferError(f"The {manager.kernel_name} kernel does not answer. Restart the notebook's kernel.")
 
-    reply = next_answer(client.shell_channel)
-    while next_answer(client.iopub_channel)["content"].get("execution_state") != "idle":
-        pass
-    return reply
+    while (message := next_answer(client.iopub_channel))["content"].get("execution_state") != "idle":
+        if message["msg_type"] in ("display_data", "update_display_data"):
+            show(message)
+            deadline = time.monotonic() + _ANSWER_SECONDS
+    return next_answer(client.shell_channel)

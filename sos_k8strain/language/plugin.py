@@ -1,30 +1,23 @@
 """The class that SoS finds through the `sos_languages` entry point."""
 
-import base64
-import os
-import pickle
+import html
 from typing import Any, ClassVar
 
-from sos_k8strain.language import r_source, sos_internals
-from sos_k8strain.language.exchange import exchange
+from sos_k8strain.language import sos_internals, transfers
+from sos_k8strain.language.peers import Namespace, Training
 from sos_k8strain.model.errors import TransferError
-from sos_k8strain.runtime.codec import CodecError, decode, encode
+from sos_k8strain.runtime.codec import CodecError, decode
 
-_R_PLACEHOLDER = b'"Untransferrable variable"'  # what sos-r sends for all that it cannot convert, here as encoded
-_R_PLACEHOLDER_ADVICE = (
-    "it is, or holds, a function, a factor or the like. Unset, names such as data and df are R's own functions. "
-    "Run the cell that sets it, or convert it, as with as.character()."
-)
-_MISSING_ADVICE = (
-    "it is not set there, or that kernel cannot send its value. "
-    "Run the cell that sets it, or convert it to numbers, strings and lists."
-)
+_PREVIEW_LIMIT = 4000
 
 
 class K8sTrain:
+    """`get_vars` and `put_vars` serve when the work-rounds are off. Otherwise those move the values."""
+
     supported_kernels: ClassVar = {sos_internals.LANGUAGE: ["k8strain"]}
     background_color = "#A9C4F5"
     options: ClassVar = {"indentation_aware": True}
+    cd_command = "%cd {dir!r}"
 
     def __init__(self, sos_kernel: Any, kernel_name: str = "k8strain") -> None:
         self._sos = sos_kernel
@@ -36,74 +29,60 @@ class K8sTrain:
         return ""
 
     async def get_vars(self, names: list[str], as_var: str | None = None) -> None:
-        self.send(names, as_var, "SoS")
-
-    def send(self, names: list[str], alias: str | None, origin: str) -> None:
-        """Gives SoS's variables to the kernel. Those that fail are unbound there, and named in one TransferError."""
-        refusals = [refusal for name in names if (refusal := self._send_one(name, alias or name, origin))]
-        if refusals:
+        source = Namespace(sos_internals.sos_variables())
+        if refusals := transfers.bring_in(names, as_var, source, "SoS", self._training):
             raise TransferError("\n".join(refusals))
 
-    def put_vars(self, items: list[str], to_kernel: str | None = None, as_var: str | None = None) -> object:
-        """SoS would swallow an exception, so a failure is a warning, and unbinds the name in the target."""
+    def put_vars(self, items: list[str], to_kernel: str | None = None, as_var: str | None = None) -> dict[str, Any]:
+        """SoS would swallow an exception, so a failure is a warning."""
         arrived: dict[str, Any] = {}
-        failed: list[str] = []
-        for item in items:
-            name = as_var or item
-            try:
-                value = self._fetch(item)
-                arrived[name] = r_source.expression(value) if to_kernel == "R" else value
-            except (TransferError, CodecError) as refusal:
-                failed.append(name)
-                self._sos.warn(f"{item} cannot leave K8sTrain: {str(refusal).rstrip('.')}. {name} is now unset.")
-        if to_kernel == "R":
-            return r_source.program(arrived, failed)
-        if to_kernel == "Python3":
-            return _python_program(arrived, failed)
-        for name in failed:
-            sos_internals.sos_variables().pop(name, None)
+        for refusal in transfers.send_out(items, as_var, self._training, Namespace(arrived), "SoS"):
+            self._sos.warn(refusal)
         return arrived
 
-    def _send_one(self, name: str, target: str, origin: str) -> str | None:
-        if not target.isidentifier():
-            return f"{target!r} is not a variable's name. Separate names with spaces, and name an expression with --as."
-        variables = sos_internals.sos_variables()
-        paths: set[str] = set()
-        data = refusal = None
+    def preview(self, item: str) -> tuple[str, str]:
+        """SoS puts the first of these into its page as it stands."""
+        if shown := self._training.ask("preview", {"expression": item})["content"]["preview"]:
+            return html.escape(shown[0]), shown[1]
         try:
-            data = encode(variables[name], paths=paths)
-            if origin != "SoS" and _R_PLACEHOLDER in data:
-                data, refusal = None, f"{origin} gave no value for {name}: {_R_PLACEHOLDER_ADVICE}"
-        except KeyError:
-            if origin == "SoS":
-                refusal = f"SoS has no variable {name}. Run the cell that sets it, or add --from with its kernel."
-            else:
-                refusal = f"{origin} gave no variable {name}: {_MISSING_ADVICE}"
-        except CodecError as error:
-            refusal = f"{name} cannot travel: {error}."
-        sources = {path: os.path.abspath(os.path.expanduser(path)) for path in paths if data}
-        reply = self._ask("k8strain_send_request", {"name": target, "paths": sources}, data)
-        return refusal or reply["content"]["refusal"]
+            value = self._value(item)  # the run's own, or one that has outlived it
+        except (TransferError, CodecError) as error:
+            return "", f"Unknown variable {item}: {error}"
+        return html.escape(type(value).__name__), repr(value)[:_PREVIEW_LIMIT]
 
-    def _fetch(self, name: str) -> Any:
-        if not name.isidentifier():
-            raise TransferError("only a variable's name can be asked for, so assign it to one in a K8sTrain cell")
-        reply = self._ask("k8strain_fetch_request", {"name": name})
-        if reply["content"]["refusal"]:
-            raise TransferError(reply["content"]["refusal"])
-        return decode(bytes(reply["buffers"][0]))
+    def sessioninfo(self) -> dict[str, str]:
+        facts = self._training.ask("facts", {})["content"]["facts"]
+        return {html.escape(name): html.escape(fact) for name, fact in facts.items()}
 
-    def _ask(self, kind: str, content: dict[str, Any], data: bytes | None = None) -> Any:
-        return exchange(self._sos.KM, self._sos.KC, kind, content, data)
+    def expand(self, text: str, sigil: str) -> str:
+        """Raises if it cannot, which keeps SoS from running the cell with its gaps unfilled."""
+        expression = sos_internals.as_f_string(text, sigil)
+        try:
+            return str(self._value(expression))
+        except TransferError as refusal:
+            try:  # the run may be gone, or the text may name run_info
+                return str(eval(expression, {}, _Fetched(self._value)))
+            except Exception:
+                raise TransferError(f"%expand failed in K8sTrain, so the cell did not run: {refusal}") from None
+
+    @property
+    def _training(self) -> Training:
+        return sos_internals.training_peer(self._sos, self._sos.kernel)
+
+    def _value(self, expression: str) -> Any:
+        parcel = self._training.give(expression)
+        return decode(parcel.data, parcel.paths, pickles=parcel.pickles)
 
 
-def _python_program(values: dict[str, Any], unset: list[str]) -> str:
-    """The pickle is our own, made here of decoded data. Nothing from a pod is unpickled."""
-    data = base64.b64encode(pickle.dumps(values, protocol=4)).decode()
-    lines = [f"globals().pop({name!r}, None)" for name in unset]
-    return "\n".join(
-        [*lines, f"globals().update(__import__('pickle').loads(__import__('base64').b64decode('{data}')))"]
-    )
+class _Fetched(dict[str, Any]):
+    def __init__(self, fetch: Any) -> None:
+        self._fetch = fetch
+
+    def __missing__(self, name: str) -> Any:
+        try:
+            return self._fetch(name)
+        except TransferError:
+            raise KeyError(name) from None  # it may be a built-in
 
 
 sos_internals.install_work_rounds()

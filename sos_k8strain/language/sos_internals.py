@@ -7,12 +7,14 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from sos_k8strain.language import transfers
 from sos_k8strain.language.exchange import exchange
+from sos_k8strain.language.peers import Namespace, Peer, Python, R, Training
 from sos_k8strain.model.errors import TransferError
 
 LANGUAGE = "K8sTrain"
 KNOWN_SERIES = "0.24."
-TAKES_SOURCE = ("Python3", "R")  # SoS runs our source in these, and so asks for a value only once
+_PEER_LANGUAGES = {"SoS", "Python3", "R", LANGUAGE}
 
 
 def unknown_version() -> str | None:
@@ -32,6 +34,21 @@ def sos_variables() -> dict[str, Any]:
     return variables
 
 
+def as_f_string(text: str, sigil: str) -> str:
+    from sos.parser import replace_sigil
+    from sos.utils import as_fstring
+
+    return str(as_fstring(replace_sigil(text, sigil)))
+
+
+def training_peer(kernel: Any, name: str) -> Training:
+    def show(message: Any) -> None:
+        kernel.send_response(kernel.iopub_socket, message["msg_type"], message["content"])
+
+    manager, client = kernel.kernels[name]
+    return Training(manager, client, show)
+
+
 def launch_on_loopback() -> None:
     """SoS opens its controller's ports to the local network, for remote workers that a headless notebook lacks."""
     import sos.utils
@@ -47,20 +64,21 @@ def install_work_rounds() -> None:
     kernel = Kernel.instance() if Kernel.initialized() else None
     if getattr(kernel, "implementation", None) == "SOS" and not unknown_version():
         _get_in_step_first(kernel)
-        _relay_in_two_steps(kernel)
-        _refuse_failed_gets(kernel)
+        _move_values_ourselves(kernel)
 
 
 def _get_in_step_first(kernel: Any) -> None:
     """A slow subkernel answers several start-up probes, and SoS takes the late answers for its cells' own.
 
     The cells then end before they have run, and their output is lost. R is often that slow.
+    A completion leaves such answers behind too.
     """
     run_cell = kernel.run_cell
     in_step: weakref.WeakSet[Any] = weakref.WeakSet()
 
     async def run_cell_in_step(*arguments: Any, **options: Any) -> Any:
-        if kernel.KC not in in_step and kernel.KM.is_alive():
+        has_leftovers = _find(kernel, kernel.kernel)[1] == LANGUAGE and kernel.KC.iopub_channel.msg_ready()
+        if (kernel.KC not in in_step or has_leftovers) and kernel.KM.is_alive():
             in_step.add(kernel.KC)
             exchange(kernel.KM, kernel.KC, "kernel_info_request", {})
         return await run_cell(*arguments, **options)
@@ -68,74 +86,88 @@ def _get_in_step_first(kernel: Any) -> None:
     kernel.run_cell = run_cell_in_step
 
 
-def _relay_in_two_steps(kernel: Any) -> None:
-    """Between subkernels SoS asks the source twice, the second time for the alias, and fills gaps with its own values.
+def _move_values_ourselves(kernel: Any) -> None:
+    """Takes over `%get`, `%put` and `%with`, where K8sTrain is at one end.
 
-    So we go to SoS and on from there as two plain transfers, with SoS's variables of those names out of the way.
+    SoS asks a subkernel twice, the second time for the alias, and fills gaps with its own variables. And when a
+    transfer fails it only warns, so a cell would train on an old value or on none.
     """
-    put_vars_to = kernel.put_vars_to
+    get_vars_from, put_vars_to, switch_kernel = kernel.get_vars_from, kernel.put_vars_to, kernel.switch_kernel
 
-    async def relay(items: list[str], to_kernel: str | None = None, explicit: bool = False, as_var: Any = None) -> None:
-        source, target = _language(kernel, kernel.kernel), _language(kernel, to_kernel)
-        ours = target == LANGUAGE or (source == LANGUAGE and target not in TAKES_SOURCE)
-        if not ours or "SoS" in (source, target):
-            await put_vars_to(items, to_kernel, explicit, as_var)
-            return
-        origin, names = kernel.kernel, _names_on_arrival(items, as_var)
+    async def peer(name: str, language: str) -> Peer:
+        if language == "SoS":
+            return Namespace(sos_variables())
+        here = kernel.kernel
+        await switch_kernel(name)  # starts it, if need be
+        await switch_kernel(here)
+        if language == LANGUAGE:
+            return training_peer(kernel, name)
+        return (Python if language == "Python3" else R)(*kernel.kernels[name])
+
+    async def through_sos(items: list[str], alias: str | None, source: str, target: str, inward: bool) -> list[str]:
+        """For the languages that we have no peer for. SoS's own variables of those names are out of the way."""
+        names = [alias] if alias else [item.replace(".", "_") for item in items]
+        here, sos = kernel.kernel, Namespace(sos_variables())
         with _set_aside(names):
-            await put_vars_to(list(items), None, explicit, as_var)
             try:
-                await kernel.switch_kernel(to_kernel)
-                if target == LANGUAGE:
-                    _plugin(kernel).send(names, None, origin)
-                else:
-                    await kernel.get_vars_from(names)
+                await switch_kernel(source)
+                if inward:
+                    for item in items:  # one by one, because a language gives up on all of them when one fails
+                        await put_vars_to([item], None, True, alias)
+                    return transfers.bring_in(names, None, sos, source, await peer(target, LANGUAGE))
+                training = training_peer(kernel, source)
+                pairs = zip(items, names, strict=True)
+                refusals = [
+                    each for item, name in pairs for each in transfers.send_out([item], name, training, sos, "SoS")
+                ]
+                await switch_kernel(target)
+                await get_vars_from([name for name in names if name in sos_variables()])
+                return [refusal.replace(" is now unset", f" is unchanged in {target}") for refusal in refusals]
             finally:
-                await kernel.switch_kernel(origin)
+                await switch_kernel(here)
 
-    kernel.put_vars_to = relay
+    async def move(items: list[str], alias: str | None, source: str | None, target: str | None) -> bool:
+        """Returns whether the transfer was ours to do."""
+        (source, source_language), (target, target_language) = _find(kernel, source), _find(kernel, target)
+        if not items or LANGUAGE not in (source_language, target_language) or source == target:
+            return False
+        if alias and len(items) > 1:
+            raise TransferError("--as takes one variable. Write a line for each.")
+        inward = target_language == LANGUAGE
+        if not {source_language, target_language} <= _PEER_LANGUAGES:
+            refusals = await through_sos(items, alias, source, target, inward)
+        else:
+            giver, taker = await peer(source, source_language), await peer(target, target_language)
+            if inward:
+                refusals = transfers.bring_in(items, alias, giver, source, taker)
+            else:
+                refusals = transfers.send_out(items, alias, giver, taker, target)
+        if refusals and inward:
+            raise TransferError("\n".join(refusals))
+        kernel.warn("\n".join(refusals))
+        return True
 
-
-def _refuse_failed_gets(kernel: Any) -> None:
-    """When a `%get` fails, SoS warns and runs the cell anyway, which would train on an old value or on none."""
-    get_vars_from = kernel.get_vars_from
-
-    async def get_or_refuse(
-        items: list[str], from_kernel: str | None = None, explicit: bool = False, as_var: Any = None
-    ) -> None:
-        if _language(kernel, kernel.kernel) != LANGUAGE or not items:
+    async def get(items: list[str], from_kernel: str | None = None, explicit: bool = False, as_var: Any = None) -> None:
+        if not await move(items, as_var, from_kernel, kernel.kernel):
             await get_vars_from(items, from_kernel, explicit, as_var)
-            return
-        if as_var and len(items) > 1:
-            raise TransferError("--as takes one variable. Write a %get line for each.")
-        target, plugin = kernel.kernel, _plugin(kernel)
-        if _language(kernel, from_kernel) == "SoS":
-            plugin.send(items, as_var, "SoS")
-            return
-        names = _names_on_arrival(items, as_var)
-        with _set_aside(names):
-            try:
-                await kernel.switch_kernel(from_kernel)
-                # One by one, because a language gives up on all of them when one fails.
-                for item in items:
-                    await kernel.put_vars_to([item], explicit=explicit, as_var=as_var)
-            finally:
-                await kernel.switch_kernel(target)
-            plugin.send(names, None, from_kernel)
 
-    kernel.get_vars_from = get_or_refuse
+    async def put(items: list[str], to_kernel: str | None = None, explicit: bool = False, as_var: Any = None) -> None:
+        if not await move(items, as_var, kernel.kernel, to_kernel):
+            await put_vars_to(items, to_kernel, explicit, as_var)
+
+    async def switch(name: str, in_vars: list[str] | None = None, *arguments: Any, **options: Any) -> None:
+        moved = in_vars and await move(in_vars, options.get("as_var"), kernel.kernel, name)
+        await switch_kernel(name, None if moved else in_vars, *arguments, **options)
+
+    kernel.get_vars_from, kernel.put_vars_to, kernel.switch_kernel = get, put, switch
 
 
-def _plugin(kernel: Any) -> Any:
-    return kernel.supported_languages[LANGUAGE](kernel, kernel.kernel)
-
-
-def _language(kernel: Any, name: str | None) -> str:
-    return "SoS" if not name or name.lower() == "sos" else str(kernel.subkernels.find(name).language)
-
-
-def _names_on_arrival(items: list[str], alias: str | None) -> list[str]:
-    return [alias] if alias else [item.replace(".", "_") for item in items]  # as sos-r renames them
+def _find(kernel: Any, name: str | None) -> tuple[str, str]:
+    """A kernel's proper name, and its language."""
+    if not name or name.lower() == "sos":
+        return "SoS", "SoS"
+    found = kernel.subkernels.find(name)
+    return found.name, found.language
 
 
 @contextlib.contextmanager

@@ -29,6 +29,14 @@ def size(amount: float) -> str:
     return f"{amount:.1f} GiB"
 
 
+def files(sizes: Sequence[int]) -> str:
+    return f"{count(len(sizes), 'file')}, {size(sum(sizes))}"
+
+
+def each_pod(number: int) -> str:
+    return f"each of {number} pods" if number > 1 else "the pod"
+
+
 def excerpt(text: str, length: int = 60) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 

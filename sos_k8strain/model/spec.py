@@ -50,6 +50,10 @@ class RunSpec:
     volumes: tuple[Volume, ...]
     pod_patches: tuple[Mapping[str, Any], ...]
     environ: Mapping[str, str]
+    packages: tuple[str, ...]  # pip's arguments
+    sync: tuple[str, ...]
+    paths: tuple[str, ...]
+    pickles: bool
     idle: float
     stay_warm: bool
     given: tuple[str, ...]  # the names of the settings that the user set

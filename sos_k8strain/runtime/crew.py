@@ -11,10 +11,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .folder import PoolFolder
 from .polling import Turn
 from .process import RankProcess
-from .wire import Frame, frame
+from .wire import Frame
 
+GRACE_SECONDS = 1.0  # for ranks to close their files when their run is replaced or released
 _DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
 
 
@@ -33,12 +35,12 @@ class Crew:
     def busy(self) -> bool:
         return any(rank.busy for rank in self.ranks.values())
 
-    def start(self, run: str, ranks: list[dict[str, Any]], cwd: str, imports: str) -> None:
+    def start(self, run: str, world_size: int, ranks: list[dict[str, Any]], folder: PoolFolder) -> None:
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
-            process = RankProcess({**rank["defaults"], **os.environ, **rank["environ"]}, publish)
-            process.send(frame("become", cwd=cwd, imports=imports))
-            self.ranks[rank["rank"]] = process
+            environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
+            seat = folder.seat(rank["rank"], world_size)
+            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, environ, publish)
 
     def watch(self, turn: Turn, *, output: bool = True) -> None:
         turn.when_ready(self._signals.fileno(), self._reap)

@@ -31,7 +31,7 @@ class EventLog:
     def append(self, event: Frame) -> None:
         self._newest += 1
         data = event.with_fields(seq=self._newest).pack()
-        self._recent[self._newest] = _Entry(data, self._written, event.type == "output")
+        self._recent[self._newest] = _Entry(data, self._written, event.type in ("output", "display"))
         self._written += len(data) + _OVERHEAD
         # The newest entry does not count: one large reply must not push out unsent output.
         while self._recent[self._newest].offset - self._recent[self._oldest].offset > self._limit:

@@ -25,11 +25,13 @@ class Labeller:
     def feed(self, label: str, data: bytes) -> None:
         if label not in self._decoders:
             self._decoders[label] = codecs.getincrementaldecoder("utf-8")("replace")
-        text = self._decoders[label].decode(data)
+        self.feed_text(label, self._decoders[label].decode(data))
+
+    def feed_text(self, label: str, text: str) -> None:
         if not label:
             self._ready.append(text)
             return
-        deadline = time.monotonic() + (_BURST_HOLD_SECONDS if len(data) >= _BURST_BYTES else _HOLD_SECONDS)
+        deadline = time.monotonic() + (_BURST_HOLD_SECONDS if len(text) >= _BURST_BYTES else _HOLD_SECONDS)
         held, held_until = self._held.pop(label, ("", deadline))
         lines, newline, rest = (held + text).rpartition("\n")
         if newline:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import functools
 import os
 import signal
 import socket
@@ -13,68 +12,70 @@ import sys
 import time
 from collections.abc import Callable
 
-from .polling import READ_SIZE, Peer, Turn
+from .failures import STACK_SIGNAL, last_stack
+from .outlets import Outlets
+from .polling import Peer, Turn
+from .seat import Seat
 from .wire import Frame, WireError, frame
 
-_BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
+_STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
 
 
 class RankProcess:
     """Publishes the rank's output, then its reports, in the order in which the rank made them."""
 
-    def __init__(self, environ: dict[str, str], publish: Callable[[Frame], None]) -> None:
-        self.busy = False
+    def __init__(self, boot: str, seat: Seat, environ: dict[str, str], publish: Callable[[Frame], None]) -> None:
+        self._seat = seat
         self._publish = publish
-        self._in_cell = False
-        self._stuck_at: float | None = None  # set from an interrupt until the cell stops
-        self._found_stuck = False
+        self._executing = False
         self._awaited: set[int] = set()
-        self._pipes: dict[str, int] = {}
+        self._takes_signals = False
+        self._stuck_at: float | None = None  # set from an interrupt until the cell stops
+        self._asked_for_stack = False
+        self._found_stuck = False
+        self._outlets = Outlets(seat, publish)
 
         ours, theirs = socket.socketpair()
-        self._pipes["stdout"], stdout = os.pipe()
-        self._pipes["stderr"], stderr = os.pipe()
         lifeline, self._lifeline = os.pipe()
         self._process = subprocess.Popen(
-            [sys.executable, _BOOT, "rank", str(theirs.fileno())],
-            env=environ,
+            [sys.executable, boot, "rank", str(theirs.fileno())],
+            env={**environ, **seat.as_variable},
             stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
+            stdout=self._outlets.stdout,
+            stderr=self._outlets.stderr,
             pass_fds=(theirs.fileno(), lifeline),
             start_new_session=True,
         )
         self.pid = self._process.pid
         _kill_group_on_close(lifeline, self.pid)
-        for fd in (theirs.detach(), stdout, stderr, lifeline):
+        for fd in (theirs.detach(), self._outlets.stdout, self._outlets.stderr, lifeline):
             os.close(fd)
-        for fd in self._pipes.values():
-            os.set_blocking(fd, False)
         self._control = Peer(ours)
 
+    @property
+    def busy(self) -> bool:
+        return self._executing or bool(self._awaited)
+
     def watch(self, turn: Turn, *, output: bool) -> None:
-        if self._stuck_at is not None and time.monotonic() >= self._stuck_at:
-            self._stuck_at, self._found_stuck = None, True
-            self.kill()
         if self._stuck_at is not None:
-            turn.wake_by(self._stuck_at)
+            self._press(turn, self._stuck_at)
         self._control.watch(turn, self._read_reports)
-        for stream, fd in self._pipes.items() if output else ():
-            turn.when_ready(fd, functools.partial(self._read_output, stream))
+        if output:
+            self._outlets.watch(turn)
 
     def send(self, command: Frame) -> None:
         if command.type == "execute":
-            self.busy = True
-        elif command.type == "fetch":
+            self._executing = True
+        elif command.type == "ask":
             self._awaited.add(command.header["id"])
         self._control.send(command.pack())
 
-    def interrupt(self, patience: float) -> None:
-        """Stops the cell, or after `patience` seconds the process."""
-        if self.busy:
+    def interrupt(self, patience: float | None) -> None:
+        """Stops the cell or the answer, or after `patience` seconds the process."""
+        if self.busy and patience is not None:
             self._stuck_at = time.monotonic() + patience
         # An interpreter that is still starting would die of the signal, so it gets it when the cell begins.
-        if self._in_cell:
+        if self._takes_signals:
             self._signal(signal.SIGINT)
 
     def dismiss(self) -> None:
@@ -91,15 +92,29 @@ class RankProcess:
         self._process.returncode = code
         self.kill()
         self._read_reports()
-        self._drain_output()
+        self._outlets.drain()
+        self._outlets.close()
         self._control.close()
-        for fd in (*self._pipes.values(), self._lifeline):
-            os.close(fd)
-        self._pipes.clear()
+        os.close(self._lifeline)
         name = signal.Signals(-code).name if -code in set(signal.Signals) else None
-        self._publish(frame("exited", code=code, signal=name, stuck=self._found_stuck))
+        has_stack = self._found_stuck or name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
+        stack = last_stack(self._seat) if has_stack else {}
+        self._publish(frame("exited", code=code, signal=name, stuck=self._found_stuck, **stack))
         for command in self._awaited:
             self._publish(frame("reply", to=command, refusal="the rank's process ended before it answered"))
+
+    def _press(self, turn: Turn, deadline: float) -> None:
+        now = time.monotonic()
+        if now >= deadline and (self._asked_for_stack or not self._takes_signals):
+            self._stuck_at, self._found_stuck = None, True
+            self.kill()
+        elif now >= deadline:
+            self._stuck_at, self._asked_for_stack = now + _STACK_SECONDS, True
+            with contextlib.suppress(OSError):
+                os.truncate(self._seat.stacks, 0)
+                os.kill(self.pid, STACK_SIGNAL)
+        if self._stuck_at is not None:
+            turn.wake_by(self._stuck_at)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -109,38 +124,21 @@ class RankProcess:
         try:
             for report in self._control.exchange():
                 if report.type == "began":
-                    self._in_cell = True
+                    self._takes_signals = True
                     if self._stuck_at is not None:
                         self._signal(signal.SIGINT)
-                elif report.type == "done":
-                    self.busy = self._in_cell = False
-                    self._stuck_at = None
-                    self._drain_output()
-                elif report.type == "reply":
-                    self._awaited.discard(report.header["to"])
+                    self._publish(report)
+                    continue
+                if report.type == "done":
+                    self._executing = False
+                else:
+                    self._awaited.discard(report.header.get("to", 0))
+                self._takes_signals = self._asked_for_stack = False
+                self._stuck_at = self._stuck_at if self.busy else None
+                self._outlets.drain()
                 self._publish(report)
         except WireError:
             self.kill()  # the cell's code wrote to our socket, so nothing more from it can be trusted
-
-    def _drain_output(self) -> None:
-        for stream in list(self._pipes):
-            # A pipe holds 1 MiB at most. The bound is for a child that goes on writing.
-            for _ in range((1 << 20) // READ_SIZE):
-                if self._read_output(stream) < READ_SIZE:
-                    break
-
-    def _read_output(self, stream: str) -> int:
-        if stream not in self._pipes:
-            return 0
-        try:
-            data = os.read(self._pipes[stream], READ_SIZE)
-        except BlockingIOError:
-            return 0
-        if data:
-            self._publish(frame("output", data, stream=stream))
-        else:
-            os.close(self._pipes.pop(stream))
-        return len(data)
 
 
 def _kill_group_on_close(read_end: int, group: int) -> None:

@@ -2,158 +2,179 @@
 
 from __future__ import annotations
 
-import atexit
+import ast
 import contextlib
 import faulthandler
-import gc
-import io
+import importlib
 import linecache
 import os
+import re
 import signal
+import site
 import socket
 import sys
-import traceback
 import types
 from collections.abc import Iterator
 from typing import Any
 
-from .codec import CodecError, decode, encode
-from .saving import save_values
+from . import answers, failures, parcels, showing, sources, streams
+from .codec import CodecError, MissingLibrary
+from .hooks import after_import
+from .leaving import leave
+from .reporting import seat
+from .saving import save_values, user_names
 from .wire import Frame, FrameReader, frame
 
-_TEXT_LIMIT = 64 << 10
-_FILE_LAYERS: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2}
+_ANNOTATIONS_FLAG = 0x1000000  # `from __future__ import annotations`
 
 
 class Rank:
-    def __init__(self, become: Frame) -> None:
-        """All that is particular to a rank comes in `become`, so it does not matter how the process was made."""
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
         self._pid = os.getpid()
         self._cell_handler: Any = signal.default_int_handler
+        self._cells: list[str] = []
+        self._imports: str | None = None
+        self._inputs: dict[str, Frame] = {}  # bound when the next cell begins, where an interrupt can reach them
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        os.chdir(become.header["cwd"])
-        sys.path.insert(0, become.header["imports"])
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
-        if isinstance(sys.stderr, io.TextIOWrapper):
-            sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
-        faulthandler.enable()
+        self._flush = streams.set_up()
+        stacks = os.open(seat().stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        faulthandler.enable(stacks)
+        faulthandler.register(failures.STACK_SIGNAL, stacks)
+        site.addsitedir(seat().packages)
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         self._namespace = vars(module)
+        showing.install()
+        after_import("multiprocessing.spawn", self._adjust_spawning)
+        after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
 
-    def bind(self, command: Frame) -> None:
-        if command.body:
-            self._namespace[command.header["name"]] = decode(command.body, command.header["paths"])
-        else:
-            self._namespace.pop(command.header["name"], None)
+    def obey(self, command: Frame) -> None:
+        if command.type == "bind":
+            self._inputs[command.header["name"]] = command
+        elif command.type == "move":
+            self._move(command.header["cwd"], command.header["imports"])
+        elif command.type == "ask":
+            self._control.sendall(self._answer(command).with_fields(to=command.header["id"]).pack())
+        elif command.type == "execute":
+            self._control.sendall(self._execute(command.header).pack())
 
-    def fetch(self, command: Frame) -> Frame:
-        name, reply = command.header["name"], frame("reply", to=command.header["id"])
-        if name not in self._namespace:
-            return reply.with_fields(refusal="the lead rank has no such variable")
+    def _move(self, cwd: str, imports: str) -> None:
+        os.chdir(cwd)
+        if self._imports in sys.path:
+            sys.path.remove(self._imports)
+        sys.path.insert(0, imports)
+        self._imports = imports
+
+    @contextlib.contextmanager
+    def _interruptible(self) -> Iterator[None]:
         try:
-            return Frame(reply.header, encode(self._namespace[name]))
-        except (CodecError, RuntimeError) as error:
-            return reply.with_fields(refusal=str(error))
+            signal.signal(signal.SIGINT, self._cell_handler)
+            self._control.sendall(frame("began").pack())
+            yield
+        finally:
+            # Between cells an interrupt means nothing. A handler that the cell set is kept for the next.
+            self._cell_handler = signal.signal(signal.SIGINT, signal.SIG_IGN) or signal.default_int_handler
 
-    def execute(self, path: str, control: socket.socket, *, save: bool) -> Frame:
-        with open(path, encoding="utf-8", newline="") as file:
-            source = file.read()
-        linecache.checkcache(path)
-        self._namespace["__file__"] = path
-        sys.argv = [path]
-        error = None
+    def _answer(self, question: Frame) -> Frame:
         try:
-            try:
-                signal.signal(signal.SIGINT, self._cell_handler)
-                control.sendall(frame("began").pack())
-                exec(compile(source, path, "exec", dont_inherit=True), self._namespace)
-            finally:
-                # Between cells an interrupt means nothing. A handler that the cell set is kept for the next.
-                self._cell_handler = signal.signal(signal.SIGINT, signal.SIG_IGN) or signal.default_int_handler
+            with self._interruptible():
+                return answers.answer(self._namespace, question)
         except BaseException as raised:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            error = _describe(raised, os.path.dirname(path) + os.sep)
-        _flush_output()
+            return frame("reply", refusal=f"it ended with {type(raised).__name__}")
+
+    def _execute(self, fields: dict[str, Any]) -> Frame:
+        path = fields["file"]
+        self._cells.append(path)
+        self._namespace["__file__"] = path
+        sys.argv = [path]
+        if fields["lead"] and not showing.is_lead():
+            open(seat().lead_flag, "w").close()
+        error = None
+        refused: dict[str, str] = {}
+        try:
+            with self._interruptible():
+                importlib.invalidate_caches()  # files may have been shipped a moment ago
+                self._bind_inputs(refused)
+                if not refused:
+                    self._run(path, echo=fields["echo"])
+        except BaseException as raised:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            error = failures.describe(raised, seat())
+        self._flush()
         if os.getpid() != self._pid:  # a child that the cell forked has run off the cell's end
             sys.stderr.write(error["traceback"] if error else "")
             os._exit(error["code"] if error else 0)
-        saved = save_values(self._namespace) if save else {}
-        sizes = {name: len(data) for name, data in saved.items()}
-        return frame("done", b"".join(saved.values()), error=error, saved=sizes)
+        saved = save_values(self._namespace) if fields["lead"] else {}
+        return frame(
+            "done",
+            b"".join(parcel.data for parcel in saved.values()),
+            error=error,
+            refused=refused,
+            saved={name: (len(parcel.data), parcel.paths) for name, parcel in saved.items()},
+            names=user_names(self._namespace) if fields["lead"] else None,
+        )
 
-    def leave(self) -> None:
-        """Does the safe part of an interpreter's exit. Tearing down a namespace with a DDP model can deadlock."""
-        atexit._run_exitfuncs()
-        _flush_output()
-        _close_files()
-        os._exit(0)
+    def _bind_inputs(self, refused: dict[str, str]) -> None:
+        for name, command in list(self._inputs.items()):
+            parcels.unbind(self._namespace, name)
+            try:
+                if data := _content(command):
+                    parcels.bind(self._namespace, name, parcels.Parcel(data, command.header["paths"], pickles=True))
+            except MissingLibrary as error:
+                refused[name] = f"{error}. Add %packages={error.library} to the header, or %sync a module of your own"
+            except (CodecError, OSError) as error:
+                refused[name] = str(error)
+            del self._inputs[name]
 
+    def _run(self, path: str, *, echo: bool) -> None:
+        with open(path, encoding="utf-8") as file:
+            source = file.read()
+        linecache.checkcache(path)
+        tree = ast.parse(source, path)
+        last = tree.body.pop() if echo and tree.body and _is_shown(tree.body[-1], source) else None
+        value = None
+        try:
+            code = compile(tree, path, "exec", dont_inherit=True)
+            exec(code, self._namespace)
+            if isinstance(last, ast.Expr):
+                flags = code.co_flags & _ANNOTATIONS_FLAG
+                value = eval(compile(ast.Expression(last.value), path, "eval", flags, True), self._namespace)
+            if value is not None and os.getpid() == self._pid:
+                showing.show(value, "result")
+        finally:
+            if (figures := sys.modules.get(f"{__package__}.figures")) and os.getpid() == self._pid:
+                figures.show(but=value)
 
-def _describe(error: BaseException, cells: str) -> dict[str, Any] | None:
-    """What the kernel needs to report a cell's exception; None for `sys.exit(0)`."""
-    if isinstance(error, SystemExit) and error.code in (None, 0):
-        return None
-    trace = error.__traceback__.tb_next if error.__traceback__ else None  # without our own frame
-    places = [(entry.f_code.co_filename, line) for entry, line in traceback.walk_tb(trace)]
-    in_cells = [f"{file[len(cells) :]}, line {line}" for file, line in places if file.startswith(cells)]
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its message cannot be printed)"
-    text = "".join(traceback.format_exception(type(error), error, trace)).replace(cells, "")
-    return {
-        "name": type(error).__name__,
-        "message": _shorten(message),
-        "traceback": _shorten(text),
-        "place": in_cells[-1] if in_cells else "the start of the cell",
-        "code": error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1,
-    }
+    def _adjust_spawning(self, spawn: Any) -> None:
+        from . import spawning
 
-
-def _shorten(text: str) -> str:
-    text = text.encode(errors="backslashreplace").decode()
-    half = _TEXT_LIMIT // 2
-    return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[... shortened ...]\n{text[-half:]}"
-
-
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):  # the cell may have closed or replaced it
-            if stream is not None:
-                stream.flush()
-
-
-def _close_files() -> None:
-    """Outer layers first, so that text reaches a gzip file, and that its buffer, before either is closed."""
-    objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if io.IOBase in kind.__mro__ or kind in _FILE_LAYERS}
-    files = [each for each in objects if type(each) in kinds]
-    for file in sorted(files, key=lambda each: _FILE_LAYERS.get(type(each), 1)):
-        with contextlib.suppress(Exception):
-            if file.writable():
-                file.close()
+        spawning.adjust(spawn, self._namespace, self._cells)
 
 
-def _commands(control: socket.socket) -> Iterator[Frame]:
-    reader = FrameReader()
-    while data := control.recv(1 << 20):
-        reader.feed(data)
-        while command := reader.pop():
-            yield command
+def _content(bind: Frame) -> bytes:
+    if not bind.header.get("file"):
+        return bind.body
+    with open(bind.header["file"], "rb") as file:
+        return file.read()
+
+
+def _is_shown(statement: ast.stmt, source: str) -> bool:
+    """As in IPython, a semicolon hides the last value."""
+    if not isinstance(statement, ast.Expr):
+        return False
+    line = source.split("\n")[(statement.end_lineno or 1) - 1].encode()
+    return not re.match(rb"\s*;", line[statement.end_col_offset :])
 
 
 def main(arguments: list[str]) -> None:
     control = socket.socket(fileno=int(arguments[0]))
     control.set_inheritable(False)
-    commands = _commands(control)
-    rank = Rank(next(commands))
+    rank = Rank(control)
+    reader = FrameReader()
     with contextlib.suppress(ConnectionError):
-        for command in commands:
-            if command.type == "bind":
-                rank.bind(command)
-            elif command.type == "fetch":
-                control.sendall(rank.fetch(command).pack())
-            elif command.type == "execute":
-                control.sendall(rank.execute(command.header["file"], control, save=command.header["save"]).pack())
-    rank.leave()
+        while data := control.recv(1 << 20):
+            reader.feed(data)
+            while command := reader.pop():
+                rank.obey(command)
+    leave()

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
+import types
 from typing import Any
 
-from .codec import CodecError, encode
+from .codec import CodecError
+from .parcels import Parcel, pack
 
 SAVED_EACH = 64 << 10
 SAVED_IN_ALL = 1 << 20
+_NEVER_DATA = (types.ModuleType, types.FunctionType, type)
 
 
-def save_values(namespace: dict[str, Any]) -> dict[str, bytes]:
+def user_names(namespace: dict[str, Any]) -> list[str]:
+    return [name for name in list(namespace) if isinstance(name, str) and not name.startswith("__")]
+
+
+def save_values(namespace: dict[str, Any]) -> dict[str, Parcel]:
     saved = {}
     room = SAVED_IN_ALL
+    values = dict(namespace)
     # Where room runs out, numbers and then the newest names are the likeliest results.
-    newest_first = list(namespace.items())[::-1]
-    for name, value in sorted(newest_first, key=lambda item: type(item[1]) not in (bool, int, float)):
-        if isinstance(name, str) and not name.startswith("__"):
-            with contextlib.suppress(CodecError, RuntimeError):  # a thread may change a value as we read it
-                saved[name] = encode(value, limit=min(SAVED_EACH, room - len(name)))
-                room -= len(name) + len(saved[name])
+    newest_first = user_names(values)[::-1]
+    for name in sorted(newest_first, key=lambda name: type(values[name]) not in (bool, int, float)):
+        if type(values[name]) in _NEVER_DATA:
+            continue
+        try:
+            # Reading from a GPU waits for its work, which after a failed collective never ends.
+            saved[name] = pack(values[name], pickles=False, limit=min(SAVED_EACH, room - len(name)), from_devices=False)
+        except (CodecError, RuntimeError, OSError):  # a thread may change a value as we read it
+            continue
+        room -= len(name) + len(saved[name].data) + sum(map(len, saved[name].paths.values()))
     return saved

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 PROTOCOL = 1
 FRAME_LIMIT = 32 << 20
+INLINE_LIMIT = 256 << 10  # a larger value goes as a file, in pieces, so that no agent has to hold it
 HELLO_LIMIT = 4096  # all that is read from a caller who has not shown the token
 HEARTBEAT_SECONDS = 5.0
 
@@ -34,7 +35,7 @@ class Frame(NamedTuple):
         return b"".join((_SIZES.pack(len(header), len(self.body)), header, self.body))
 
 
-def frame(kind: str, body: bytes = b"", **fields: Any) -> Frame:
+def frame(kind: str, body: bytes = b"", /, **fields: Any) -> Frame:
     return Frame({"type": kind, **fields}, body)
 
 

@@ -18,7 +18,23 @@ class Call:
     """An interrupt only sets a flag, which waits look at: an exception at any line would leave state half changed."""
 
     screen: Screen
-    interrupted: bool = False
+    interrupts: int = 0
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interrupts > 0
+
+    def interrupt(self) -> None:
+        self.interrupts += 1
+
+    @contextlib.contextmanager
+    def tidying(self) -> Iterator[None]:
+        """For work that follows an interrupt, and that only a further one stops."""
+        earlier, self.interrupts = self.interrupts, 0
+        try:
+            yield
+        finally:
+            self.interrupts += earlier
 
     @contextlib.contextmanager
     def wait(self, what: str, limit: float, advice: str) -> Iterator["Wait"]:

@@ -1,6 +1,7 @@
 """How a cell ended on each rank, and the one error that tells the user."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,9 +10,10 @@ from sos_k8strain.model.errors import CodeFailed, Interrupted, K8sTrainError
 
 _HINTS = {
     "SIGKILL": ", which often means that memory ran out",
-    "SIGSEGV": "; the stack above shows where",
     "SIGBUS": ", which often means that /dev/shm or a disk is full",
 }
+# What a rank raises when a peer has left a collective. The peer's own error may be heard of later.
+_ECHO = re.compile(r"(closed|reset) by (remote )?peer|Broken pipe|remote process exit|Socket closed", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,19 @@ class Ending:
     traceback: str = ""
     place: str = ""
     exit_code: int = 1
+    stack: str = ""  # where a crash happened
 
     @property
     def fatal(self) -> bool:
         return self.kind in ("died", "stuck")
 
 
-def from_done(label: str, error: Mapping[str, Any] | None, *, interrupt_sent: bool) -> Ending:
-    if error is None:
+def from_done(label: str, report: Mapping[str, Any], interrupt_sent: bool) -> Ending:
+    if refused := report["refused"]:
+        lines = (f"{name} cannot be used in the ranks: {reason}." for name, reason in refused.items())
+        message = "\n".join([*lines, "The cell did not run. Such a name is unset until you %get it again."])
+        return Ending(label, "raised", "an input was refused", "TransferError", message, f"TransferError: {message}")
+    if (error := report["error"]) is None:
         return Ending(label, "finished")
     name, message, place = error["name"], error["message"], error["place"]
     if interrupt_sent and name == "KeyboardInterrupt":
@@ -44,10 +51,12 @@ def from_done(label: str, error: Mapping[str, Any] | None, *, interrupt_sent: bo
 
 def from_exit(label: str, report: Mapping[str, Any]) -> Ending:
     code, signal = report["code"], report["signal"]
+    place = f" at {report['place']}" if report.get("place") else ""
     if report["stuck"]:
-        return Ending(label, "stuck", "ended, because it did not stop when interrupted")
+        return Ending(label, "stuck", f"ended, because it did not stop when interrupted{place and f'; it was{place}'}")
     if code < 0:
-        return Ending(label, "died", f"killed by {signal or -code}{_HINTS.get(signal, '')}", exit_code=128 - code)
+        summary = f"killed by {signal or -code}{place}{_HINTS.get(signal, '')}"
+        return Ending(label, "died", summary, stack=report.get("traceback", ""), exit_code=128 - code)
     return Ending(label, "died", f"its process exited with code {code}", exit_code=code or 1)
 
 
@@ -56,10 +65,13 @@ def is_broken(endings: Sequence[Ending]) -> bool:
     return any(ending.fatal for ending in endings) or len({ending.place for ending in endings}) > 1
 
 
-def error_of(endings: Sequence[Ending], *, by_user: bool, labelled: bool, aftermath: str) -> K8sTrainError | None:
+def error_of(
+    endings: Sequence[Ending], *, by_user: bool, labelled: bool, aftermath: str, advise: Callable[[Ending], str]
+) -> K8sTrainError | None:
     """`endings` are in the order of their arrival."""
     # A death makes its peers raise, and their errors can arrive before word of it does.
     causes = [each for kind in ("died", "raised") for each in endings if each.kind == kind]
+    causes.sort(key=lambda each: bool(_ECHO.search(each.message)))
     if not causes and not by_user:
         return None
     groups: dict[str, list[Ending]] = {}
@@ -72,10 +84,10 @@ def error_of(endings: Sequence[Ending], *, by_user: bool, labelled: bool, afterm
     root = causes[0]
     name, message = root.name or "RankDied", root.message if root.name else lines[0]
     if not root.traceback:
-        lines[0] = f"{name}: {message}"
+        lines[0] = f"{name}: {message}\n{root.stack}".rstrip()
     else:
         heading = f"On {_labels(groups[root.traceback])}:\n" if labelled else ""
-        lines[0] = heading + root.traceback.rstrip()
+        lines[0] = "\n".join(filter(None, [heading + root.traceback.rstrip(), advise(root)]))
     return CodeFailed(name, message, "\n".join(filter(None, [*lines, aftermath])), root.exit_code)
 
 

@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from sos_k8strain.backends.contract import IDLE_FATE, Pod, PodGroup
 from sos_k8strain.frameworks.layout import Host
@@ -27,6 +28,19 @@ _REQUEST_SECONDS = 120.0  # a sign-in plugin may be waiting for the user
 _REMOVAL_SECONDS = 15.0
 
 
+class Copy(NamedTuple):
+    folders: Mapping[str, str]  # by pod
+    source: Path | None  # None for a value
+
+
+class Folders(NamedTuple):
+    """An agent's own, its run's output_dir, and the one that shipped files lie below."""
+
+    root: str
+    output: str
+    workspace: str
+
+
 class Pool:
     """Only `close` may be called from another thread."""
 
@@ -36,7 +50,11 @@ class Pool:
         self.pods: Mapping[str, Pod] = {}
         self.down: dict[str, str] = {}  # pods with no connection now, and why
         self.lost: dict[str, str] = {}  # pods that have ended, and how
-        self.copies: dict[str, dict[str, str]] = {}  # for each staged copy's key, its folder in each pod
+        self.folders: dict[str, Folders] = {}
+        self.copies: dict[str, Copy] = {}  # by key
+        self.shipped: dict[str, int] = {}  # the version of each file in the workspace
+        self.requirements: object = None  # what %packages last installed
+        self.pip_lines: set[tuple[str, ...]] = set()
         self.abandoned = False  # a cell was given up, and may still be running in it
         self.idle = 0.0
         self.active_at = time.monotonic()
@@ -50,6 +68,10 @@ class Pool:
         self._closing = threading.Lock()
         self._removal: Future[None] | None = None
 
+    @property
+    def closed(self) -> bool:
+        return self._removal is not None
+
     def connect(self, pods: Mapping[str, Pod]) -> None:
         self.pods = pods
         with self._closing:
@@ -58,8 +80,12 @@ class Pool:
 
     def prepare(self, call: Call, idle: float) -> dict[str, Host]:
         """Checks that every agent answers, and learns what a new run needs to know."""
+        self._replies.clear()  # to requests that were interrupted
         answers = self.collect(call, "the pods to answer", self.send_all(frame("prepare", idle=idle)))
         self.idle = idle
+        for pod, answer in answers.items():
+            self.folders[pod] = Folders(*(answer.header[key] for key in Folders._fields))
+            self.shipped |= {name: 0 for name in answer.header["altered"] if name in self.shipped}
         for key in {key for answer in answers.values() for key in answer.header["changed"]} & self.copies.keys():
             del self.copies[key]
             call.screen.note("The last run wrote into the read-only copy of a Path. Those changes are dropped.")
@@ -75,8 +101,14 @@ class Pool:
         self.active_at = time.monotonic()
         return {pod: link.send(command) for pod, link in self._links.items()}
 
-    def collect(self, call: Call, what: str, asked: Mapping[str, int]) -> dict[str, Frame]:
-        with call.wait(what, ANSWER_SECONDS, NO_ANSWER) as wait:
+    def discard(self, keys: set[str]) -> None:
+        if held := [key for key in keys if self.copies.pop(key, None)]:
+            self.send_all(frame("discard", keys=held))
+
+    def collect(
+        self, call: Call, what: str, asked: Mapping[str, int], limit: float = ANSWER_SECONDS
+    ) -> dict[str, Frame]:
+        with call.wait(what, limit, NO_ANSWER) as wait:
             while (answers := self.answers(asked)) is None:
                 wait.what = what + self.trouble()
                 wait.tick()
@@ -161,5 +193,5 @@ class Pool:
             self.send_all(frame("keep"))
 
     def _require_open(self) -> None:
-        if self._removal is not None:
+        if self.closed:
             raise RunLost("its pods were released")

@@ -4,43 +4,53 @@ import contextlib
 import dataclasses
 import functools
 import os
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
 from sos_k8strain.backends import load_backend
-from sos_k8strain.backends.contract import PodGroup
 from sos_k8strain.cell.help import help_text
 from sos_k8strain.cell.parser import Cell, parse_cell
-from sos_k8strain.frameworks.layout import Host, lay_out
+from sos_k8strain.frameworks.layout import lay_out
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, PoolError, RunLost, TransferError
+from sos_k8strain.model.errors import CellError, RunLost, TransferError
 from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.session import reports
+from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.session import commands, reports
 from sos_k8strain.session.call import Call
-from sos_k8strain.session.inputs import Delivery, Input, Inputs
+from sos_k8strain.session.hints import Hints
+from sos_k8strain.session.packages import Arguments, Packages
 from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.pools import Pools
 from sos_k8strain.session.project import Project
-from sos_k8strain.session.run import Run
-from sos_k8strain.session.startup import start_pool
+from sos_k8strain.session.run import Code, Run
+from sos_k8strain.session.transfer import outgoing
+from sos_k8strain.session.transfer.inputs import Delivery, Inputs
+from sos_k8strain.session.transfer.shipping import Shipment
 
 _FIRST_FILE = "cell-1.py"
 _SCRIPT_EXIT_SECONDS = 15.0  # for exit handlers, such as an experiment tracker's upload
+KEPT_RUNS = 10  # for their logs
 
 
 class Session:
     """Methods raise K8sTrainError for the user. Only `close` may be called from another thread."""
 
     def __init__(self) -> None:
-        self._inputs = Inputs()
-        self._pool: Pool | None = None
-        self._next_pool: Pool | None = None  # starts beside the current one, which a failed start leaves alone
-        self._run: Run | None = None
+        self.inputs = Inputs()
+        self._pools = Pools(self._end_run_in)
+        self._packages = Packages()
+        self._runs: deque[Run] = deque(maxlen=KEPT_RUNS)
+        self._former_names: dict[str, str] = {}
         self._starting_line: str | None = None  # of the run's header; None if it had none
         self._any_cell_starts = True
         self._code_being_kept: list[Future[None]] = []
+
+    @property
+    def run(self) -> Run | None:
+        return self._runs[-1] if self._runs else None
 
     def execute(self, text: str, call: Call, script: Path | None = None) -> None:
         """A `script` is a run of one cell, with its own folder for configuration and imports."""
@@ -48,42 +58,48 @@ class Session:
         self._notice_losses(call)
         if cell.command not in (None, "manifest"):
             _refuse_mistakes(cell, [])
-            call.screen.write("stdout", self._command(cell, call) + "\n")
+            if answer := self._command(cell, call):
+                call.screen.write("stdout", answer + "\n")
         elif cell.command or cell.starts_run or self._any_cell_starts:
             self._start(cell, call, script)
         else:
             self._continue(cell, call)
 
-    def accept(self, name: str, value: Input) -> None:
-        """Keeps an input, and starts no pods."""
-        self._inputs.accept(name, value)
-
-    def value(self, name: str, call: Call) -> bytes:
-        if waiting := self._inputs.newer_than(self._run.bound if self._run else {}).get(name):
-            if waiting.data is None:
+    def value(self, expression: str, call: Call) -> Parcel:
+        if waiting := self.inputs.newer_than(self.run.bound if self.run else {}).get(expression):
+            if waiting.parcel is None:
                 raise TransferError("its last %get failed")
-            return waiting.data
-        if self._run is None:
+            return waiting.parcel
+        if self.run is None:
             raise TransferError("no K8sTrain cell has run yet")
-        return self._run.value(name, call)
+        self.run.pool.catch_up()
+        return outgoing.take(self.run, expression, call)
 
     def close(self) -> None:
-        for pool in (self._pool, self._next_pool):
-            if pool:
-                pool.close(NoScreen())
+        self._pools.close()
 
-    def _command(self, cell: Cell, call: Call) -> str:
+    def _command(self, cell: Cell, call: Call) -> str | None:
+        pool = self._pools.current
         if cell.command == "help":
             return help_text(cell.argument)
         if cell.command == "status":
-            return reports.status(self._run, self._pool, self._inputs.names)
-        if self._pool is None:
-            return "No pods are held."
-        pods = phrases.count(len(self._pool.labels), "pod")
-        return f"Released {pods}." if self._release(call, "%release removed its pods", wanted=True) else "Run ended."
+            return reports.status(self.run, pool, self.inputs.names)
+        if cell.command == "release":
+            if pool is None:
+                return "No pods are held."
+            seen = self._release_as_asked(call, "%release removed its pods")
+            return f"Released {phrases.count(len(pool.labels), 'pod')}." if seen else "Run ended."
+        if cell.command == "logs":
+            commands.show_logs(cell.argument, list(self._runs), call)
+        elif cell.command == "fetch":
+            commands.fetch(cell.argument, self.run, call)
+        else:
+            commands.change_folder(cell.argument)
+        return None
 
     def _start(self, cell: Cell, call: Call, script: Path | None) -> None:
-        project = Project(script.parent if script else _working_folder())
+        cwd = _working_folder()
+        project = Project(script.parent if script else cwd)
         problems: list[str] = []
         spec = project.spec(cell.header, problems)
         _refuse_mistakes(cell, problems)
@@ -98,74 +114,85 @@ class Session:
             call.screen.write("stdout", reports.as_yaml(manifests))
             return
 
-        pool, hosts, delivery = self._ready_pool(backend.locate(spec, pool_name), spec, name, cell, call)
-        run = self._run = Run(name, spec, pool, lay_out(spec, name, hosts))
+        self.inputs.read_as_paths(_named_paths(cell), spec.paths)
+        shipment = Shipment()
+        shipment.add_synced(spec.sync, cwd)
+        shipment.add_imports(cell.code, project.folder, cwd)
+        furnish = functools.partial(self._furnish, spec=spec, run=name, cell=cell, shipment=shipment, call=call)
+        pool, hosts, (delivery, pip_lines) = self._pools.ready(backend.locate(spec, pool_name), spec, call, furnish)
+        self._end_run_in(pool, "a new run replaced it", call)
+        if self.run:
+            self._former_names |= dict.fromkeys(self.run.names, self.run.name)
+            self.run.saved = {}
+        self._runs.append(run := Run(name, spec, pool, lay_out(spec, name, hosts), shipment, cwd))
         self._starting_line = cell.starting_line
         self._any_cell_starts = False
         call.screen.note(" ".join([f"{reports.headline(run)}.", *backend.caveats(spec)]))
-        folders = (str(_working_folder()), str(project.folder)) if pool.group.shares_files else (None, None)
         with self._tending(run, call):
-            run.start(call, delivery.copies, *folders)
+            run.start(call, delivery.copies)
+            run.move(cwd, project.folder)
+            self._packages.install(pip_lines, run, cwd, call)
             try:
-                run.execute(call, delivery, script.name if script else _FIRST_FILE, cell.code)
+                self._execute(
+                    run, cell, Code(script.name if script else _FIRST_FILE, cell.code, delivery, not script), call
+                )
             finally:
                 if script and not (call.interrupted or pool.lost or pool.abandoned):
                     run.finish(call, _SCRIPT_EXIT_SECONDS)
 
-    def _ready_pool(
-        self, group: PodGroup, spec: RunSpec, run: str, cell: Cell, call: Call
-    ) -> tuple[Pool, dict[str, Host], Delivery]:
-        """Does all that can be refused, and only then gives up the current run."""
-
-        def furnish(pool: Pool, hosts: dict[str, Host]) -> tuple[Pool, dict[str, Host], Delivery]:
-            delivery = self._inputs.deliver({}, pool, call)
-            keep = functools.partial(pool.group.keep_code, run, _FIRST_FILE, cell.code)
-            pool.request(call, "the cluster to store the run's code", keep)
-            return pool, hosts, delivery
-
-        if self._pool and self._pool.group.shape == group.shape:
-            try:
-                return furnish(self._pool, self._pool.prepare(call, spec.idle))
-            except RunLost:
-                self._notice_losses(call)
-        pool = self._next_pool = Pool(group, spec.pods)
-        try:
-            start_pool(pool, call, self._pool, lambda: self._release(call, "its pods made room for a new run's"))
-            hosts = pool.prepare(call, spec.idle)
-            # Before inputs are copied, which can take longer than the pods' start-up deadline.
-            pool.request(call, "the cluster to keep the pods", group.confirm)
-            furnished = furnish(pool, hosts)
-        except BaseException as error:
-            self._next_pool = None
-            _close(pool, call)
-            if isinstance(error, RunLost):
-                raise PoolError(f"The run did not start: {error}. Mend that, and run the cell again.") from None
-            raise
-        self._release(call, "a new run replaced it")
-        self._pool, self._next_pool = pool, None
-        return furnished
+    def _furnish(
+        self, pool: Pool, spec: RunSpec, run: str, cell: Cell, shipment: Shipment, call: Call
+    ) -> tuple[Delivery, list[Arguments]]:
+        cwd = _working_folder()
+        delivery = self.inputs.deliver({}, pool, call)
+        pip_lines = [line for line in self._packages.due(spec, pool, cwd) if line not in cell.pip_lines]
+        for arguments in (*pip_lines, *cell.pip_lines):
+            shipment.add_for_pip(arguments, cwd)
+        shipment.send(pool, call)
+        keep = functools.partial(pool.group.keep_code, run, _FIRST_FILE, cell.code)
+        pool.request(call, "the cluster to store the run's code", keep)
+        return delivery, pip_lines
 
     def _continue(self, cell: Cell, call: Call) -> None:
         # After a mistake, which may be a misspelt role, this advice could be wrong.
         misplaced = [
             f"{each.where}: %{each.setting.name} applies when a run starts, and this cell continues one. "
             "Remove it, or add %framework= or %worker= to start a new run."
+            + " %pip install adds packages to this run."
+            * (each.setting.name == "packages")
             for each in (() if cell.header.problems else cell.header.assignments)
+            if each.setting.scope != "cell"
         ]
         _refuse_mistakes(cell, misplaced)
+        run = self.run
+        assert run is not None
+        self.inputs.read_as_paths(_named_paths(cell), run.spec.paths)
+        run.pickles = [run.pickles, *cell.values_of("pickle")][-1]
         if not cell.has_code:
             return
-        run = self._run
-        assert run is not None
         if run.ended:
             raise self._explain_loss(run)
+        cwd = _working_folder()
         with self._tending(run, call):
             if state := run.state():
                 call.screen.note(state)
-            delivery = self._inputs.deliver(run.bound, run.pool, call)
+            delivery = self.inputs.deliver(run.bound, run.pool, call)
+            run.shipment.add_imports(cell.code, cwd, cwd)
+            for arguments in cell.pip_lines:
+                run.shipment.add_for_pip(arguments, cwd)
+            run.shipment.send(run.pool, call)
+            run.move(cwd, cwd)
             file = f"cell-{run.cells + 1}.py"
             self._keep_code_meanwhile(run, file, cell.code, call)
-            run.execute(call, delivery, file, cell.code)
+            self._execute(run, cell, Code(file, cell.code, delivery, echo=True), call)
+
+    def _execute(self, run: Run, cell: Cell, code: Code, call: Call) -> None:
+        hints = Hints(self._former_names, self.inputs.refused, self._starting_line, run.pool.group.shares_files)
+        try:
+            run.execute(code, call, hints.advise)
+        finally:
+            self.inputs.forget(run.refused)
+        self._packages.remember(cell.pip_lines, run.pool)
 
     def _keep_code_meanwhile(self, run: Run, file: str, code: str, call: Call) -> None:
         """A continued cell does not wait for the API server, so a failure is told by the cell after it."""
@@ -181,23 +208,23 @@ class Session:
         try:
             yield
         except RunLost as cause:
-            self._release(call, str(cause))
+            self._pools.release(call, str(cause))
             raise self._explain_loss(run) from None
         finally:
+            if run.pool.abandoned:
+                self._pools.release(call, "it was given up when its pods did not respond")
+            elif not run.spec.stay_warm:
+                self._release_as_asked(call, "%cleanPolicy released its pods")
+            elif not run.ended:
+                with contextlib.suppress(RunLost):  # the next cell tells of it
+                    run.home.bring_output(call, last_chance=False)
             if run.cells == 0:
                 run.ended = run.ended or "its first cell never began"
-            if run.pool.abandoned:
-                self._release(call, "it was given up when its pods did not respond")
-            elif not run.spec.stay_warm:
-                self._release(call, "%cleanPolicy released its pods", wanted=True)
 
     def _notice_losses(self, call: Call) -> None:
-        if self._pool:
-            self._pool.catch_up()
-            if self._pool.lost:
-                self._release(call, self._pool.loss())
-        run = self._run
-        if run and not run.ended and not run.survivors:
+        self._pools.notice_loss(call)
+        run = self.run
+        if run and not run.ended and not run.lead:
             run.ended = f"none of its ranks is left ({run.ranks[0].label}: {run.dead[0].summary})"
 
     def _explain_loss(self, run: Run) -> RunLost:
@@ -208,18 +235,20 @@ class Session:
             remedy = f"Run the cell with `{self._starting_line}` again, and then the cells that follow it."
         return RunLost(f"The run {run.name} is gone, with its variables: {run.ended}. {remedy}")
 
-    def _release(self, call: Call, reason: str, *, wanted: bool = False) -> bool:
-        pool, self._pool = self._pool, None
-        if self._run and pool is self._run.pool:
-            self._run.ended = self._run.ended or reason
-            self._any_cell_starts |= wanted and self._starting_line is None
-        return pool is None or _close(pool, call)
+    def _release_as_asked(self, call: Call, reason: str) -> bool:
+        self._any_cell_starts |= self._starting_line is None
+        return self._pools.release(call, reason)
+
+    def _end_run_in(self, pool: Pool, reason: str, call: Call) -> None:
+        if (run := self.run) and run.pool is pool:
+            run.ended = run.ended or reason
+            if not (pool.lost or pool.abandoned):
+                with contextlib.suppress(RunLost):
+                    run.home.bring_output(call, last_chance=True)
 
 
-def _close(pool: Pool, call: Call) -> bool:
-    if trouble := pool.close(call.screen):
-        call.screen.note(f"Any pods that are left will end by themselves once idle. {trouble}")
-    return not trouble
+def _named_paths(cell: Cell) -> list[str]:
+    return [name for names in cell.values_of("paths") for name in names]
 
 
 def _refuse_mistakes(cell: Cell, more_problems: list[str]) -> None:

@@ -11,7 +11,7 @@ from sos_k8strain.runtime.events import REPLAY_BYTES
 from sos_k8strain.runtime.wire import PROTOCOL, FrameReader, frame
 
 RANK = {"rank": 0, "label": "worker-0", "environ": {}, "defaults": {}}
-START = frame("start", id=1, run="r", ranks=[RANK], copies=[], cwd=None, imports=None)
+START = frame("start", id=1, run="r", world_size=1, ranks=[RANK], copies=[])
 
 
 class Caller:
@@ -69,7 +69,7 @@ def test_nothing_large_is_read_before_the_token(dial):
 
 
 def test_a_new_connection_replays_events_and_repeats_no_command(dial):
-    count = frame("execute", b"n = globals().get('n', 0) + 1; print(n)", id=2, file="cell.py", lead=0)
+    count = frame("execute", b"n = globals().get('n', 0) + 1; print(n)", id=2, file="cell.py", lead=0, echo=False)
     first = dial(after=0)
     first.send(START, count)
     events = first.until("done")[1:]
@@ -87,7 +87,7 @@ def test_a_new_connection_replays_events_and_repeats_no_command(dial):
 def test_ranks_go_on_with_nobody_connected_and_the_gap_shows_in_the_numbers(dial, project):
     code = f"import sys\nsys.stdout.write('x' * {3 * REPLAY_BYTES})\nprint('end')\nopen({str(project / 'end')!r}, 'w')"
     first = dial(after=0)
-    first.send(START, frame("execute", code.encode(), id=2, file="cell.py", lead=0))
+    first.send(START, frame("execute", code.encode(), id=2, file="cell.py", lead=0, echo=False))
     first.until("began")
     first.stream.close()
     eventually((project / "end").exists, "the cell to end")

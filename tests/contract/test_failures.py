@@ -86,7 +86,35 @@ def test_an_interrupt_says_where_each_rank_was_and_keeps_the_pool(driver):
     error = driver.fail(code, interrupt_when(lambda shown: len(shown.lines) == 2))
     assert error.name == "KeyboardInterrupt"
     assert "worker-0: interrupted at cell-2.py, line 1" in error.report
-    assert "worker-1: ended" in error.report
+    assert "worker-1: ended, because it did not stop when interrupted; it was at cell-2.py, line 2" in error.report
     assert driver.take("rank") == 0
     driver.run(TWO_RANKS)
     assert driver.pods() == pods
+
+
+def test_a_crash_is_shown_in_the_cell_s_lines(driver):
+    driver.run(TWO_RANKS + "import ctypes\ndef crash(): ctypes.string_at(0)")
+    error = driver.fail("if rank == 1:\n    crash()")
+    assert error.report.splitlines()[:5] == [
+        "RankDied: worker-1: killed by SIGSEGV at cell-1.py, line 5",
+        "Traceback (most recent call last):",
+        '  File "cell-2.py", line 2, in <module>',
+        "    crash()",
+        '  File "cell-1.py", line 5, in crash',
+    ]
+    assert "_k8strain" not in error.report + driver.shown.stderr
+
+
+def test_a_peer_s_lost_connection_is_never_the_cause(driver):
+    driver.run(TWO_RANKS)
+    error = driver.fail("if rank == 0: raise RuntimeError('Connection closed by peer')\ntime.sleep(0.3); {}['key']")
+    assert error.name == "KeyError"
+
+
+def test_a_name_error_explains_what_an_earlier_run_had(driver):
+    driver.run("%worker=1\n%name=first\nmodel = object()")
+    for _ in range(2):
+        report = driver.fail("%worker=1\nmodel").report
+        assert "model was a variable of the earlier run first-" in report
+        assert "`%worker=1` started a new one" in report
+    assert driver.fail("never").report.endswith("NameError: name 'never' is not defined")

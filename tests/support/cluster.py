@@ -14,7 +14,7 @@ from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 
 IMAGE = "k8strain.test/torch:1"
 # The last two are for the test that runs `k8strain` itself in a pod.
-PACKAGES = ("torch==2.13.0", "numpy", "kubernetes", "platformdirs")
+PACKAGES = ("torch==2.13.0", "numpy", "pandas", "matplotlib", "kubernetes", "platformdirs")
 _HOME = Path(ORIGINAL_ENVIRON.get("TEST_CLUSTER_DIR", "/var/tmp/k8strain-cluster"))
 
 

@@ -1,21 +1,20 @@
 """Runs cells in a real session, without Jupyter."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from sos_k8strain.model.errors import K8sTrainError
-from sos_k8strain.runtime.codec import decode, encode
+from sos_k8strain.runtime.codec import decode
+from sos_k8strain.runtime.parcels import pack
 from sos_k8strain.session.call import Call
-from sos_k8strain.session.inputs import Input
 from sos_k8strain.session.session import Session
 
 
 class Shown:
     """A screen that remembers. `on_show` is called with it after each change."""
 
-    def __init__(self, on_show=None):
+    def __init__(self, on_show=None, takes_floods=True):
+        self.takes_floods = takes_floods
+        self.displays, self.printed_before, self.boards = [], [], []
         self.stdout = self.stderr = ""
         self.notes, self.waits = [], []
         self.call = Call(self)
@@ -32,6 +31,15 @@ class Shown:
     def note(self, text):
         self.notes.append(text)
 
+    def display(self, display):
+        self.displays.append(display)
+        self.printed_before.append(self.stdout)
+
+    def board(self, board):
+        if board:
+            self.boards.append(board)
+            self._on_show(self)
+
     def waiting(self, text):
         if text:
             self.waits.append(text)
@@ -40,7 +48,8 @@ class Shown:
 
 def interrupt_when(condition):
     def on_show(shown):
-        shown.call.interrupted |= bool(condition(shown))
+        if condition(shown) and not shown.call.interrupted:
+            shown.call.interrupt()
 
     return on_show
 
@@ -50,8 +59,8 @@ class Driver:
         self.session = Session()
         self.shown = Shown()
 
-    def run(self, text, on_show=None):
-        self.shown = Shown(on_show)
+    def run(self, text, on_show=None, takes_floods=True):
+        self.shown = Shown(on_show, takes_floods)
         self.session.execute(text, self.shown.call)
         return self.shown
 
@@ -62,12 +71,12 @@ class Driver:
 
     def give(self, **values):
         for name, value in values.items():
-            paths = set()
-            data = encode(value, paths=paths)
-            self.session.accept(name, Input(data, {path: Path(os.path.abspath(path)) for path in paths}))
+            self.session.inputs.accept(name, pack(value, pickles=True))
 
     def take(self, name):
-        return decode(self.session.value(name, Shown().call))
+        self.shown = Shown()
+        parcel = self.session.value(name, self.shown.call)
+        return decode(parcel.data, parcel.paths, pickles=parcel.pickles)
 
     def pods(self):
         """Each rank's pod, as %status names it."""

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sos_k8strain.model.errors import TransferError
-from sos_k8strain.session.survey import PATH_LIMIT, SIZE_LIMIT, survey_all
+from sos_k8strain.session.transfer.survey import PATH_LIMIT, SIZE_LIMIT, survey_all
 
 
 def test_links_are_followed_and_dotfiles_pipes_and_loops_stay_behind(project):

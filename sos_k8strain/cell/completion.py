@@ -1,0 +1,51 @@
+"""Tab completion: settings and commands from their table, and names from the lead."""
+
+import builtins
+import keyword
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+from sos_k8strain.cell.escapes import is_escape
+from sos_k8strain.cell.settings import COMMANDS, SETTINGS, find_setting
+
+_NAME = re.compile(r"(?:^|;)\s*(%?[\w-]*)$")
+_VALUE = re.compile(r"%?\s*([\w-]+)\s*[= ]\s*(?:[\w.]+\s*,\s*)*([\w.-]*)$")
+_DOTTED = re.compile(r"(?<![\w.)\]'\"])((?:[^\W\d]\w*\.)*)(\w*)$")
+_RUN_VALUES = ("run_metrics", "run_info")
+
+
+def complete(
+    before: str, names: Collection[str], choices: Mapping[str, Iterable[str]], attributes: Callable[[str], list[str]]
+) -> tuple[list[str], int]:
+    """The matches for the text before the cursor, and how many of its characters they replace."""
+    line = before.rpartition("\n")[2][-1000:]
+    if re.match(r"%(get|put|preview)\s", line):
+        return _starting_with(re.split(r"[\s.]", line)[-1], [*names, *_RUN_VALUES])
+    if line.lstrip().startswith("%") and not is_escape(line.strip() if " " in line.strip() else ""):
+        return _in_header(line, names, choices)
+    if not (match := _DOTTED.search(line)) or not match[0]:
+        return [], 0
+    if match[1]:
+        return _starting_with(match[2], attributes(match[1].removesuffix(".")))
+    return _starting_with(match[2], [*names, *keyword.kwlist, *vars(builtins), "display"])
+
+
+def _in_header(line: str, names: Collection[str], choices: Mapping[str, Iterable[str]]) -> tuple[list[str], int]:
+    if match := _NAME.search(line):
+        commands = [] if ";" in line else [f"%{name}" for name in COMMANDS]
+        typed = "%" + match[1].removeprefix("%").lower()
+        options = [*(f"%{setting.name}=" for setting in SETTINGS), *commands]
+        return [option for option in options if option.lower().startswith(typed)], len(match[1])
+    if not (match := _VALUE.search(line)):
+        return [], 0
+    if match[1].lower() == "help":
+        return _starting_with(match[2], [*(setting.name for setting in SETTINGS), *COMMANDS])
+    setting = find_setting(match[1])
+    if match[1].lower() == "fetch" or (setting and setting.name == "paths"):
+        return _starting_with(match[2], names)
+    return _starting_with(match[2], choices.get(setting.name, setting.choices) if setting else ())
+
+
+def _starting_with(typed: str, options: Iterable[str]) -> tuple[list[str], int]:
+    wanted = (option for option in options if option.startswith(typed) and (typed or not option.startswith("_")))
+    return sorted(set(wanted)), len(typed)

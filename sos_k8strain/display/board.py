@@ -1,0 +1,78 @@
+"""The live display, as HTML and as text. Text takes the page's own colour, so it suits any theme."""
+
+import base64
+from collections import Counter
+from html import escape
+
+from sos_k8strain.display import chart
+from sos_k8strain.model import phrases
+from sos_k8strain.model.board import Board, Curve
+
+_MOST_NAMED_RANKS = 8
+_GREEN, _BLUE, _AMBER, _RED = "#2da44e", "#2f81f7", "#bf8700", "#e5534b"
+_STATE_COLOURS = {"running": _BLUE, "finished": _GREEN, "failed": _RED, "ended": _RED, "lost": _RED}
+_MONO = "font-family:monospace;white-space:pre-wrap;margin:0"
+
+
+def as_text(board: Board) -> str:
+    values = (f"{curve.name} {_number(curve.lines[0].last)}" for curve in board.curves)
+    return " | ".join([f"{board.state.capitalize()} {_time(board)}", *values])
+
+
+def as_html(board: Board, title: str) -> str:
+    colour = _STATE_COLOURS.get(board.state, _AMBER)
+    heading = f'<b style="color:{colour}">{board.state.capitalize()}</b> {_time(board)}'
+    ranks = "".join(f'<span style="display:inline-block;margin-left:16px">{each}</span>' for each in _ranks(board))
+    curves = "".join(_figure(curve, saved=board.is_final) for curve in board.curves)
+    bars = "".join(f'<pre style="{_MONO}">{escape(bar)}</pre>' for bar in board.bars)
+    return (
+        (f'<pre style="{_MONO}">{escape(title)}</pre>' if title else "")
+        + f'<div class="k8strain-board" style="border-left:3px solid {colour};padding:2px 10px;margin:4px 0">'
+        + f"<div>{heading}{ranks}</div>{f'<div>{curves}</div>' if curves else ''}{bars}</div>"
+    )
+
+
+def _ranks(board: Board) -> list[str]:
+    if len(board.ranks) == 1:
+        return []
+    if len(board.ranks) <= _MOST_NAMED_RANKS:
+        return [
+            f'<span style="color:{chart.colour_of(rank)}">&#9679;</span> {escape(label)} {_state(state)}'
+            for rank, (label, state) in enumerate(board.ranks.items())
+        ]
+    groups = []
+    for state, count in Counter(board.ranks.values()).most_common():
+        labels = [label for label, each in board.ranks.items() if each == state]
+        groups.append(f"{escape(phrases.listing(labels)) if count <= 3 else f'{count} ranks'} {_state(state)}")
+    return groups
+
+
+def _state(state: str) -> str:
+    colour = "#808080" if state in ("running", "finished") else _STATE_COLOURS.get(state, _AMBER)
+    return f'<span style="color:{colour}">{state}</span>'
+
+
+def _figure(curve: Curve, *, saved: bool) -> str:
+    values = "".join(
+        f'<span style="color:{chart.colour_of(line.rank)};margin-left:10px">{_number(line.last)}</span>'
+        for line in curve.lines[:3]
+    )
+    picture = chart.svg(curve) if any(len(line.points) > 1 for line in curve.lines) else ""
+    if saved and picture:
+        # An untrusted notebook, or one on a web page, loses inline SVG but keeps images. Those flicker while live.
+        source = "data:image/svg+xml;base64," + base64.b64encode(picture.encode()).decode()
+        picture = f'<img src="{source}" alt="{escape(curve.name)}" width="{chart.WIDTH}" height="{chart.HEIGHT}">'
+    return (
+        '<div style="display:inline-block;vertical-align:top;margin:8px 16px 0 0">'
+        f"<div><b>{escape(phrases.excerpt(curve.name, 30))}</b>{values}</div>{picture}</div>"
+    )
+
+
+def _time(board: Board) -> str:
+    return f"{'after' if board.is_final else 'for'} {phrases.duration(board.seconds)}".replace(
+        "after 0s", "in under 1s"
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"

@@ -1,0 +1,35 @@
+"""Runs inside a Python3 kernel, to take one value out or put one in. That kernel may not have this package."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+ERRAND, VALUE, RESULT = "errand.json", "value", "result.json"
+_RUNTIME = "_k8strain_runtime"
+
+
+def run(namespace: dict[str, Any], folder: str) -> None:
+    if _RUNTIME not in sys.modules:
+        package = sys.modules[_RUNTIME] = types.ModuleType(_RUNTIME)
+        package.__path__ = [str(Path(__file__).parents[1] / "runtime")]
+    parcels = importlib.import_module(f"{_RUNTIME}.parcels")
+    errand = json.loads(Path(folder, ERRAND).read_text())
+    result: dict[str, Any] = {}
+    try:
+        if errand["action"] == "give":
+            parcel = parcels.pack(parcels.look_up(namespace, errand["text"]), pickles=True)
+            Path(folder, VALUE).write_bytes(parcel.data)
+            result["paths"] = parcel.paths
+        elif errand["action"] == "take":
+            parcel = parcels.Parcel(Path(folder, VALUE).read_bytes(), errand["paths"], errand["pickles"])
+            parcels.bind(namespace, errand["text"], parcel)
+        else:
+            parcels.unbind(namespace, errand["text"])
+    except parcels.CodecError as error:
+        result = {"refusal": str(error), "unset": isinstance(error, parcels.NotSet)}
+    Path(folder, RESULT).write_text(json.dumps(result))

@@ -1,0 +1,147 @@
+"""The kernels that values move between. Each gives and takes parcels in our own encoding.
+
+SoS's own routes are not used: they paste values into source, which is slow, and they drop or damage some.
+"""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from sos_k8strain.language import courier
+from sos_k8strain.language.exchange import exchange
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.runtime import parcels
+from sos_k8strain.runtime.codec import CodecError, decode
+from sos_k8strain.runtime.parcels import Parcel
+
+
+class Peer(Protocol):
+    """Methods raise CodecError or TransferError, with text that completes "x cannot travel: ..."."""
+
+    def give(self, expression: str) -> Parcel: ...
+
+    def take(self, name: str, parcel: Parcel) -> None: ...
+
+    def unset(self, name: str) -> None: ...
+
+
+class Namespace:
+    """SoS's own variables."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        self._variables = variables
+
+    def give(self, expression: str) -> Parcel:
+        return parcels.pack(_without_sos_types(parcels.look_up(self._variables, expression)), pickles=True)
+
+    def take(self, name: str, parcel: Parcel) -> None:
+        parcels.bind(self._variables, name, parcel)
+
+    def unset(self, name: str) -> None:
+        parcels.unbind(self._variables, name)
+
+
+class Training:
+    """The K8sTrain kernel."""
+
+    def __init__(self, manager: Any, client: Any, show: Any) -> None:
+        self._connection = (manager, client)
+        self._show = show
+
+    def give(self, expression: str) -> Parcel:
+        reply = self.ask("fetch", {"expression": expression})
+        return Parcel(bytes(reply["buffers"][0]), reply["content"]["paths"], reply["content"]["pickles"])
+
+    def take(self, name: str, parcel: Parcel) -> None:
+        self.ask("send", {"name": name, "paths": dict(parcel.paths)}, parcel.data)
+
+    def unset(self, name: str) -> None:
+        self.ask("send", {"name": name, "paths": {}})
+
+    def ask(self, kind: str, content: dict[str, Any], data: bytes | None = None) -> Any:
+        reply = exchange(*self._connection, f"k8strain_{kind}_request", content, data, self._show)
+        if reply["content"]["refusal"]:
+            raise TransferError(reply["content"]["refusal"])
+        return reply
+
+
+class Python:
+    """A Python3 kernel. It decodes with its own NumPy and pandas, which need not be SoS's."""
+
+    def __init__(self, manager: Any, client: Any) -> None:
+        self._connection = (manager, client)
+
+    def give(self, expression: str) -> Parcel:
+        with _private_folder() as folder:
+            result = self._send_courier(folder, action="give", text=expression)
+            return Parcel((folder / courier.VALUE).read_bytes(), result["paths"], pickles=True)
+
+    def take(self, name: str, parcel: Parcel) -> None:
+        with _private_folder() as folder:
+            (folder / courier.VALUE).write_bytes(parcel.data)
+            self._send_courier(folder, action="take", text=name, paths=dict(parcel.paths), pickles=parcel.pickles)
+
+    def unset(self, name: str) -> None:
+        with _private_folder() as folder:
+            self._send_courier(folder, action="unset", text=name)
+
+    def _send_courier(self, folder: Path, **errand: Any) -> Any:
+        (folder / courier.ERRAND).write_text(json.dumps(errand))
+        _run(
+            *self._connection, f"__import__('runpy').run_path({courier.__file__!a})['run'](globals(), {str(folder)!a})"
+        )
+        result = json.loads((folder / courier.RESULT).read_text())
+        if "refusal" in result:
+            raise (parcels.NotSet if result["unset"] else CodecError)(result["refusal"])
+        return result
+
+
+class R:
+    def __init__(self, manager: Any, client: Any) -> None:
+        self._connection = (manager, client)
+
+    def give(self, expression: str) -> Parcel:
+        from sos_k8strain.language.r import reader
+
+        with _private_folder() as folder:
+            _run(*self._connection, reader.program(expression, folder))
+            return parcels.pack(reader.read(folder), pickles=False)
+
+    def take(self, name: str, parcel: Parcel) -> None:
+        from sos_k8strain.language.r import writer
+
+        value = decode(parcel.data, parcel.paths, pickles=parcel.pickles, tensors_as_arrays=True)
+        with _private_folder() as folder:
+            _run(*self._connection, writer.program(name, value, folder))
+
+    def unset(self, name: str) -> None:
+        from sos_k8strain.language.r import writer
+
+        _run(*self._connection, writer.removal(name))
+
+
+def _run(manager: Any, client: Any, code: str) -> None:
+    request = {"code": code, "silent": True, "store_history": False, "allow_stdin": False, "stop_on_error": False}
+    reply = exchange(manager, client, "execute_request", request)["content"]
+    if reply["status"] != "ok":
+        reason = ": ".join(filter(None, (reply.get("ename"), reply.get("evalue")))) or "it was interrupted"
+        raise TransferError(f"the {manager.kernel_name} kernel failed ({reason.strip()[:300]})")
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="k8strain-value-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise TransferError(f"it goes through a temporary file, and that failed ({error}). Check TMPDIR") from None
+
+
+def _without_sos_types(value: Any) -> Any:
+    """A pod has no SoS, so its lists of files become plain ones."""
+    if type(value).__module__ == "sos.targets" and type(value).__name__ in ("paths", "sos_targets"):
+        return [Path(str(each)) for each in value]
+    return value

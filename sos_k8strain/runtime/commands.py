@@ -1,0 +1,120 @@
+"""What the agent does for each of the kernel's commands. docs/protocol.md lists them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+
+from . import exports, machine
+from .crew import GRACE_SECONDS, Crew
+from .folder import PoolFolder
+from .wire import Frame, frame
+
+
+class Commands:
+    def __init__(self, folder: PoolFolder, crew: Crew, idle: float) -> None:
+        self.idle = idle
+        self._folder = folder
+        self._crew = crew
+        self._handlers: dict[str, Callable[[Frame], Frame | None]] = {
+            "prepare": self._prepare,
+            "stage": self._stage,
+            "discard": lambda command: folder.copies.discard(command.header["keys"]),
+            "start": self._start,
+            "move": self._move,
+            "bind": self._tell_ranks,
+            "execute": self._execute,
+            "ask": self._ask,
+            "list": self._list,
+            "read": self._read,
+            "interrupt": self._interrupt,
+            "end": self._end,
+            "keep": lambda _: None,
+        }
+
+    def obey(self, command: Frame) -> Frame | None:
+        """Returns the reply, if the command has one and it is not a rank's to give."""
+        try:
+            if command.type not in self._handlers:
+                raise ValueError(f"the agent has no command {command.type!r}")
+            return self._handlers[command.type](command)
+        except (OSError, ValueError) as error:
+            return frame("reply", error=str(error))
+
+    def _prepare(self, command: Frame) -> Frame:
+        self.idle = command.header["idle"]
+        return frame(
+            "reply",
+            port=machine.free_port(),
+            cpus=machine.usable_cpus(),
+            machine=machine.identity(),
+            root=self._folder.root,
+            output=self._folder.output,
+            workspace=self._folder.workspace.root,
+            changed=self._folder.copies.changed(),
+            altered=self._folder.workspace.changed(),
+        )
+
+    def _stage(self, command: Frame) -> Frame:
+        fields, copies = command.header, self._folder.copies
+        if fields["first"]:
+            copies.begin(fields["key"])
+        copies.add(fields["key"], fields["pieces"], command.body)
+        if not fields["last"]:
+            return frame("reply")
+        if "withdrawn" not in fields:
+            return frame("reply", folder=copies.finish(fields["key"]))
+        self._folder.workspace.place(copies.partial(fields["key"]), fields["executable"], fields["withdrawn"])
+        return frame("reply", folder=self._folder.workspace.root)
+
+    def _start(self, command: Frame) -> Frame:
+        fields = command.header
+        self._crew.end(GRACE_SECONDS)
+        self._folder.clear_for_run(keep=fields["copies"])
+        self._crew.start(fields["run"], fields["world_size"], fields["ranks"], self._folder)
+        return frame("reply")
+
+    def _move(self, command: Frame) -> None:
+        if not command.header["shared"]:
+            folders = {key: self._folder.workspace.folder_for(command.header[key]) for key in ("cwd", "imports")}
+            command = command.with_fields(**folders)
+        self._tell_ranks(command)
+
+    def _tell_ranks(self, command: Frame) -> None:
+        for rank in self._crew.ranks.values():
+            rank.send(command)
+
+    def _execute(self, command: Frame) -> Frame:
+        fields = command.header
+        file = self._folder.write_cell(fields["file"], command.body)
+        for number, rank in self._crew.ranks.items():
+            rank.send(frame("execute", file=file, lead=number == fields["lead"], echo=fields["echo"]))
+        return frame("reply")
+
+    def _ask(self, command: Frame) -> Frame | None:
+        if command.header["rank"] not in self._crew.ranks:
+            return frame("reply", refusal="the rank's process has ended")
+        self._crew.ranks[command.header["rank"]].send(command)
+        return None
+
+    def _list(self, command: Frame) -> Frame:
+        entries = exports.listing(command.header["path"], command.header["limit"])
+        return frame("reply", json.dumps(entries).encode())
+
+    def _read(self, command: Frame) -> Frame:
+        data = exports.read(command.header["pieces"])
+        if command.header.get("remove"):
+            with contextlib.suppress(OSError):
+                os.unlink(command.header["pieces"][-1][0])
+        return frame("reply", data or b"", changed=data is None)
+
+    def _interrupt(self, command: Frame) -> None:
+        fields = command.header
+        for number, rank in self._crew.ranks.items():
+            rank.interrupt(fields["lead_patience"] if number == fields["lead"] else fields["patience"])
+
+    def _end(self, command: Frame) -> Frame:
+        self._crew.end(command.header["grace"])
+        return frame("reply", has_output=self._folder.has_output())

@@ -1,0 +1,65 @@
+"""Lists and reads a pod's files for the kernel, which is bringing them home."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+ENTRY_LIMIT = 100_000
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int | None  # None for a folder
+    version: int
+
+
+def walk(path: str, name: str, *, dotfiles: bool, above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[Entry]:
+    """Files and folders, parents first, with links followed. Raises OSError for what is there but cannot be read."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or (os.path.islink(path) and not isinstance(error, PermissionError)):
+            return  # just removed, or a link to nothing
+        raise
+    if stat.S_ISREG(status.st_mode):
+        yield Entry(name, status.st_size, version_of(status))
+    elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in above:
+        yield Entry(name, None, 0)
+        for child in sorted(os.listdir(path)):
+            if dotfiles or not child.startswith("."):
+                yield from walk(f"{path}/{child}", f"{name}/{child}", dotfiles=dotfiles, above=above | {identity})
+
+
+def version_of(status: os.stat_result) -> int:
+    # Unlike the modification time, `cp -p` and `tar` cannot set this back.
+    return status.st_ctime_ns
+
+
+def listing(path: str, limit: int | None) -> list[Entry]:
+    """Names start with ".". Stops with the first entry past a limit, so that too much is refused quickly."""
+    entries: list[Entry] = []
+    total = 0
+    for entry in walk(path, ".", dotfiles=True):
+        entries.append(entry)
+        total += entry.size or 0
+        if len(entries) > ENTRY_LIMIT or (limit is not None and total > limit):
+            break
+    return entries
+
+
+def read(pieces: list[tuple[str, int, int, int | None]]) -> bytes | None:
+    """Each piece is a path, an offset, a size and the version that was listed. None if a file has changed since."""
+    parts = []
+    for path, offset, size, version in pieces:
+        try:
+            with open(path, "rb") as file:
+                file.seek(offset)
+                parts.append(file.read(size))
+                if len(parts[-1]) != size or version not in (None, version_of(os.fstat(file.fileno()))):
+                    return None
+        except FileNotFoundError:
+            return None
+    return b"".join(parts)

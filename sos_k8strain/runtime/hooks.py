@@ -1,0 +1,46 @@
+"""Adjusts a module once the user's code imports it, so that no rank pays for an import that it does not need."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.adjusters: dict[str, Callable[[Any], None]] = {}
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self.adjusters:
+            return None
+        adjust = self.adjusters.pop(name)  # or the search below would come back here
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.adjusters[name] = adjust
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_adjust(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:  # some loaders serve many modules
+                    adjust(module)
+
+            spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
+        return spec
+
+
+_FINDER = _Finder()
+
+
+def after_import(name: str, adjust: Callable[[Any], None]) -> None:
+    if name in sys.modules:
+        adjust(sys.modules[name])
+        return
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    _FINDER.adjusters[name] = adjust

@@ -1,0 +1,55 @@
+"""Takes a value out of a Python namespace, and puts one in. Ranks, SoS and Python3 kernels all use this."""
+
+from __future__ import annotations
+
+import os
+import types
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .codec import VALUE_LIMIT, CodecError, decode, encode
+
+
+class Parcel(NamedTuple):
+    data: bytes
+    paths: Mapping[str, str] = types.MappingProxyType({})  # each path in the value, and the absolute path it means
+    pickles: bool = False  # whether the receiver may unpickle
+
+
+class NotSet(CodecError):
+    pass
+
+
+def look_up(namespace: dict[str, Any], expression: str) -> Any:
+    if expression.isidentifier():
+        if expression not in namespace:
+            raise NotSet("there is no such variable")
+        return namespace[expression]
+    try:
+        return eval(expression, namespace)
+    except Exception as error:
+        raise CodecError(f"it gives {type(error).__name__}: {str(error)[:300]}") from None
+
+
+def pack(value: object, *, pickles: bool, limit: int = VALUE_LIMIT, from_devices: bool = True) -> Parcel:
+    paths: set[str] = set()
+    data = encode(value, limit=limit, paths=paths, pickles=pickles, from_devices=from_devices)
+    return Parcel(data, {path: os.path.abspath(os.path.expanduser(path)) for path in paths}, pickles)
+
+
+def bind(namespace: dict[str, Any], name: str, parcel: Parcel) -> None:
+    """`by_rank.loss` becomes an attribute of `by_rank`, so that it is spelled as it was asked for."""
+    unbind(namespace, name)
+    value = decode(parcel.data, parcel.paths, pickles=parcel.pickles)
+    owner, _, attribute = name.rpartition(".")
+    if owner and type(namespace.get(owner)) is not types.SimpleNamespace:
+        namespace[owner] = types.SimpleNamespace()
+    (vars(namespace[owner]) if owner else namespace)[attribute] = value
+
+
+def unbind(namespace: dict[str, Any], name: str) -> None:
+    owner, _, attribute = name.rpartition(".")
+    if not owner:
+        namespace.pop(name, None)
+    elif type(namespace.get(owner)) is types.SimpleNamespace:
+        vars(namespace[owner]).pop(attribute, None)

@@ -1,0 +1,44 @@
+"""What a rank knows of its place. It lies in a variable, so that the processes that a rank starts know it too."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import NamedTuple
+
+VARIABLE = "_K8STRAIN_SEAT"
+
+
+class Seat(NamedTuple):
+    rank: int
+    world_size: int
+    attempt: int
+    output: str
+    scratch: str  # this rank's own; its parent is shared by the pod's ranks
+    cells: str
+    workspace: str
+    packages: str
+    pip: str
+
+    @classmethod
+    def current(cls) -> Seat:
+        return cls(*json.loads(os.environ[VARIABLE]))
+
+    @property
+    def as_variable(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(self)}
+
+    @property
+    def reports(self) -> str:
+        """A named pipe to the agent."""
+        return os.path.join(self.scratch, "reports")
+
+    @property
+    def stacks(self) -> str:
+        """Where the rank's stack is written when it crashes or is stuck."""
+        return os.path.join(self.scratch, "stacks")
+
+    @property
+    def lead_flag(self) -> str:
+        """Exists while this rank is the lead."""
+        return os.path.join(self.scratch, "lead")

@@ -1,0 +1,104 @@
+"""`!cmd`, `%sh` and `%pip`, which the kernel turns into calls of this module. Each runs once in a pod."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import importlib
+import json
+import os
+import re
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable
+
+from .failures import CommandFailed
+from .reporting import flush_output, seat
+from .showing import is_lead
+
+_PLACEHOLDER = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
+_PIP_DEFAULTS = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore", "PIP_NO_INPUT": "1"}
+_NO_INDEX = re.compile(r"NewConnectionError|ConnectTimeout|ProxyError|Failed to establish|name resolution")
+_calls: Counter[str] = Counter()
+
+
+def run(command: str, *, check: bool) -> None:
+    caller = sys._getframe(1)
+    variables = {**caller.f_globals, **caller.f_locals}
+    text = _PLACEHOLDER.sub(
+        lambda found: shlex.quote(str(variables[found[1]])) if found[1] in variables else found[0], command
+    )
+
+    def call() -> tuple[int, str]:
+        code = subprocess.call([shutil.which("bash") or "/bin/sh", "-c", text])
+        if code and not check:
+            print(f"The command ended with exit code {code}.", file=sys.stderr)
+        return code, ""
+
+    code, _ = _once_in_this_pod(text, call)
+    importlib.invalidate_caches()
+    if code and check:
+        raise CommandFailed(f"`{command}` ended with exit code {code}. Its output is above.")
+
+
+def pip(arguments: list[str], *, quiet: bool = False) -> None:
+    def call() -> tuple[int, str]:
+        shown = is_lead() and not quiet  # other pods would repeat it
+        done = subprocess.run(
+            ["/bin/sh", seat().pip, *map(_shipped, arguments)],
+            env={**_PIP_DEFAULTS, **os.environ, "TMPDIR": seat().scratch},  # the image's own may be read-only
+            stdout=None if shown else subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if is_lead() and not done.returncode:
+            sys.stderr.write(done.stderr)
+        return done.returncode, done.stderr
+
+    code, complaint = _once_in_this_pod(repr(arguments), call)
+    site.addsitedir(seat().packages)
+    importlib.invalidate_caches()
+    if code:
+        raise CommandFailed(_explain_pip(code, complaint))
+
+
+def _shipped(argument: str) -> str:
+    """In a pod, a file of the notebook's machine lies below the workspace."""
+    option, equals, path = argument.partition("=") if argument.startswith("--") else ("", "", argument)
+    return option + equals + seat().workspace + path if path[:1] == "/" and _is_shipped(path) else argument
+
+
+def _is_shipped(path: str) -> bool:
+    return os.path.exists(seat().workspace + path.partition("[")[0])
+
+
+def _explain_pip(code: int, complaint: str) -> str:
+    if complaint.rstrip().endswith("No module named pip"):
+        return "This image's Python has no pip. Choose an image that has, with %image=."
+    lines = complaint.strip().splitlines()
+    retries = [line for line in lines if line.startswith("WARNING: Retrying")]
+    reason = "\n".join(line for line in lines if line not in retries[:-1]).replace(seat().workspace, "")
+    advice = "Correct the requirement, and run the cell again."
+    if _NO_INDEX.search(complaint):
+        advice = "The index cannot be reached from there. Name one that can, with %environ=PIP_INDEX_URL=URL."
+    return f"pip ended with exit code {code}:\n{reason}\n{advice}"
+
+
+def _once_in_this_pod(what: str, call: Callable[[], tuple[int, str]]) -> tuple[int, str]:
+    """The first rank to come to a command runs it. The pod's other ranks wait, and get the same result."""
+    flush_output()
+    key = ascii((getattr(sys.modules["__main__"], "__file__", ""), what))
+    _calls[key] += 1
+    name = hashlib.sha256(f"{key}{_calls[key]}".encode()).hexdigest()[:32]
+    with open(os.path.join(os.path.dirname(seat().scratch), f"command-{name}"), "a+") as record:
+        fcntl.flock(record, fcntl.LOCK_EX)
+        record.seek(0)
+        if not (result := record.read()):
+            record.write(result := json.dumps(call()))
+    code, complaint = json.loads(result)
+    return code, complaint

@@ -1,0 +1,38 @@
+"""Operations on trees of files that the agent's folders share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+
+
+def remove_tree(root: str) -> None:
+    """Removes what it can of a tree that may hold read-only folders."""
+    for folder, _, _ in os.walk(root):
+        with contextlib.suppress(OSError):
+            os.chmod(folder, 0o700)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def mark(path: str) -> tuple[int, int] | None:
+    """Changes when the file does."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def inside(folder: str, name: str) -> str:
+    path = os.path.normpath(os.path.join(folder, name))
+    if not path.startswith(folder + os.sep):
+        raise ValueError(f"{name!r} lies outside its folder")
+    return path
+
+
+def write_text(path: str, text: str, mode: int = 0o644) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        file.write(text)
+    os.chmod(path, mode)

@@ -1,0 +1,121 @@
+"""The commands that take arguments: `%logs`, `%fetch` and `%cd`."""
+
+import ast
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sos_k8strain.frameworks.layout import RankPlan
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import CellError, TransferError
+from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.run import Run
+from sos_k8strain.session.transfer import outgoing
+from sos_k8strain.session.transfer.homecoming import shown
+
+SHOWN_LOG_LIMIT = 8 << 20
+# Jupyter drops output that exceeds 3 MB in 3 s.
+_BURST_BYTES = 2_000_000
+_PAUSE_SECONDS = 3.1
+
+
+def show_logs(argument: str, runs: Sequence[Run], call: Call) -> None:
+    name, number = _name_and_rank("logs", argument)
+    if not runs:
+        raise CellError("No run has started, so there is no log.")
+    run = next((run for run in reversed(runs) if run.name == name or run.name.startswith(name)), None)
+    if run is None:
+        raise CellError(f"This kernel has no run {name}. It has {phrases.listing(each.name for each in runs[::-1])}.")
+    label = _rank(run, number).label if number is not None else None
+    run.transcript.gather(open_lines=True)
+
+    def pieces() -> Iterator[str]:
+        return filter(None, run.transcript.journal.pieces(label if len(run.ranks) > 1 else None))
+
+    if not (size := sum(map(len, pieces()))):
+        call.screen.note(f"{label or run.name} has printed nothing.")
+    elif size <= SHOWN_LOG_LIMIT or call.screen.takes_floods:
+        _write_at_a_pace(pieces(), call)
+    else:
+        path = run.home.output.with_name(f"{run.name}{f'-{label}' if label else ''}.log")
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with open(path, "w", encoding="utf-8") as file:
+                file.writelines(pieces())
+        except OSError as error:
+            raise CellError(f"The log is too long to show, and cannot be saved: {error}.") from None
+        call.screen.note(f"The log is {phrases.size(size)}, too long for a notebook. All of it is in {shown(path)}")
+
+
+def fetch(argument: str, run: Run | None, call: Call) -> None:
+    name, number = _name_and_rank("fetch", argument)
+    if not name:
+        raise CellError("%fetch needs a path in the pod, or a variable that holds one, as in %fetch checkpoints.")
+    if run is None or run.folders is None or run.pool.closed:
+        raise CellError(f"There is nothing to fetch from: {run.ended if run else 'no run has started'}.")
+    pod = (_rank(run, number) if number is not None else run.lead or run.ranks[0]).pod
+    folders = run.pool.folders[pod]
+    cwd = ("" if run.pool.group.shares_files else folders.workspace) + str(run.folders[0])
+    places = (
+        [folders.output] if name == outgoing.OUTPUT_DIR else [os.path.join(at, name) for at in (cwd, folders.output)]
+    )
+    try:
+        if name in run.names and not run.gone:
+            as_path = f"__import__('pathlib').Path({name})"
+            answer = run.ask(
+                [run.lead if number is None and run.lead else _rank(run, number or 0)], "value", as_path, call
+            )
+            places[:0] = answer[0].header.get("paths", {}).values()
+        local = next(filter(None, (run.home.fetch(pod, place, name, call) for place in places)), None)
+    except TransferError as error:
+        raise TransferError(f"{name} cannot be fetched: {error}.") from None
+    if local is None:
+        raise TransferError(f"{pod} has no {name}, in its working folder or in output_dir. `%sh ls` lists the first.")
+    call.screen.write("stdout", f"{local}\n")
+
+
+def change_folder(argument: str) -> None:
+    with contextlib.suppress(ValueError, SyntaxError):
+        argument = str(ast.literal_eval(argument)) if argument[:1] in ("'", '"') else argument
+    try:
+        os.chdir(Path(argument or "~").expanduser())
+    except (OSError, ValueError, RuntimeError) as error:
+        raise CellError(f"%cd cannot go there: {error}. Correct the path.") from None
+
+
+def _name_and_rank(command: str, argument: str) -> tuple[str, int | None]:
+    try:
+        words = shlex.split(argument.replace("--rank=", "--rank "), comments=True)
+        number = None
+        if "--rank" in words:
+            at = words.index("--rank")
+            number = int(words[at + 1])
+            del words[at : at + 2]
+        if any(word.startswith("--") for word in words):
+            raise ValueError
+    except (ValueError, IndexError):
+        usage = "%logs [RUN] [--rank N]" if command == "logs" else "%fetch PATH [--rank N]"
+        raise CellError(f"Cannot read `%{command} {phrases.excerpt(argument)}`. Write {usage}.") from None
+    return " ".join(words), number
+
+
+def _rank(run: Run, number: int) -> RankPlan:
+    if not 0 <= number < len(run.ranks):
+        raise CellError(f"Run {run.name} has no rank {number}. Its ranks are 0 to {len(run.ranks) - 1}.")
+    return run.ranks[number]
+
+
+def _write_at_a_pace(pieces: Iterator[str], call: Call) -> None:
+    written = 0
+    for piece in pieces:
+        if written > _BURST_BYTES and not call.screen.takes_floods:
+            written = 0
+            with call.wait("Jupyter to take more of the log", _PAUSE_SECONDS * 10, "") as wait:
+                while wait.elapsed < _PAUSE_SECONDS:
+                    wait.tick()
+                    time.sleep(TICK_SECONDS)
+        call.screen.write("stdout", piece)
+        written += len(piece.encode()) + piece.count("\n")

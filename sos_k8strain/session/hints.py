@@ -1,0 +1,43 @@
+"""Advice for the errors that come of running a cell somewhere else than in the notebook's own process."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from sos_k8strain.session.outcome import Ending
+
+_UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_NO_MODULE = re.compile(r"No module named '(\w+)'")
+_PIP_NAMES = {"sklearn": "scikit-learn", "cv2": "opencv-python-headless", "PIL": "pillow", "yaml": "pyyaml"}
+
+
+@dataclass(frozen=True)
+class Hints:
+    former_names: Mapping[str, str]  # variables of earlier runs, and the latest run that had each
+    refused_inputs: Collection[str]
+    starting_line: str | None
+    shares_files: bool
+
+    def advise(self, ending: Ending) -> str:
+        if ending.name == "NameError" and (match := _UNDEFINED.match(ending.message)):
+            return self._for_name(match[1])
+        if ending.name == "ModuleNotFoundError" and (match := _NO_MODULE.match(ending.message)):
+            advice = f"If it is a package, add %packages={_PIP_NAMES.get(match[1], match[1])} to the run's header."
+            return advice if self.shares_files else f"{advice} If it is your own, name its file with %sync=."
+        if ending.name == "FileNotFoundError" and not self.shares_files:
+            return "A pod has only the files that are sent to it: name them with %sync=, or %get a Path to them."
+        return ""
+
+    def _for_name(self, name: str) -> str:
+        if name in self.refused_inputs:
+            return f"{name} is unset because its last %get failed."
+        if name in self.former_names:
+            cause = f"`{self.starting_line}` started a new one" if self.starting_line else "a new one has started"
+            return (
+                f"{name} was a variable of the earlier run {self.former_names[name]}. Since then {cause}, with "
+                "none of its variables. Run the cell that sets it again. Only a cell with no framework or role in "
+                "its header continues a run."
+            )
+        if name in ("run_metrics", "run_info", "by_rank"):
+            return f"{name} is for other kernels: %get it there, with --from K8sTrain."
+        return "Add `import k8strain`." if name == "k8strain" else ""

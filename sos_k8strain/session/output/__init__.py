@@ -1,0 +1,1 @@
+"""What ranks print, display and report, on its way to the screen."""

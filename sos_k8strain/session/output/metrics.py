@@ -1,0 +1,107 @@
+"""A run's reports: what `k8strain.log` sent or, until that is first called, what printed lines held."""
+
+import contextlib
+import json
+import marshal
+import re
+import tempfile
+from typing import Any
+
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.runtime.codec import VALUE_LIMIT, Table
+from sos_k8strain.session.output.curves import Curves
+from sos_k8strain.session.output.reading import LONGEST_LINE, metrics_in
+
+_ROWS_IN_MEMORY = 2000
+_LINE_END = re.compile(r"(\r\n|\r|\n)")
+_Row = tuple[int, float, dict[str, Any]]
+
+
+class Metrics:
+    """Rows go to a file in batches, so that a long run takes no more memory than a short one."""
+
+    def __init__(self) -> None:
+        self.curves = Curves()
+        self.logged = False
+        self._rows: list[_Row] = []
+        self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115 (it lives as long as its run)
+        self._batch_sizes: list[int] = []
+        self._count = 0
+        self._names: dict[str, None] = {}
+        self._withdrawn: set[int] = set()
+        self._last_printed: dict[int, tuple[int, dict[str, Any]]] = {}
+        self._unfinished: dict[tuple[int, str], tuple[str, bool, float]] = {}
+
+    def begin_cell(self) -> None:
+        self.curves = Curves()
+        self._last_printed = {}
+
+    def end_cell(self) -> None:
+        for (rank, stream), (_, _, seconds) in list(self._unfinished.items()):
+            self.read_printed(rank, stream, "\n", seconds)
+
+    def read_printed(self, rank: int, stream: str, text: str, seconds: float) -> None:
+        if self.logged:
+            return
+        start, redrawn, _ = self._unfinished.pop((rank, stream), ("", False, 0))
+        text = start + text
+        if "=" in text or ":" in text:
+            pieces = _LINE_END.split(text)
+            for line, end in zip(pieces[::2], pieces[1::2], strict=False):
+                row = metrics_in(line)
+                # A progress bar repeats its values each time that it is drawn.
+                if row and not (redrawn and row == self._last_printed.get(rank, (0, None))[1]):
+                    self._last_printed[rank] = (self._count, row)
+                    self._add(rank, seconds, row)
+                redrawn = end == "\r"
+        if rest := text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]:
+            self._unfinished[rank, stream] = (rest[: LONGEST_LINE + 1], text.endswith("\r" + rest), seconds)
+
+    def add_logged(self, rank: int, data: bytes, seconds: float) -> None:
+        if not self.logged:
+            self.logged, self.curves = True, Curves()
+        for line in data.splitlines():
+            with contextlib.suppress(ValueError, RecursionError):  # only a cell that writes to our pipe can cause these
+                if isinstance(row := json.loads(line), dict):
+                    self._withdraw_if_printed_too(rank, row)
+                    self._add(rank, seconds, row)
+
+    def table(self) -> Table:
+        if self._count * (len(self._names) + 2) * 8 > VALUE_LIMIT:
+            raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Report less often, or fewer names")
+        columns: dict[str, list[Any]] = {name: [] for name in self._names}
+        ranks, times = [], []
+        self._file.seek(0)
+        batches = (marshal.loads(self._file.read(size)) for size in self._batch_sizes)
+        rows = (row for batch in (*batches, self._rows) for row in batch)
+        for index, (rank, seconds, values) in enumerate(rows):
+            if index not in self._withdrawn:
+                ranks.append(rank)
+                times.append(seconds)
+                for name, column in columns.items():
+                    column.append(values.get(name))
+        filled = {name: column for name, column in columns.items() if any(value is not None for value in column)}
+        return Table({"run_rank": ranks, "run_time": times, **filled})
+
+    def _add(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
+        row = {name: value for name, value in row.items() if name not in ("run_rank", "run_time")}
+        self._rows.append((rank, seconds, row))
+        self._count += 1
+        self._names.update(dict.fromkeys(row))
+        self.curves.add(rank, seconds, row)
+        if len(self._rows) % _ROWS_IN_MEMORY == 0:
+            with contextlib.suppress(OSError):  # on a full disk they stay in memory
+                self._file.seek(sum(self._batch_sizes))
+                self._batch_sizes.append(self._file.write(marshal.dumps(self._rows)))
+                self._rows = []
+
+    def _withdraw_if_printed_too(self, rank: int, logged: dict[str, Any]) -> None:
+        """A loop that prints its loss and then logs it would otherwise have its first report twice."""
+        index, printed = self._last_printed.pop(rank, (0, {}))
+        shared = [name for name in printed if isinstance(logged.get(name), int | float)]
+        if shared and all(_is_rounded(printed[name], logged[name]) for name in shared):
+            self._withdrawn.add(index)
+
+
+def _is_rounded(printed: float, logged: float) -> bool:
+    return any(round(logged, digits) == printed for digits in range(20)) or printed == logged

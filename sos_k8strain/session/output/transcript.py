@@ -1,0 +1,129 @@
+"""A run's output on its way to the screen: labelled, in order, sent in batches, and thinned in a flood."""
+
+import codecs
+import contextlib
+import json
+import time
+from collections import defaultdict
+
+from sos_k8strain.frameworks.layout import RankPlan
+from sos_k8strain.model import phrases
+from sos_k8strain.model.screen import Display, Screen
+from sos_k8strain.runtime.lines import Labeller
+from sos_k8strain.runtime.wire import Frame
+from sos_k8strain.session.output.journal import Journal
+from sos_k8strain.session.output.metrics import Metrics
+from sos_k8strain.session.output.redrawing import Redrawing
+from sos_k8strain.session.output.thinning import Thinner
+
+_BATCH_SECONDS = 0.05  # SoS relays about 1,000 messages a second, so a message per line would hold up a cell
+_STREAMS = ("stdout", "stderr")
+MOST_DISPLAYS = 300  # of one cell, since it last cleared its output
+_MOST_DISPLAY_BYTES = 32 << 20
+_MOST_BARS = 8
+
+
+class Transcript:
+    """Output that comes between cells is held for the next, because SoS shows nothing meanwhile."""
+
+    def __init__(self, labelled: bool) -> None:
+        self.journal = Journal()
+        self.metrics = Metrics()
+        self._labelled = labelled
+        self._sources: dict[tuple[int, str, str], tuple[codecs.IncrementalDecoder, Redrawing]] = {}
+        self._labellers = {stream: Labeller() for stream in _STREAMS}
+        self._queue: list[tuple[str, str] | Display] = []
+        self._result: Display | None = None
+        self._gaps: dict[str, None] = {}
+        self.begin_cell()
+
+    def begin_cell(self) -> None:
+        self.metrics.begin_cell()
+        self._thinners: dict[str, Thinner] = defaultdict(Thinner)
+        self._displays = self._display_bytes = self._dropped = 0
+        self._shown_at = 0.0
+
+    @property
+    def bars(self) -> list[str]:
+        drawn = ((label, bar) for (_, label, _), (_, source) in sorted(self._sources.items()) for bar in source.bars)
+        return [f"[{label}] {bar}" if label else bar for label, bar in drawn][:_MOST_BARS]
+
+    def add_output(self, rank: RankPlan, event: Frame) -> None:
+        stream, seconds = event.header["stream"], event.header["at"]
+        if stream == "metrics":
+            self.metrics.add_logged(rank.rank, event.body, seconds)
+            return
+        key = (rank.rank, rank.label if self._labelled else "", stream)
+        if key not in self._sources:
+            self._sources[key] = (codecs.getincrementaldecoder("utf-8")("replace"), Redrawing())
+        decoder, redrawing = self._sources[key]
+        text = decoder.decode(event.body)
+        self.metrics.read_printed(rank.rank, stream, text, seconds)
+        if finished := redrawing.feed(text):
+            self._labellers[stream].feed_text(key[1], finished)
+
+    def add_display(self, event: Frame) -> None:
+        fields = event.header
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            name = None if fields["name"] is None else str(fields["name"])
+            display = Display(fields["kind"], dict(json.loads(event.body)), name, bool(fields.get("wait")))
+            if display.kind == "result":
+                self._result = display  # shown last, below what other ranks are still printing
+            elif self._has_room_for(display, len(event.body)):
+                self.gather(open_lines=True)
+                self._queue.append(display)
+
+    def add_gap(self, pod: str) -> None:
+        self._gaps[pod] = None
+        self.journal.add("gap", f"[Some output of {pod} is missing here.]\n")
+
+    def gather(self, *, open_lines: bool = False, bars: bool = False) -> None:
+        for (_, label, stream), (_, redrawing) in self._sources.items():
+            if settled := redrawing.settle(everything=bars):
+                self._labellers[stream].feed_text(label, settled)
+        for stream, labeller in self._labellers.items():
+            if text := labeller.take(everything=open_lines):
+                self.journal.add(stream, text)
+                self._queue.append((stream, text))
+
+    def show(self, screen: Screen, *, everything: bool = False) -> bool:
+        """Returns whether it cleared the cell's output."""
+        if not everything and time.monotonic() - self._shown_at < _BATCH_SECONDS:
+            return False
+        self.gather(open_lines=everything, bars=everything)
+        queue, self._queue = self._queue, []
+        for item in queue:
+            if isinstance(item, Display):
+                screen.display(item)
+            elif text := item[1] if screen.takes_floods else self._thinners[item[0]].feed(item[1]):
+                screen.write(item[0], text)
+            self._shown_at = time.monotonic()
+        for stream, thinner in self._thinners.items():
+            if text := thinner.glimpse(last=everything):
+                screen.write(stream, text)
+        if self._gaps:
+            pods = phrases.listing(self._gaps)
+            screen.note(f"Some output of {pods} is missing here: more piled up than a pod keeps while nobody reads.")
+            self._gaps.clear()
+        if everything:
+            self._end_cell(screen)
+        return any(isinstance(item, Display) and item.kind == "clear" for item in queue)
+
+    def _end_cell(self, screen: Screen) -> None:
+        self.metrics.end_cell()
+        if self._dropped:
+            limit = f"{MOST_DISPLAYS} displays or {phrases.size(_MOST_DISPLAY_BYTES)}"
+            screen.note(f"{self._dropped:,} more not shown: a cell shows {limit}. Save figures in k8strain.output_dir.")
+        if self._result:
+            screen.display(self._result)
+        self._result, self._dropped = None, 0
+
+    def _has_room_for(self, display: Display, size: int) -> bool:
+        if display.kind == "clear":
+            self._displays = self._display_bytes = 0
+        elif display.kind == "display":
+            self._displays, self._display_bytes = self._displays + 1, self._display_bytes + size
+            if self._displays > MOST_DISPLAYS or self._display_bytes > _MOST_DISPLAY_BYTES:
+                self._dropped += 1
+                return False
+        return True

@@ -1,0 +1,1 @@
+"""Values and files, on their way into the pods and out of them."""

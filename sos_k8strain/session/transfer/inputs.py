@@ -1,0 +1,117 @@
+"""Values that `%get` brought in. The kernel keeps them encoded, for every rank of this and later runs."""
+
+import os
+import secrets
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sos_k8strain.model.errors import CellError, TransferError
+from sos_k8strain.runtime.codec import CodecError, decode
+from sos_k8strain.runtime.parcels import Parcel, pack
+from sos_k8strain.runtime.wire import INLINE_LIMIT, Frame, frame
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.transfer.staging import stage_paths, stage_value
+from sos_k8strain.session.transfer.survey import survey_all
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Compared by identity, because getting an equal value again must undo what a cell did to the name."""
+
+    parcel: Parcel | None  # None unbinds the name
+    key: str = ""  # of its copy in the pods, if it is large; equal values share it
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Inputs whose content is in the pods, ready to be bound in ranks."""
+
+    inputs: Mapping[str, Input]
+    commands: Mapping[str, list[Frame]]  # by pod
+    copies: frozenset[str]
+
+
+NOTHING = Delivery({}, {}, frozenset())
+
+
+class Inputs:
+    """An input that is refused unbinds its name, so that no old value passes for it and no later run trips on it."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Input] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, value in self._values.items() if value.parcel]
+
+    @property
+    def refused(self) -> list[str]:
+        return [name for name, value in self._values.items() if not value.parcel]
+
+    def accept(self, name: str, parcel: Parcel | None) -> None:
+        old = self._values.get(name)
+        self._values[name] = Input(None)
+        if parcel:
+            survey_all(parcel.paths, name)
+            is_same = old and old.parcel and old.parcel.data == parcel.data
+            self._values[name] = Input(parcel, old.key if old and is_same else secrets.token_hex(8))
+
+    def forget(self, names: Iterable[str]) -> None:
+        self._values.update({name: Input(None) for name in names if name in self._values})
+
+    def read_as_paths(self, required: Collection[str], optional: Collection[str] = ()) -> None:
+        """Turns the strings in these inputs into Paths."""
+        for name in dict.fromkeys((*required, *optional)):
+            parcel = self._values.get(name, Input(None)).parcel
+            if parcel is None and name in required:
+                raise CellError(f"%paths names {name}, which no %get has brought. Add %get {name} as the first line.")
+            if parcel and not parcel.paths:
+                converted = pack(_as_paths(_plain(parcel), name), pickles=False)
+                if absent := next((path for path in converted.paths.values() if not os.path.exists(path)), None):
+                    raise CellError(f"%paths names {name}, but there is nothing at {absent}. Correct it, and %get it.")
+                self.accept(name, converted)
+
+    def newer_than(self, bound: Mapping[str, Input]) -> dict[str, Input]:
+        return {name: value for name, value in self._values.items() if bound.get(name) is not value}
+
+    def deliver(self, bound: Mapping[str, Input], pool: Pool, call: Call) -> Delivery:
+        """Readies the inputs that ranks with these `bound` do not have yet."""
+        inputs = self.newer_than(bound)
+        commands: dict[str, list[Frame]] = {pod: [] for pod in pool.labels}
+        copies: set[str] = set()
+        for name, value in inputs.items():
+            data, paths, _ = value.parcel or Parcel(b"")
+            try:
+                contents = survey_all(paths, name)  # anew, so that a run sees the files as they are now
+                places = stage_paths(pool, contents, name, call)
+            except TransferError as refusal:
+                self.forget([name])
+                raise TransferError(f"{refusal} It is unset until you %get it again.") from None
+            files = stage_value(pool, value.key, data, name, call) if len(data) > INLINE_LIMIT else {}
+            copies.update([value.key], (content.key for content in contents.values()))
+            if absent := next((source for literal, source in paths.items() if literal not in contents), None):
+                call.screen.note(f"{name}: there is nothing at {absent}, so the ranks get that path unchanged.")
+            for pod, queue in commands.items():
+                queue.append(frame("bind", b"" if files else data, name=name, paths=places[pod], file=files.get(pod)))
+        pool.discard({bound[name].key for name in inputs if name in bound} - copies)
+        return Delivery(inputs, commands, frozenset(copies))
+
+
+def _plain(parcel: Parcel) -> object:
+    """None for anything large or pickled, which is no path."""
+    try:
+        return decode(parcel.data) if len(parcel.data) <= INLINE_LIMIT else None
+    except CodecError:
+        return None
+
+
+def _as_paths(value: object, name: str) -> object:
+    if isinstance(value, str) and value.strip() and "://" not in value and "\0" not in value:
+        return Path(value)
+    if isinstance(value, list | tuple) and value:
+        return type(value)(_as_paths(item, name) for item in value)
+    if isinstance(value, dict) and value:
+        return {key: _as_paths(item, name) for key, item in value.items()}
+    raise CellError(f"%paths names {name}, which is not a local path as a string, nor a list of them. Correct it.")

@@ -1,0 +1,40 @@
+"""Keeps a few batches of a long copy under way, and shows how far it has come."""
+
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping
+
+from sos_k8strain.model import phrases
+from sos_k8strain.runtime.wire import Frame
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.pool import ANSWER_SECONDS, NO_ANSWER, Pool
+
+BATCH_BYTES = 1 << 19
+BATCH_PIECES = 500
+_IN_FLIGHT = 8  # keeps a distant cluster busy, and bounds the memory of kernel and agent
+
+Sent = tuple[Mapping[str, int], int]  # each pod's number for a command, and the bytes that it moves
+
+
+def answers_to(
+    batches: Iterator[Sent], pool: Pool, call: Call, what: str, total: int
+) -> Generator[dict[str, Frame], None, None]:
+    """Taking a batch from `batches` must send it."""
+    arrived = 0
+    in_flight: deque[Sent] = deque()
+    with call.wait(what, ANSWER_SECONDS, NO_ANSWER) as wait:
+        while True:
+            while len(in_flight) < _IN_FLIGHT and (batch := next(batches, None)):
+                in_flight.append(batch)
+            if not in_flight:
+                return
+            # In steps, or every batch would redraw the line.
+            wait.what = (
+                f"{what} to be copied: {100 * arrived // max(total, 1)}% of {phrases.size(total)}{pool.trouble()}"
+            )
+            wait.tick()
+            if (answers := pool.answers(in_flight[0][0])) is None:
+                pool.listen()
+                continue
+            arrived += in_flight.popleft()[1]
+            wait.renew()
+            yield answers

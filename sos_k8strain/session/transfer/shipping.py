@@ -1,0 +1,128 @@
+"""The notebook's own files that a run needs: its modules, what `%sync` names, and what pip is to install."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from sos_k8strain.cell.requirements import local_paths, split_arguments
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import CellError
+from sos_k8strain.runtime.exports import Entry
+from sos_k8strain.runtime.workspace import bytecode_of
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.transfer.modules import local_modules
+from sos_k8strain.session.transfer.staging import send_files
+from sos_k8strain.session.transfer.survey import Surveyor
+
+_SUBJECT = "The code and files to be shipped"
+
+
+class Shipment:
+    """What one run ships. A file is named by its absolute path, which is also its place in the pods' workspace."""
+
+    def __init__(self) -> None:
+        self._roots: list[Path] = []
+        self._modules: dict[Path, None] = {}
+        self._due: list[Path] = []
+        self._is_first = True
+
+    def add_imports(self, code: str, folder: Path, cwd: Path) -> None:
+        self._roots += [] if folder in self._roots else [folder]
+        modules = local_modules(code, self._roots, cwd)
+        self._modules |= dict.fromkeys(modules)
+        self._due += filter(os.path.exists, self._modules) if "reload" in code else modules
+
+    def add_synced(self, patterns: Iterable[str], cwd: Path) -> None:
+        for pattern in patterns:
+            matches = _matches(pattern, cwd)
+            if not matches and all(words := [_matches(word, cwd) for word in pattern.split()]):
+                matches = [match for each in words for match in each]
+            if not matches:
+                raise CellError(f"%sync: nothing matches {pattern} in {cwd}. Correct it; commas separate names.")
+            self._due += matches
+
+    def add_for_pip(self, arguments: Sequence[str], cwd: Path) -> None:
+        self._due += files_for_pip(arguments, cwd)
+
+    def send(self, pool: Pool, call: Call) -> None:
+        """Sends what has changed. A new run also takes back what the last one shipped and this one does not."""
+        due, self._due = dict.fromkeys(self._due), []
+        if pool.group.shares_files:
+            _drop_stale_bytecode(due)
+            return
+        files = {entry.name: entry for entry in survey(due)}
+        changed = [entry for name, entry in files.items() if pool.shipped.get(name) != entry.version]
+        gone = [name for name in pool.shipped if name not in files] if self._is_first else []
+        # A module that an earlier cell shipped stays while it is unchanged, for the next cell that imports it.
+        withdrawn = [name for name in gone if _version(name) != pool.shipped[name]]
+        if changed or withdrawn:
+            executable = [entry.name for entry in changed if os.access("/" + entry.name, os.X_OK)]
+            send_files(pool, "sync", Path("/"), changed, _SUBJECT, call, executable=executable, withdrawn=withdrawn)
+            pool.shipped = {name: version for name, version in pool.shipped.items() if name not in withdrawn}
+            pool.shipped |= {entry.name: entry.version for entry in changed}
+        if changed:
+            names = phrases.listing((os.path.relpath("/" + entry.name) for entry in changed), most=4)
+            call.screen.note(f"Shipped {names} ({phrases.size(sum(entry.size or 0 for entry in changed))}).")
+        self._is_first = False
+
+
+def survey(paths: Iterable[Path]) -> Iterator[Entry]:
+    surveyor = Surveyor(_SUBJECT)
+    for path in paths:
+        for entry in surveyor.entries(path, str(path).lstrip("/")):
+            if entry.size is not None and "/__pycache__/" not in entry.name:
+                yield entry
+
+
+def files_for_pip(arguments: Sequence[str], cwd: Path) -> list[Path]:
+    """Those that exist here. Any other may be the pod's own, and if not, pip will say so."""
+    found: dict[Path, None] = {}
+    queue = [(arguments, cwd)]
+    while queue:
+        words, folder = queue.pop()
+        for name, is_list in local_paths(words):
+            for path in (Path(os.path.normpath(base / name)) for base in (folder, cwd)):
+                if path not in found and os.path.exists(path):
+                    found[path] = None
+                    queue += [(_words_in(path), path.parent)] if is_list else []
+    return list(found)
+
+
+def _words_in(requirements: Path) -> list[str]:
+    words = []
+    with contextlib.suppress(OSError):
+        for line in requirements.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+            with contextlib.suppress(ValueError):
+                words += split_arguments(line)
+    return words
+
+
+def _matches(pattern: str, cwd: Path) -> list[Path]:
+    pattern = os.path.expanduser(pattern)
+    names = [pattern] if os.path.exists(cwd / pattern) else glob.glob(pattern, root_dir=cwd, recursive=True)
+    paths = [Path(os.path.normpath(cwd / name)) for name in sorted(names)]
+    if os.path.isabs(pattern) and not all(path.is_relative_to(cwd) for path in paths):
+        raise CellError(
+            f"%sync: in a pod, {pattern} would not be at that path. Name it relative to the notebook, "
+            "and open it so, or send it as a Path with %get."
+        )
+    return paths
+
+
+def _version(name: str) -> int | None:
+    try:
+        return os.stat("/" + name).st_ctime_ns
+    except OSError:
+        return None
+
+
+def _drop_stale_bytecode(paths: Iterable[Path]) -> None:
+    """Python would trust it after an edit that kept the size and came within a second."""
+    for path in paths:
+        for cached in bytecode_of(str(path)):
+            with contextlib.suppress(OSError):
+                if os.stat(cached).st_mtime_ns <= path.stat().st_ctime_ns:
+                    os.unlink(cached)

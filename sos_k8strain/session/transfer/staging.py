@@ -1,0 +1,90 @@
+"""Copies files and large values into every pod."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.runtime.exports import Entry, version_of
+from sos_k8strain.runtime.wire import frame
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.pool import Copy, Pool
+from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
+from sos_k8strain.session.transfer.survey import Survey
+
+_Piece = tuple[str, bytes | memoryview | None]
+
+
+def stage_paths(pool: Pool, contents: Mapping[str, Survey], variable: str, call: Call) -> dict[str, dict[str, str]]:
+    """Returns, for each pod, where each path's copy lies. Content that the pool has already is not sent again."""
+    sent = []
+    for content in contents.values():
+        if content.key not in pool.copies:
+            folders = send_files(pool, content.key, content.source.parent, content.entries, variable, call)
+            pool.copies[content.key] = Copy(folders, content.source)
+            sent.append(content)
+    if sent:
+        what = sent[0].source if len(sent) == 1 else f"{len(sent)} paths"
+        amount = phrases.files([size for content in sent for size in content.sizes])
+        call.screen.note(f"{variable}: copied {what} ({amount}) to {phrases.each_pod(len(pool.labels))}, read-only.")
+    return {
+        pod: {literal: f"{pool.copies[each.key].folders[pod]}/{each.source.name}" for literal, each in contents.items()}
+        for pod in pool.labels
+    }
+
+
+def stage_value(pool: Pool, key: str, data: bytes, variable: str, call: Call) -> dict[str, str]:
+    """Returns the file that holds it in each pod."""
+    if key not in pool.copies:
+        pieces = (("value", memoryview(data)[at : at + BATCH_BYTES]) for at in range(0, len(data), BATCH_BYTES))
+        pool.copies[key] = Copy(_send(pool, key, pieces, len(data), variable, call, {}), None)
+    return {pod: f"{folder}/value" for pod, folder in pool.copies[key].folders.items()}
+
+
+def send_files(
+    pool: Pool, key: str, root: Path, entries: Sequence[Entry], what: str, call: Call, **last_fields: object
+) -> dict[str, str]:
+    total = sum(entry.size or 0 for entry in entries)
+    return _send(pool, key, _read(root, entries, what), total, what, call, last_fields)
+
+
+def _send(
+    pool: Pool, key: str, pieces: Iterable[_Piece], total: int, what: str, call: Call, last_fields: Mapping[str, object]
+) -> dict[str, str]:
+    def batches() -> Iterator[Sent]:
+        names: list[tuple[str, int | None]] = []
+        parts: list[bytes | memoryview] = []
+        size, first = 0, True
+        for name, piece in pieces:
+            names.append((name, None if piece is None else len(piece)))
+            parts.append(piece or b"")
+            size += len(parts[-1])
+            if size >= BATCH_BYTES or len(names) >= BATCH_PIECES:
+                yield (
+                    pool.send_all(frame("stage", b"".join(parts), key=key, pieces=names, first=first, last=False)),
+                    size,
+                )
+                names, parts, size, first = [], [], 0, False
+        last = frame("stage", b"".join(parts), key=key, pieces=names, first=first, last=True, **last_fields)
+        yield pool.send_all(last), size
+
+    *_, last_answers = answers_to(batches(), pool, call, what, total)
+    return {pod: answer.header["folder"] for pod, answer in last_answers.items()}
+
+
+def _read(root: Path, entries: Sequence[Entry], what: str) -> Iterator[_Piece]:
+    for entry in entries:
+        if entry.size is None:
+            yield entry.name, None
+            continue
+        path = root / entry.name
+        try:
+            with open(path, "rb") as file:
+                for _ in range(0, entry.size or 1, BATCH_BYTES):
+                    yield entry.name, file.read(BATCH_BYTES)
+                status = os.fstat(file.fileno())
+        except OSError as error:
+            raise TransferError(f"{what} cannot travel: {error}. Make it readable.") from None
+        if (status.st_size, version_of(status)) != (entry.size, entry.version):
+            raise TransferError(f"{what} cannot travel: {path} changed as it was copied.")

@@ -1,0 +1,72 @@
+"""Lists what lies behind a Path that is sent to the ranks, and refuses what is too much to copy."""
+
+import functools
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.runtime.exports import ENTRY_LIMIT, Entry, walk
+
+SIZE_LIMIT = 1 << 30
+PATH_LIMIT = 100  # each is a copy of its own
+_TOO_MUCH = "Put the data on a claim, mount it with %volume=, and send its location as a string, which is not copied"
+
+
+@dataclass(frozen=True)
+class Survey:
+    source: Path
+    entries: tuple[Entry, ...]  # named from the source's parent
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Changes whenever the content does."""
+        return hashlib.sha256(ascii((self.source, self.entries)).encode()).hexdigest()[:16]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [entry.size for entry in self.entries if entry.size is not None]
+
+
+class Surveyor:
+    """Holds all that it lists to one limit. Dotfiles below a path stay behind, and links are followed."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._size = self._count = 0
+
+    def refusal(self, reason: str) -> TransferError:
+        return TransferError(f"{self._subject} cannot travel: {reason}.")
+
+    def entries(self, source: Path, name: str) -> Iterator[Entry]:
+        try:
+            if not source.is_dir() and not source.is_file():
+                raise self.refusal(f"{source} is neither a file nor a folder. Send it as a string")
+            if source.is_dir() and Path.home().resolve().is_relative_to(source.resolve()):
+                raise self.refusal(f"{source} is, or holds, your home folder. Name the dataset's own folder")
+            for entry in walk(str(source), name, dotfiles=False):
+                self._size, self._count = self._size + (entry.size or 0), self._count + 1
+                if self._size > SIZE_LIMIT or self._count > ENTRY_LIMIT:
+                    limit = phrases.size(SIZE_LIMIT) if self._size > SIZE_LIMIT else phrases.count(ENTRY_LIMIT, "file")
+                    raise self.refusal(f"{source} brings it over {limit}. {_TOO_MUCH}")
+                yield entry
+        except OSError as error:
+            raise self.refusal(f"{error}. Make it readable, or leave it out") from None
+
+
+def survey_all(paths: Mapping[str, str], variable: str) -> dict[str, Survey]:
+    """Those of a variable's absolute paths that exist."""
+    surveyor = Surveyor(variable)
+    surveys: dict[str, Survey] = {}
+    for literal, source in ((literal, Path(source)) for literal, source in paths.items()):
+        try:
+            if not source.exists():
+                continue
+        except OSError as error:
+            raise surveyor.refusal(f"{error}. Make it readable, or send the path as a string") from None
+        if len(surveys) == PATH_LIMIT:
+            raise surveyor.refusal(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it in the cell")
+        surveys[literal] = Survey(source, tuple(surveyor.entries(source, source.name)))
+    return surveys

@@ -1,0 +1,135 @@
+"""The user's own modules and files, shell lines, and code that starts processes."""
+
+import pytest
+
+
+def write(project, files):
+    for name, text in files.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+
+
+def test_imported_modules_are_shipped_and_an_edit_is_picked_up(driver, project):
+    files = {
+        "helper.py": "from lib.parts import deep\nvalue = 1 + deep.value",
+        "lib/__init__.py": "",
+        "lib/parts/deep.py": "from ..late import value",
+        "lib/late.py": "import pathlib\nvalue = int(pathlib.Path(__file__).with_name('number.txt').read_text())",
+        "lib/number.txt": "10",
+        "../src/outside.py": "value = 100",
+        "later.py": "def fail():\n    raise ValueError",
+    }
+    write(project, files)
+    cell = (
+        "%worker=2\nimport sys; sys.path.append('../src')\nimport helper, outside\ntotal = helper.value + outside.value"
+    )
+    driver.run(cell)
+    assert driver.take("by_rank.total") == [111, 111]
+    assert len(driver.run(cell).notes) == 1
+    write(project, {"helper.py": files["helper.py"].replace("1", "2")})  # the same size, perhaps the same second
+    driver.run(cell)
+    assert driver.take("by_rank.total") == [112, 112]
+    report = driver.fail("import later\nlater.fail()").report
+    assert f'File "{project}/later.py", line 2, in fail\n    raise ValueError' in report
+    write(project, {"later.py": "value = 5"})
+    driver.run("import importlib\nvalue = importlib.reload(later).value")
+    assert driver.take("value") == 5
+    (project / "helper.py").unlink()
+    assert driver.fail(cell).name == "ModuleNotFoundError"
+
+
+def test_sync_ships_files_to_where_the_code_expects_them(driver, project, backend):
+    write(project, {"conf/a.yaml": "a", "conf/b.txt": "b", "my run.sh": "#!/bin/sh\necho script", "secret.py": ""})
+    (project / "my run.sh").chmod(0o755)
+    cell = "%worker=1\n%sync=conf/*.yaml, my run.sh\nimport os\nprint(open('conf/a.yaml').read())\n!'./my run.sh'"
+    assert driver.run(cell).stdout == "a\nscript\n"
+    if backend != "local":
+        assert driver.run("print(os.listdir('conf'), os.path.exists('secret.py'))").stdout == "['a.yaml'] False\n"
+        driver.run("open('conf/a.yaml', 'w').write('spoilt');")
+        assert driver.run(cell).stdout == "a\nscript\n"
+    assert "nothing matches absent.txt" in str(driver.fail("%worker=1\n%sync=absent.txt"))
+    assert "would not be at that path" in str(driver.fail(f"%worker=1\n%sync={project.parent / 'tmp'}"))
+    assert driver.run("print(os.name)").stdout == "posix\n"
+
+
+def test_cd_moves_the_ranks_and_the_search_for_modules(driver, project):
+    write(project, {"sub dir/inner.py": "value = 1"})
+    driver.run("import os")
+    driver.run("%cd 'sub dir'")
+    assert driver.run("import inner\nprint(inner.value, os.path.basename(os.getcwd()))").stdout == "1 sub dir\n"
+    assert "No such file" in str(driver.fail("%cd absent"))
+
+
+def test_shell_lines_run_once_in_each_pod(driver):
+    code = """%worker=2;%nproc=2
+name = "it's $(mine)"
+for n in (1, 2):
+    !echo {name} {n} {unknown} ${HOME:+home} \\
+        | cat
+text = '''
+!not a command
+'''
+!echo "(" && exit 3
+"""
+    shown = driver.run(code)
+    printed = sorted(line.partition("] ")[2] for line in shown.lines)
+    assert printed == ["(", "(", *(f"it's $(mine) {n} {{unknown}} home" for n in (1, 1, 2, 2))]
+    assert shown.stderr.count("exit code 3") == 2
+    assert driver.take("text") == "\n!not a command\n"
+    error = driver.fail("%sh echo why >&2; false\nprint('ran')")
+    assert error.report.endswith("CommandFailed: `echo why >&2; false` ended with exit code 1. Its output is above.")
+    assert (driver.shown.stdout, driver.shown.stderr.count("why")) == ("", 2)
+
+
+def test_argparse_and_getsource_work(driver):
+    driver.run("import argparse, inspect\nclass Net:\n    width = 3\ndef f(): return 1")
+    driver.run(
+        "parser = argparse.ArgumentParser()\nparser.add_argument('--lr', default=0.1)\nargs = parser.parse_args()"
+    )
+    assert driver.take("args.lr") == 0.1
+    assert driver.take("inspect.getsource(f)") == "def f(): return 1\n"
+    assert driver.take("inspect.getsource(Net)") == "class Net:\n    width = 3\n"
+
+
+def test_a_spawned_child_knows_earlier_cells_and_repeats_none(driver):
+    driver.give(scale=10)
+    first = """print("first cell")
+import multiprocessing, os.path, threading
+max, lock = 3, threading.Lock()
+class Base:
+    offset = max
+shift = lambda x: x + Base.offset
+def locked(): return lock
+"""
+    driver.run(first)
+    unguarded = """print("second cell")
+class Job(Base):
+    def __call__(self, x): return shift(x * scale), os.path.basename("a/b")
+pool = multiprocessing.get_context("spawn").Pool(1)
+results = pool.map(Job(), [1, 2])
+"""
+    assert driver.run(unguarded).stdout == "second cell\n"
+    assert driver.take("results") == [(13, "b"), (23, "b")]
+    assert "lock cannot reach a spawned process" in str(driver.fail("pool.apply(locked)"))
+
+
+@pytest.mark.slow
+def test_data_loader_workers_and_a_guarded_spawn(driver):
+    start = """%framework=pytorch
+import k8strain, torch, torch.multiprocessing as mp
+torch.distributed.init_process_group("gloo")
+class Squares(torch.utils.data.Dataset):
+    def __len__(self): return 4
+    def __getitem__(self, index): return index ** power
+power = 2
+def total(**options): return sum(int(x) for x in torch.utils.data.DataLoader(Squares(), **options))
+print(total(num_workers=2), total(num_workers=1, multiprocessing_context="spawn"))
+"""
+    assert driver.run(start).stdout == "14 14\n"
+    guarded = """def work(index):
+    k8strain.log(index=index, total=total())
+if __name__ == "__main__":
+    mp.spawn(work, nprocs=2)
+"""
+    driver.run(guarded)
+    assert sorted(driver.take("run_metrics")[["index", "total"]].values.tolist()) == [[0, 14], [1, 14]]

@@ -1,0 +1,105 @@
+"""Files that come home: output_dir, Paths and %fetch."""
+
+from pathlib import Path
+
+import pytest
+
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.session.transfer import homecoming
+
+START = "%worker=2\nimport k8strain, os, shutil\nfrom pathlib import Path\nout = k8strain.output_dir\n"
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_checkpoint_opens_after_the_pods_have_gone(driver, project):
+    save = "ckpt = out / 'best' / 'model.pt'\nckpt.parent.mkdir()\nckpt.write_bytes(b'%d' % k8strain.rank * 3_000_000)"
+    shown = driver.run(f"%cleanPolicy=all\n{START}{save};")
+    home = project / "k8strain-output" / driver.take("run_info")["name"]
+    assert f"output_dir: copied 1 file, 2.9 MiB to k8strain-output/{home.name}" in shown.notes
+    assert "For what worker-1 wrote there" in shown.notes[-1]
+    assert driver.take("ckpt") == home / "best/model.pt"
+    assert driver.take("k8strain.output_dir") == home
+    assert tree(home) == {"best/model.pt": b"0" * 3_000_000}
+
+
+def test_only_changes_come_home_and_a_new_run_starts_empty(driver, project):
+    driver.run(START)
+    assert not (project / "k8strain-output").exists()
+    driver.run("if k8strain.rank == 0:\n    for name in ('a', 'b', '.c', 'e'): (out / name).write_text(name)")
+    home = driver.take("out")
+    (home / "e").write_text("edited here")
+    driver.fail("if k8strain.rank == 0: (out / 'a').write_text('A'); (out / 'b').unlink(); (out / 'e').unlink()\n1 / 0")
+    assert driver.shown.notes[0].startswith("output_dir: copied 1 file, 1 bytes")
+    assert tree(home) == {"a": b"A", ".c": b".c", "e": b"edited here"}
+    assert driver.run("pass").notes[1:] == []
+    assert driver.run(START + "print(os.listdir(out))").lines == ["[worker-0] []", "[worker-1] []"]
+    assert (home / "a").exists()
+
+
+def test_too_much_output_waits_for_fetch_or_for_the_end_of_the_run(driver, project, monkeypatch):
+    monkeypatch.setattr(homecoming, "SIZE_LIMIT", 1000)
+    driver.run(START.replace("worker=2", "worker=1"))
+    assert "it is over 1000 bytes" in driver.run("big = out / 'big'\nbig.write_bytes(bytes(2000));").notes[0]
+    with pytest.raises(TransferError, match="%fetch"):
+        driver.take("big")
+    assert Path(driver.run("%fetch big").stdout.strip()).stat().st_size == 2000
+    assert driver.take("big").stat().st_size == 2000
+    driver.run("(out / 'more').write_bytes(bytes(3000));")
+    driver.run("%release")
+    assert set(tree(driver.take("out"))) == {"big", "more"}
+
+
+def test_a_path_goes_out_with_its_content_and_an_input_maps_back(driver, project):
+    (project / "data").mkdir()
+    (project / "data/x").write_text("x")
+    driver.give(data=Path("data"))
+    make = (
+        "made = Path(f'made {k8strain.rank}')\n(made / 'empty').mkdir(parents=True)\n(made / 'f').write_text(made.name)"
+    )
+    driver.run(f"{START}{make}\nboth = {{'in': data / 'x', 'out': made, 'text': 'made 0', 'no': Path('nothing')}}")
+    both = driver.take("both")
+    assert (both["in"], both["text"], both["no"].name) == (project / "data/x", "made 0", "nothing")
+    assert tree(both["out"]) == {"f": b"made 0"}
+    assert (both["out"] / "empty").is_dir()
+    assert [(path / "f").read_text() for path in driver.take("by_rank.made")] == ["made 0", "made 1"]
+    driver.take("made")
+    assert driver.shown.notes == []
+
+
+def test_a_path_that_was_left_in_a_pod_is_refused_once_that_has_gone(driver):
+    driver.run(START + "left = out.parent / f'left{k8strain.rank}'\nleft.touch()")
+    driver.run("%release")
+    with pytest.raises(TransferError, match=r"was not copied home\. Save files in k8strain\.output_dir"):
+        driver.take("left")
+
+
+def test_fetch_takes_a_path_a_variable_or_another_rank(driver):
+    driver.run(START + "(out / 'shard').write_text(f'{k8strain.rank}')\nname = f'é #{k8strain.rank}'\nopen(name, 'w');")
+
+    def fetched(argument):
+        return Path(driver.run(f"%fetch {argument}").stdout.strip())
+
+    assert fetched("'é #0'").name == fetched("name").name == "é #0"
+    assert fetched("name --rank 1").name == "é #1"
+    assert tree(fetched("k8strain.output_dir --rank=1  # the other half")) == {"shard": b"1"}
+    assert fetched("shard").read_text() == "0"
+    for argument, words in {
+        "absent": "has no absent",
+        "": "needs a path",
+        "x --rank 2": "no rank 2",
+        "--all": "Write",
+    }.items():
+        assert words in str(driver.fail(f"%fetch {argument}"))
+
+
+def test_paths_makes_a_string_travel_as_a_path(driver, project):
+    (project / "a.csv").write_text("a")
+    driver.give(one="a.csv", many=[str(project / "a.csv")], plain="a.csv", wrong="b.csv", number=3)
+    cell = "%worker=1\n%paths=one, many\nprint(one.read_text(), many[0].read_text(), one.is_absolute(), repr(plain))"
+    assert driver.run(cell).stdout == driver.run(cell).stdout == "a a True 'a.csv'\n"
+    assert driver.run("%paths=plain\nprint(plain.read_text())").stdout == "a\n"
+    for name, words in {"wrong": "nothing at", "number": "not a local path", "unset": "Add %get unset"}.items():
+        assert words in str(driver.fail(f"%paths={name}\npass"))
