@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--existing-cluster", metavar="IMAGE", help="use KUBECONFIG's cluster, with this image in its pods"
     )
+    parser.addoption("--screenshots", metavar="FOLDER", help="save what the browser tests see")
     parser.addoption("--mnist", metavar="FOLDER", help="train the main job on MNIST's gzipped idx files")
 
 

@@ -26,8 +26,8 @@ def as_html(board: Board, title: str) -> str:
     curves = "".join(_figure(curve, saved=board.is_final) for curve in board.curves)
     bars = "".join(f'<pre style="{_MONO}">{escape(bar)}</pre>' for bar in board.bars)
     return (
-        (f'<pre style="{_MONO}">{escape(title)}</pre>' if title else "")
-        + f'<div class="k8strain-board" style="border-left:3px solid {colour};padding:2px 10px;margin:4px 0">'
+        (f'<pre style="{_MONO};margin-left:8px">{escape(title)}</pre>' if title else "")
+        + f'<div class="k8strain-board" style="border-left:3px solid {colour};padding:2px 10px;margin:4px 0 4px 8px">'
         + f"<div>{heading}{ranks}</div>{f'<div>{curves}</div>' if curves else ''}{bars}</div>"
     )
 

@@ -49,7 +49,7 @@ class _Scale:
         self._start, self._end = start, end
         low, high = min(values), max(values)
         if high - low <= max(abs(high) * 1e-6, 1e-200):
-            margin = 1 if whole or abs(high) < 1e-200 else abs(high) / 10
+            margin = max(abs(high) / 10, 1 if whole or abs(high) < 1e-200 else 0)
             low, high = low - margin, high + margin
         rough = (high - low) / 5
         power = 10.0 ** math.floor(math.log10(rough))

@@ -55,7 +55,6 @@ class K8sTrain:
         return {html.escape(name): html.escape(fact) for name, fact in facts.items()}
 
     def expand(self, text: str, sigil: str) -> str:
-        """Raises if it cannot, which keeps SoS from running the cell with its gaps unfilled."""
         expression = sos_internals.as_f_string(text, sigil)
         try:
             return str(self._value(expression))
@@ -63,7 +62,7 @@ class K8sTrain:
             try:  # the run may be gone, or the text may name run_info
                 return str(eval(expression, {}, _Fetched(self._value)))
             except Exception:
-                raise TransferError(f"%expand failed in K8sTrain, so the cell did not run: {refusal}") from None
+                raise TransferError(f"K8sTrain cannot fill in the text: {refusal}") from None
 
     @property
     def _training(self) -> Training:

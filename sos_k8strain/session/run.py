@@ -21,7 +21,7 @@ from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
 from sos_k8strain.session.transfer.shipping import Shipment
 
 _STOPPED_APART = (
-    "The ranks keep their variables, but each stopped at its own moment, so their copies of a model may now differ. "
+    "The ranks keep their variables. Each stopped at its own moment, so their copies of a model may now differ.\n"
     "Before you train on, broadcast the lead's to the rest, or start a new run."
 )
 _COPY_WRITTEN = (
@@ -155,9 +155,9 @@ class Run:
         if not alive:
             return "No rank is left, so the run's variables are gone."
         return (
-            f"The run is broken: its ranks did not all stop at the same line. Cells go on with the variables of "
-            f"{phrases.listing(alive)}, but collectives are no longer safe until a new run starts."
-        ) + (f" {alive[0]} is now the lead, whose values %get and %put take." if 0 in self.dead else "")
+            f"The run is broken: its ranks did not all stop at the same line.\nCells go on with the variables of "
+            f"{phrases.listing(alive)}.\nCollectives are no longer safe until a new run starts."
+        ) + (f"\n{alive[0]} is now the lead, whose values %get and %put take." if 0 in self.dead else "")
 
     def finish(self, call: Call, grace: float) -> None:
         """Lets the ranks run their exit handlers, and shows what those print."""

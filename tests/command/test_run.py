@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -109,8 +110,10 @@ def test_a_notebook_stops_at_its_first_failure(project):
 
 
 @pytest.mark.slow
-def test_the_quickstart(backend):
-    done = k8strain("run", ROOT / "notebooks/quickstart.ipynb")
+@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_each_notebook(backend, notebook, r_kernel, add_kernel, project):
+    add_kernel("ir", r_kernel)
+    done = k8strain("run", shutil.copy(notebook, project))
     assert done.returncode == 0, done.stderr
     assert f"2 pytorch ranks on {backend}" in done.stderr
     assert float(done.stdout.rpartition("Test accuracy: ")[2].rstrip("%\n")) > 90

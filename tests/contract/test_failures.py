@@ -33,7 +33,7 @@ def test_a_stuck_rank_does_not_hold_the_cell_and_the_survivor_goes_on(driver):
     assert driver.take("rank") == 1
     after = driver.run("print(score)\nscore = 2")
     assert after.stdout == "[worker-1] 1\n"
-    assert "collectives are no longer safe" in after.notes[0]
+    assert "Collectives are no longer safe" in after.notes[0]
     driver.run("%release")
     assert driver.take("score") == 2
     assert len(driver.run(TWO_RANKS + "print(rank)").lines) == 2

@@ -17,7 +17,7 @@ from sos_k8strain.runtime.codec import VALUE_LIMIT
 
 @pytest.mark.slow
 def test_arrays_tables_and_dates_keep_value_and_type(driver):
-    table = pd.DataFrame({"a": [1, 2], "b": pd.Categorical(["x", None])}, index=pd.date_range("2026-01-01", periods=2))
+    table = pd.DataFrame({0: [1, 2], 1: pd.Categorical([7, None])}, index=pd.date_range("2026-01-01", periods=2))
     large = np.random.default_rng(0).random((1000, 400), dtype="float32")
     driver.give(table=table, large=large, day=datetime.date(2026, 12, 25))
     shown = driver.run("%worker=2\nlarge += 1\nprint(type(table).__name__, large.dtype, day.isoformat())")

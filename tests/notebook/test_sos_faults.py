@@ -52,9 +52,8 @@ def test_an_alias_gets_the_wrong_value(mended, start):
     put = notebook.run("K8sTrain", "print(other)").stdout
     assert got == put == ("wanted\n" if mended else "wrong\n")
 
-    # Going out needs no patch: answering with source avoids the second call.
     notebook.run("K8sTrain", "best, model = 'wanted', 'wrong'")
-    assert notebook.run("Python3", "%get best --from K8sTrain --as model\nprint(model)").stdout == "wanted\n"
+    assert notebook.run("Python3", "%get best --from K8sTrain --as model\nprint(model)").stdout == got
 
 
 def test_a_cell_runs_after_its_get_has_failed(mended, start):

@@ -25,5 +25,5 @@ def test_configuration_examples_work(project, page, mark):
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / target).read_text()
-            assert not heading or f"# {heading.replace('-', ' ')}\n" in text.lower(), (page, target)
+            text = (page.parent / target).read_text(errors="replace")
+            assert not heading or f"# {heading.replace('-', ' ')}\n" in text.lower().replace("'", ""), (page, target)

@@ -1,0 +1,109 @@
+"""The tour, as a user meets it: JupyterLab in Chromium."""
+
+import contextlib
+import json
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+from support.lab import open_page, serve_lab
+from support.outside import ROOT, eventually
+
+
+@pytest.fixture
+def open_in_lab(r_kernel, add_kernel, project):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("this machine has no chromium")
+    add_kernel("ir", r_kernel)
+    with contextlib.ExitStack() as stack:
+        address = stack.enter_context(serve_lab(project, add_kernel))
+
+        def open_notebook(notebook):
+            (project / "tour.ipynb").write_text(json.dumps(notebook))
+            return stack.enter_context(open_page(chromium, address("tour.ipynb")))
+
+        yield open_notebook
+
+
+@pytest.fixture
+def photograph(request):
+    folder = request.config.getoption("--screenshots")
+    return lambda lab, name: folder and lab.page.screenshot(path=request.config.invocation_params.dir / folder / name)
+
+
+@pytest.fixture
+def tour():
+    return json.loads((ROOT / "notebooks/tour.ipynb").read_text())
+
+
+def test_choose_the_kernel_watch_the_curve_interrupt_and_plot_in_r(backend, open_in_lab, tour, photograph, project):
+    cells = {cell["id"]: cell for cell in tour["cells"]}
+    cells["inputs"]["source"][-1] = "epochs = 10**9"
+    cells["model"]["metadata"]["kernel"] = "SoS"
+    lab = open_in_lab(tour)
+    lab.run(lab.cell("load_digits"))
+    model, training, plot = map(lab.cell, ("%framework=pytorch", "k8strain.log", "%get run_metrics"))
+    lab.choose_kernel(model, "K8sTrain")
+    lab.run(model)
+    expect(model).to_contain_text(f"2 pytorch ranks on {backend}")
+
+    lab.start(training)
+    board = training.locator(".k8strain-board")
+    expect(board).to_contain_text(re.compile("Running.*worker-0 running.*worker-1 running.*loss.*accuracy"))
+
+    def points():
+        return len(board.locator("polyline").first.get_attribute("points").split())
+
+    first = points()
+    eventually(lambda: points() >= max(first + 5, 30), "the curve to grow")
+    photograph(lab, f"{backend}-running.png")
+    lab.press("notebook:interrupt-kernel")
+    lab.await_end(training)
+    expect(board).to_contain_text("Interrupted")
+    expect(training).to_contain_text(re.compile(r"worker-\d.*at cell-\d\.py, line \d"))
+
+    lab.run(plot)
+    expect(plot.locator(".jp-OutputArea img")).to_be_visible()
+    expect(plot.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
+    training.evaluate("cell => cell.scrollIntoView()")
+    photograph(lab, f"{backend}-light.png")
+    lab.page.emulate_media(color_scheme="dark")
+    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+    expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
+    photograph(lab, f"{backend}-dark.png")
+
+    lab.press("docmanager:save")
+    eventually(lambda: "data:image/svg+xml" in (project / "tour.ipynb").read_text(), "the curves to be saved")
+
+
+def test_completion_scripts_and_run_all(open_in_lab, tour, photograph):
+    sources = [
+        "%worker=2\nfrom IPython.display import HTML\nfrom tqdm import trange\nimport time\nlearning_rate = 1\n"
+        "for _ in trange(100, desc='bar'): time.sleep(0.02)\n"
+        "HTML('<b>shown</b><img src=x onerror=\"window.ran = 1\"><script>window.ran = 1</script>')",
+        "1 / 0  # fails",
+        "print('never')",
+        "# completed\n",
+    ]
+    model = next(cell for cell in tour["cells"] if cell["id"] == "model")
+    lab = open_in_lab({**tour, "cells": [{**model, "id": f"c{n}", "source": text} for n, text in enumerate(sources)]})
+    lab.page.get_by_role("menuitem", name="Run", exact=True).click()
+    lab.page.locator('.lm-Menu [data-command="runmenu:run-all"]').click()
+    first = lab.cell("%worker=2")
+    expect(lab.cell("# fails").locator(".jp-OutputArea")).to_contain_text("ZeroDivisionError")
+    expect(first.locator(".jp-OutputArea b", has_text="shown")).to_be_visible()
+    assert first.locator(".jp-OutputArea").inner_text().count("bar: ") == 2
+    assert lab.page.evaluate("window.ran") is None
+    expect(lab.cell("never").locator(".jp-InputPrompt")).not_to_contain_text("*")
+    expect(lab.cell("never").locator(".jp-OutputArea-output")).to_have_count(0)
+
+    last = lab.cell("# completed")
+    last.locator(".cm-content").click()
+    lab.page.keyboard.press("Control+End")
+    lab.page.keyboard.type("learning_r")
+    lab.page.keyboard.press("Tab")
+    lab.page.locator(".jp-Completer-item", has_text="learning_rate").click()
+    lab.run(last)
+    expect(last.locator(".jp-OutputArea-output")).to_have_text("1")
+    photograph(lab, "run-all.png")

@@ -1,0 +1,72 @@
+"""SoS's other magics, completion, and rich output, through the real SoS kernel."""
+
+import pytest
+
+
+@pytest.fixture
+def notebook(open_notebook):
+    return open_notebook()
+
+
+def everything(result):
+    return str([message["content"] for message in result.messages if message["msg_type"] != "execute_input"])
+
+
+def test_preview_and_sessioninfo(notebook):
+    shown = everything(notebook.run("K8sTrain", "%preview x run_info absent -n\nimport numpy\nx = numpy.ones((2, 3))"))
+    assert all(text in shown for text in ("ndarray of shape (2, 3)", "[1., 1., 1.]", "succeeded", "Unknown variable"))
+    notebook.run("K8sTrain", "numpy.__version__ = '<9>'")
+    shown = everything(notebook.run("SoS", "%sessioninfo"))
+    assert "<th>numpy</th><td><pre>&lt;9&gt;" in shown
+    assert "local processes" in shown
+
+
+def test_expand_uses_the_lead_s_values_even_once_it_has_gone(notebook):
+    notebook.run("K8sTrain", "accuracy, model = 0.25, object()")
+    assert notebook.run("Python3", "%expand --in K8sTrain\nprint('{type(model).__name__}')").stdout == "object\n"
+    notebook.run("K8sTrain", "%release")
+    code = "%expand ${ } --in K8sTrain\nprint({'${round(accuracy * 100)}%': '${run_info[\"backend\"]}'})"
+    assert notebook.run("Python3", code).stdout == "{'25%': 'local'}\n"
+    failed = notebook.attempt("Python3", "%expand --in K8sTrain\nprint('{model}')")
+    assert "K8sTrain cannot fill in the text: the run is gone" in failed.stderr
+
+
+def test_cd_reaches_the_ranks(notebook, project):
+    (project / "it's #1").mkdir()
+    notebook.run("K8sTrain", "import os")
+    assert notebook.run("SoS", '%cd "it\'s #1"').stderr == ""
+    assert notebook.run("K8sTrain", "print(os.getcwd())").stdout == f"{project}/it's #1\n"
+
+
+def test_completion_of_settings_commands_and_live_names(backend, open_notebook):
+    notebook = open_notebook("k8strain")
+
+    def complete(code):
+        content = notebook.client.complete(code, reply=True, timeout=60)["content"]
+        return [code[: content["cursor_start"]] + match for match in content["matches"]]
+
+    assert complete("%wor") == ["%worker="]
+    assert complete("%rel") == ["%release"]
+    assert complete("%framework=pyto") == ["%framework=pytorch"]
+    notebook.run("K8sTrain", "%worker=2\nimport os\nlearning_rate = 1")
+    assert complete("print(learn") == ["print(learning_rate"]
+    assert complete("os.path.getsi") == ["os.path.getsize"]
+    assert complete("absent.") == []
+    notebook.run("K8sTrain", "import time\nclass Slow:\n    value = property(lambda _: time.sleep(600))\nslow = Slow()")
+    assert complete("slow.value.") == []
+    assert notebook.run("K8sTrain", "print(1)").stdout.count("1\n") == 2
+
+
+def test_a_quick_cell_shows_only_its_own_output_and_ipython_s_display_works(notebook):
+    notebook.run("K8sTrain", "%worker=2\nfrom IPython.display import Markdown, clear_output, display")
+
+    def outputs(code):
+        messages = notebook.run("K8sTrain", code).messages
+        wanted = ("stream", "display_data", "update_display_data", "execute_result", "clear_output")
+        return [(each["msg_type"], each["content"].get("data")) for each in messages if each["msg_type"] in wanted]
+
+    assert outputs("x = 1") == []
+    assert outputs("x + 1") == [("execute_result", {"text/plain": "2"})]
+    cleared, shown, updated = outputs("clear_output()\ndisplay(Markdown('*a*'), display_id=True).update('b')")
+    assert (cleared[0], shown[1]["text/html"].strip()) == ("clear_output", "<p><em>a</em></p>")
+    assert updated == ("update_display_data", {"text/plain": "'b'"})

@@ -1,0 +1,109 @@
+"""JupyterLab on loopback, and a notebook in it as Chromium shows it."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from sos_k8strain.cli.run_notebook import kernel_manager
+from sos_k8strain.runtime.machine import free_port
+from support.outside import eventually
+
+_PATIENCE_MS = 120_000  # for a hang; it says nothing of speed
+_QUIET_BROWSER = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
+]
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "apputils-extension/themes": {"adaptive-theme": True},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+@contextlib.contextmanager
+def serve_lab(folder, add_kernel):
+    """Yields the address of a notebook, given its name."""
+    add_kernel("sos", kernel_manager("sos").kernel_spec.to_dict())  # which keeps SoS's own ports on loopback
+    for name, settings in _SETTINGS.items():
+        path = Path.home() / f".jupyter/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    port, token = free_port(), secrets.token_hex(16)
+    options = [f"--port={port}", "--port-retries=0", "--ip=127.0.0.1", f"--IdentityProvider.token={token}"]
+    options += ["--no-browser", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
+    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    options += ["--allow-root"] if os.geteuid() == 0 else []
+    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=folder)
+
+    def answers():
+        assert server.poll() is None, "JupyterLab did not start"
+        with contextlib.suppress(OSError):
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/api")
+
+    try:
+        eventually(answers, "JupyterLab").close()
+        yield lambda name: f"http://127.0.0.1:{port}/lab/tree/{name}?token={token}"
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+@contextlib.contextmanager
+def open_page(chromium, address):
+    expect.set_options(timeout=_PATIENCE_MS)
+    with sync_playwright() as playwright:
+        # Chromium's socket lies under TMPDIR, whose path under pytest is too long for one.
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=_QUIET_BROWSER, env={**os.environ, "TMPDIR": "/tmp"}
+        )
+        page = browser.new_page(viewport={"width": 1000, "height": 960}, device_scale_factor=1.5)
+        frames = []
+        page.set_default_timeout(_PATIENCE_MS)
+        try:
+            # Until SoS's front end has had this list, it sends cells without their kernel's name.
+            page.on("websocket", lambda socket: socket.on("framereceived", lambda data: frames.append(str(data))))
+            page.goto(address)
+            eventually(lambda: page.wait_for_timeout(50) or "kernel-list" in "".join(frames), "SoS's front end")
+            yield Page(page)
+        finally:
+            browser.close()
+
+
+class Page:
+    def __init__(self, page):
+        self.page = page
+        expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+        page.locator(".jp-SideBar.jp-mod-left .lm-mod-current").click()  # closes the file browser
+
+    def cell(self, containing):
+        return self.page.locator(".jp-CodeCell").filter(has=self.page.locator(".cm-content", has_text=containing)).first
+
+    def choose_kernel(self, cell, kernel):
+        cell.locator(".cm-content").click()
+        cell.locator("select").select_option(kernel)
+
+    def start(self, cell):
+        cell.locator(".cm-content").click()
+        self.page.keyboard.press("Control+Enter")
+
+    def run(self, cell):
+        before = cell.locator(".jp-InputPrompt").inner_text()
+        self.start(cell)
+        expect(cell.locator(".jp-InputPrompt")).not_to_have_text(before)
+        self.await_end(cell)
+
+    def await_end(self, cell):
+        expect(cell.locator(".jp-InputPrompt")).to_have_text(re.compile(r"\[\d+\]"))
+
+    def press(self, command):
+        self.page.locator(f'.jp-NotebookPanel-toolbar [data-command="{command}"]').click()

@@ -1,0 +1,72 @@
+import math
+
+import pytest
+
+from sos_k8strain.runtime.codec import decode, encode
+from sos_k8strain.session.output.curves import MOST_CURVES, MOST_LINES, Curves
+from sos_k8strain.session.output.metrics import Metrics
+from sos_k8strain.session.output.reading import metrics_in
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("epoch=1 loss=0.3", {"epoch": 1, "loss": 0.3}),
+        ("loss: 0.3", {"loss": 0.3}),
+        ("loss:.5, lr = 1e-4.", {"loss": 0.5, "lr": 1e-4}),
+        ("Epoch 2/10, Train Loss: 0.5, Val Loss: 0.25", {"Epoch": 2, "Train_Loss": 0.5, "Val_Loss": 0.25}),
+        ("Epoch [3/9] step:40 acc: 93.5% time: 1.5s", {"Epoch": 3, "step": 40, "acc": 93.5, "time": 1.5}),
+        ("{'loss': 0.3, 'val/acc': '0.9', 'name': 'x'}", {"loss": 0.3, "val/acc": 0.9}),
+        ("loss=tensor(0.25, grad_fn=<Mean>)", {"loss": 0.25}),
+        ("a=1,b=2 tokens: 1,234,567", {"a": 1, "b": 2, "tokens": 1234567}),
+        ("train:  45%|██| 9/20 [00:01<00:02, 5.1it/s, loss=-inf]", {"loss": -math.inf}),
+        ("\x1b[1m9/9\x1b[0m 0s 2ms/step - accuracy: 0.5 - loss: 1.25", {"accuracy": 0.5, "loss": 1.25}),
+        ("2026-12-25 10:00:01,123 INFO loss=2", {"loss": 2}),
+        ("http://localhost:8080/?page=2 localhost:80 train.py:12: UserWarning: 3 workers", {}),
+        ("version: 2.13.0 time: 12:30:01 id=3f2a name=info shape=[2, 3] x==1 date=2026-12-25", {}),
+        ("Epoch 3 is done", {}),
+    ],
+)
+def test_printed_lines_are_read(line, expected):
+    assert repr(metrics_in(line)) == repr(expected)
+
+
+def rows(metrics):
+    return decode(encode(metrics.table())).drop(columns="run_time").values.tolist()
+
+
+def test_lines_are_read_whole_per_rank_and_a_bar_s_repeats_once():
+    metrics = Metrics()
+    for rank, text in ((0, "loss=1"), (1, "loss=7\n"), (0, "2\n"), (0, "\rloss=3"), (0, "\rloss=3\rloss=4")):
+        metrics.read_printed(rank, "stdout", text, 0)
+    metrics.end_cell()
+    assert rows(metrics) == [[1, 7], [0, 12], [0, 3], [0, 4]]
+
+
+def test_a_long_table_is_whole_and_its_curve_is_bounded():
+    metrics = Metrics()
+    for start in range(0, 9000, 1000):
+        metrics.add_logged(0, b"".join(b'{"step": %d, "y": %d}\n' % (n, n) for n in range(start, start + 1000)), 0)
+        assert len(rows(metrics)) == start + 1000
+    assert rows(metrics) == [[0, n, n] for n in range(9000)]
+    (line,) = metrics.curves.snapshot(single_values=True)[0].lines
+    assert 100 <= len(line.points) <= 240
+    assert (line.points[-1][0], line.last) == (8999, 8999)
+    assert all(0 <= x - y <= 32 for x, y in line.points)
+
+
+def test_the_axis_is_a_counter_only_while_that_rises():
+    curves = Curves()
+    for seconds, (epoch, step) in enumerate([(0, 0), (0, 1), (1, 0)]):
+        curves.add(0, seconds, {"epoch": epoch, "step": step, "loss": 1.0})
+        curves.add(0, seconds, {"epoch": seconds, "val": math.nan if seconds else 1.0})
+    loss, val = curves.snapshot(single_values=False)
+    assert (loss.axis, val.axis, val.lines[0].points) == ("seconds", "epoch", [(0, 1)])
+
+
+def test_curves_and_lines_are_few_and_the_lead_is_among_them():
+    curves = Curves()
+    for rank in reversed(range(64)):
+        curves.add(rank, 0, {f"m{n}": 1 for n in range(500)})
+    drawn = curves.snapshot(single_values=True)
+    assert (len(drawn), [line.rank for line in drawn[0].lines]) == (MOST_CURVES, [*range(MOST_LINES)])
