@@ -1,6 +1,7 @@
 """What a piece of Python imports, as far as its text shows."""
 
 import ast
+import functools
 import warnings
 from typing import NamedTuple
 
@@ -10,13 +11,19 @@ class Imports(NamedTuple):
     folders: tuple[str, ...]  # that it adds to sys.path
 
 
-def imports_of(source: str | bytes) -> Imports:
+@functools.lru_cache(maxsize=4)  # a starting cell is read for its imports, and for its prologue
+def parse_quietly(source: str | bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source)
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return Imports((), ())  # the ranks report it
+        return None  # the ranks report it
+
+
+def imports_of(source: str | bytes) -> Imports:
+    if (tree := parse_quietly(source)) is None:
+        return Imports((), ())
     modules: list[str] = []
     folders: list[str] = []
     for node in ast.walk(tree):
@@ -38,4 +45,5 @@ def _texts(node: ast.AST) -> list[str]:
     """In order, so that os.path.join("..", "src") and str(Path("..") / "src") both give the folder's parts."""
     if isinstance(node, ast.Constant):
         return [node.value] if isinstance(node.value, str) else []
-    return [text for child in ast.iter_child_nodes(node) for text in _texts(child)]
+    texts = [text for child in ast.iter_child_nodes(node) for text in _texts(child)]
+    return [*texts, ".."] if isinstance(node, ast.Attribute) and node.attr == "parent" else texts

@@ -139,7 +139,7 @@ def _foreign_line(line: str) -> str | None:
         return "%env is SoS's, and does not reach the ranks. Write %environ=NAME=VALUE."
     return (
         f"%{match[1]} is for SoS, which takes it only at the very top of a notebook's cell. "
-        "Move it to the first line, with not even a blank one above it. A script cannot use it."
+        "Move it to the first line, with no comment or blank line above it. Outside SoS it cannot be used."
     )
 
 

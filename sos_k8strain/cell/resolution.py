@@ -64,6 +64,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         sync=tuple(chosen.get("sync", ())),
         paths=tuple(chosen.get("paths", ())),
         pickles=chosen.get("pickle", False),
+        preload=chosen.get("preload", True),
         idle=chosen.get("idle", _DEFAULT_IDLE),
         stay_warm=chosen.get("cleanPolicy", "none") == "none",
         given=(*chosen, *([PATCH_KEY] if patches else [])),

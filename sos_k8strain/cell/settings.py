@@ -92,6 +92,7 @@ SETTINGS = (
         functools.partial(values.one_of, _CLEAN_POLICIES),
         choices=_CLEAN_POLICIES,
     ),
+    _switch("preload", "false", "false starts ranks as new interpreters, not as forks", "run"),
     Setting("paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", adds_up=True),
     _switch("pickle", "true", "lets any object come back, until the run ends", "cell"),
 )

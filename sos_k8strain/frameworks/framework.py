@@ -1,7 +1,9 @@
 """What a framework states, and what it is told."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from sos_k8strain.frameworks.preloadable import Preloadable
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,5 @@ class Framework:
     image: str
     variables: Callable[[Seat], dict[str, str]]
     defaults: Callable[[Seat], dict[str, str]] = lambda _: {}  # variables that yield to the pod's own
+    per_run: tuple[str, ...] = ("MASTER_PORT",)  # variables that change with each run
+    preloadable: Mapping[str, Preloadable] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 import sys
 
 from sos_k8strain.frameworks.framework import Framework, Seat
+from sos_k8strain.frameworks.preloadable import Preloadable
 from sos_k8strain.frameworks.python import plain_variables
 
 
@@ -28,5 +29,12 @@ def _defaults(seat: Seat) -> dict[str, str]:
 
 
 PYTORCH = Framework(
-    "pytorch", ("master", "worker"), "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime", _variables, _defaults
+    "pytorch",
+    ("master", "worker"),
+    "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime",
+    _variables,
+    _defaults,
+    per_run=("MASTER_PORT", "TORCHELASTIC_RUN_ID"),
+    # DDP and the optimizers import the compiler, which takes as long as torch itself.
+    preloadable={"torch": Preloadable(late=("torch._dynamo",))},
 )

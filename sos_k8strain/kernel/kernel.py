@@ -10,7 +10,7 @@ from typing import Any
 from ipykernel.kernelbase import Kernel
 
 from sos_k8strain.display.notebook import NotebookScreen
-from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.model.errors import K8sTrainError, TransferError
 from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.session import inquiries
@@ -18,7 +18,7 @@ from sos_k8strain.session.call import Call
 from sos_k8strain.session.session import Session
 
 Message = dict[str, Any]
-_OUR_REQUESTS = ("send", "fetch", "preview", "facts")
+_OUR_REQUESTS = ("send", "fetch", "refuse", "preview", "facts")
 
 
 class K8sTrainKernel(Kernel):
@@ -39,6 +39,8 @@ class K8sTrainKernel(Kernel):
         self._training = Session()
         self._call = Call(NoScreen())
         self._in_cell = False
+        self._failed_cell: str | None = None  # SoS does a cell's %put all the same
+        self._still_true: tuple[str, ...] = ()
 
     def release_unless_busy(self) -> None:
         """For when SoS has gone. A cell that nobody interrupted is left to finish, and its pods to go when idle."""
@@ -57,9 +59,12 @@ class K8sTrainKernel(Kernel):
             self._call.screen = NotebookScreen(self._publish, self.execution_count)
         reply: Message = {"status": "ok", "payload": [], "user_expressions": {}}
         self._in_cell = True
+        before = self._training.position
         try:
             self._training.execute(code, self._call)
         except Exception as raised:
+            self._failed_cell = self.get_parent()["header"]["msg_id"]  # type: ignore[no-untyped-call]
+            self._still_true = () if self._training.position == before else ("run_metrics", "run_info")
             error = _for_the_user(raised)
             content = {"ename": error.name, "evalue": str(error), "traceback": error.report.split("\n")}
             self._publish("error", content)
@@ -91,11 +96,17 @@ class K8sTrainKernel(Kernel):
 
     async def k8strain_fetch_request(self, stream: Any, ident: Any, request: Message) -> None:
         def fetch(content: Message, buffers: list[bytes]) -> Message:
+            if content["cell"] == self._failed_cell and content["expression"] not in self._still_true:
+                raise TransferError("this cell failed, so it may be an old value. %get it elsewhere to take it anyway")
             parcel = self._training.value(content["expression"], self._call)
             buffers.append(parcel.data)
             return {"paths": dict(parcel.paths), "pickles": parcel.pickles}
 
         self._answer(stream, ident, request, fetch)
+
+    async def k8strain_refuse_request(self, stream: Any, ident: Any, request: Message) -> None:
+        self._failed_cell, self._still_true = request["content"]["cell"], ()
+        self._answer(stream, ident, request, lambda *_: {})
 
     async def k8strain_preview_request(self, stream: Any, ident: Any, request: Message) -> None:
         def preview(content: Message, _: list[bytes]) -> Message:

@@ -47,12 +47,14 @@ class Namespace:
 class Training:
     """The K8sTrain kernel."""
 
-    def __init__(self, manager: Any, client: Any, show: Any) -> None:
+    def __init__(self, manager: Any, client: Any, show: Any, cell: str) -> None:
+        """`cell` is the id of the request that SoS is serving, under which it also runs that cell's code."""
         self._connection = (manager, client)
+        self._cell = cell
         self._show = show
 
     def give(self, expression: str) -> Parcel:
-        reply = self.ask("fetch", {"expression": expression})
+        reply = self.ask("fetch", {"expression": expression, "cell": self._cell})
         return Parcel(bytes(reply["buffers"][0]), reply["content"]["paths"], reply["content"]["pickles"])
 
     def take(self, name: str, parcel: Parcel) -> None:
@@ -60,6 +62,9 @@ class Training:
 
     def unset(self, name: str) -> None:
         self.ask("send", {"name": name, "paths": {}})
+
+    def refuse_cell(self) -> None:
+        self.ask("refuse", {"cell": self._cell})
 
     def ask(self, kind: str, content: dict[str, Any], data: bytes | None = None) -> Any:
         reply = exchange(*self._connection, f"k8strain_{kind}_request", content, data, self._show)

@@ -1,6 +1,8 @@
 """The class that SoS finds through the `sos_languages` entry point."""
 
+import contextlib
 import html
+import re
 from typing import Any, ClassVar
 
 from sos_k8strain.language import sos_internals, transfers
@@ -9,6 +11,7 @@ from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
 
 _PREVIEW_LIMIT = 4000
+_NEEDS_NO_RANK = re.compile(r"^the run is gone|NameError: name 'run_(info|metrics)'")
 
 
 class K8sTrain:
@@ -59,10 +62,10 @@ class K8sTrain:
         try:
             return str(self._value(expression))
         except TransferError as refusal:
-            try:  # the run may be gone, or the text may name run_info
-                return str(eval(expression, {}, _Fetched(self._value)))
-            except Exception:
-                raise TransferError(f"K8sTrain cannot fill in the text: {refusal}") from None
+            if _NEEDS_NO_RANK.search(str(refusal)):
+                with contextlib.suppress(Exception):
+                    return str(eval(expression, {}, _Fetched(self._value)))
+            raise TransferError(f"K8sTrain cannot fill in the text: {refusal}") from None
 
     @property
     def _training(self) -> Training:

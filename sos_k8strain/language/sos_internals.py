@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from sos_k8strain.language import transfers
+from sos_k8strain.language import magic_lines, transfers
 from sos_k8strain.language.exchange import exchange
 from sos_k8strain.language.peers import Namespace, Peer, Python, R, Training
 from sos_k8strain.model.errors import TransferError
@@ -46,7 +46,7 @@ def training_peer(kernel: Any, name: str) -> Training:
         kernel.send_response(kernel.iopub_socket, message["msg_type"], message["content"])
 
     manager, client = kernel.kernels[name]
-    return Training(manager, client, show)
+    return Training(manager, client, show, kernel.get_parent()["header"]["msg_id"])
 
 
 def launch_on_loopback() -> None:
@@ -65,6 +65,7 @@ def install_work_rounds() -> None:
     if getattr(kernel, "implementation", None) == "SOS" and not unknown_version():
         _get_in_step_first(kernel)
         _move_values_ourselves(kernel)
+        _adjust_magic_lines(kernel)
 
 
 def _get_in_step_first(kernel: Any) -> None:
@@ -143,6 +144,7 @@ def _move_values_ourselves(kernel: Any) -> None:
             else:
                 refusals = transfers.send_out(items, alias, giver, taker, target)
         if refusals and inward:
+            training_peer(kernel, target).refuse_cell()
             raise TransferError("\n".join(refusals))
         kernel.warn("\n".join(refusals))
         return True
@@ -160,6 +162,17 @@ def _move_values_ourselves(kernel: Any) -> None:
         await switch_kernel(name, None if moved else in_vars, *arguments, **options)
 
     kernel.get_vars_from, kernel.put_vars_to, kernel.switch_kernel = get, put, switch
+
+
+def _adjust_magic_lines(kernel: Any) -> None:
+    """SoS calls this method again for what follows each of its magics."""
+    execute = kernel._do_execute
+
+    async def execute_adjusted(code: str, *arguments: Any, **options: Any) -> Any:
+        code = magic_lines.adjusted(code, in_k8strain=_find(kernel, kernel.kernel)[1] == LANGUAGE)
+        return await execute(code, *arguments, **options)
+
+    kernel._do_execute = execute_adjusted
 
 
 def _find(kernel: Any, name: str | None) -> tuple[str, str]:

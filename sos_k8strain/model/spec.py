@@ -54,6 +54,7 @@ class RunSpec:
     sync: tuple[str, ...]
     paths: tuple[str, ...]
     pickles: bool
+    preload: bool
     idle: float
     stay_warm: bool
     given: tuple[str, ...]  # the names of the settings that the user set

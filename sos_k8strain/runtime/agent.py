@@ -31,7 +31,7 @@ class Agent:
         self._mirrors = {"stdout": Labeller(), "stderr": Labeller()} if mirror else {}
         self._events = EventLog()
         self._gate = Gate(listener, token, self._events, self._obey)
-        self._crew = Crew(self._publish)
+        self._crew = Crew(folder, self._publish)
         self._commands = Commands(folder, self._crew, idle)
         signal.signal(signal.SIGTERM, self._terminate)
 
@@ -48,6 +48,7 @@ class Agent:
                 self._active_at = time.monotonic()
         # First, or the kernel would blame the ranks' deaths and not what ended the pod.
         self._gate.close()
+        self._crew.nursery.close()
         self._crew.end(GRACE_SECONDS)
         self._write_pod_log(everything=True)
         return EXIT_TERMINATED if self._terminated else EXIT_IDLE

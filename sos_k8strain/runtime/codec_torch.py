@@ -30,6 +30,8 @@ def write(writer: Writer, value: Any) -> Any:
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         return _write_tensor(writer, value)
+    if kind is type(torch.__version__):  # checkpoints often hold it
+        return str(value)
     if kind is torch.Size:
         return writer.node("torch.Size", writer.items(value))
     if kind is torch.dtype and _dtype_name(value) in _DTYPES:

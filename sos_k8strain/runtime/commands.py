@@ -10,6 +10,7 @@ from collections.abc import Callable
 from . import exports, machine
 from .crew import GRACE_SECONDS, Crew
 from .folder import PoolFolder
+from .nursery import Plan
 from .wire import Frame, frame
 
 
@@ -73,7 +74,11 @@ class Commands:
         fields = command.header
         self._crew.end(GRACE_SECONDS)
         self._folder.clear_for_run(keep=fields["copies"])
-        self._crew.start(fields["run"], fields["world_size"], fields["ranks"], self._folder)
+        plan = None
+        if preload := fields.get("preload"):
+            place = (lambda folder: folder) if fields["shared"] else self._folder.workspace.folder_for
+            plan = Plan(**{**preload, "folders": list(map(place, preload["folders"])), "cwd": place(fields["cwd"])})
+        self._crew.start(fields["run"], fields["world_size"], fields["ranks"], plan)
         return frame("reply")
 
     def _move(self, command: Frame) -> None:
@@ -89,8 +94,9 @@ class Commands:
     def _execute(self, command: Frame) -> Frame:
         fields = command.header
         file = self._folder.write_cell(fields["file"], command.body)
+        command = frame("execute", file=file, echo=fields["echo"], watched=self._crew.nursery.watched_modules)
         for number, rank in self._crew.ranks.items():
-            rank.send(frame("execute", file=file, lead=number == fields["lead"], echo=fields["echo"]))
+            rank.send(command.with_fields(lead=number == fields["lead"]))
         return frame("reply")
 
     def _ask(self, command: Frame) -> Frame | None:
@@ -104,11 +110,13 @@ class Commands:
         return frame("reply", json.dumps(entries).encode())
 
     def _read(self, command: Frame) -> Frame:
-        data = exports.read(command.header["pieces"])
+        parts = exports.read(command.header["pieces"])
         if command.header.get("remove"):
             with contextlib.suppress(OSError):
                 os.unlink(command.header["pieces"][-1][0])
-        return frame("reply", data or b"", changed=data is None)
+        return frame(
+            "reply", b"".join(filter(None, parts)), changed=[at for at, part in enumerate(parts) if part is None]
+        )
 
     def _interrupt(self, command: Frame) -> None:
         fields = command.header

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .folder import PoolFolder
+from .nursery import Nursery, Plan
 from .polling import Turn
 from .process import RankProcess
 from .wire import Frame
@@ -21,9 +22,11 @@ _DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memor
 
 
 class Crew:
-    def __init__(self, publish: Callable[[Frame, str], None]) -> None:
+    def __init__(self, folder: PoolFolder, publish: Callable[[Frame, str], None]) -> None:
         """`publish` takes an event and the label of the rank that it concerns."""
         self.ranks: dict[int, RankProcess] = {}
+        self.nursery = Nursery(folder.overlay.boot, folder.overlay.packages)
+        self._folder = folder
         self._publish = publish
         self._signals, self._signal_writer = socket.socketpair()
         self._signals.setblocking(False)
@@ -35,32 +38,48 @@ class Crew:
     def busy(self) -> bool:
         return any(rank.busy for rank in self.ranks.values())
 
-    def start(self, run: str, world_size: int, ranks: list[dict[str, Any]], folder: PoolFolder) -> None:
+    def start(self, run: str, world_size: int, ranks: list[dict[str, Any]], plan: Plan | None) -> None:
+        folder = self._folder
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
             environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
             seat = folder.seat(rank["rank"], world_size)
             self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, environ, publish)
+        self.nursery.supply(list(self.ranks.values()), plan)
 
     def watch(self, turn: Turn, *, output: bool = True) -> None:
+        self.nursery.watch(turn, busy=self.busy)
+        self._watch_ranks(turn, output=output)
+
+    def _watch_ranks(self, turn: Turn, *, output: bool = True) -> None:
         turn.when_ready(self._signals.fileno(), self._reap)
-        for rank in self.ranks.values():
-            rank.watch(turn, output=output)
+        for number, rank in list(self.ranks.items()):
+            if rank.failed_to_start:
+                del self.ranks[number]
+                rank.bury(1)
+                turn.wake_by(0)
+            else:
+                rank.watch(turn, output=output)
 
     def end(self, grace: float) -> None:
         """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
+        for number in [number for number, rank in self.ranks.items() if not rank.pid]:
+            self.ranks.pop(number).bury(-signal.SIGKILL)
         for step, seconds in ((RankProcess.dismiss, grace), (RankProcess.kill, _DEATH_SECONDS)):
             for rank in self.ranks.values():
                 step(rank)
             deadline = time.monotonic() + seconds
             while self.ranks and time.monotonic() < deadline:
                 turn = Turn()
-                self.watch(turn)
+                self._watch_ranks(turn)
                 turn.wake_by(deadline)
                 turn.run()
         self.ranks.clear()
 
     def _publish_from(self, run: str, rank: int, label: str, event: Frame) -> None:
+        if event.type == "done":
+            self.nursery.learn(event.header["imported"], misled=event.header["misled"])
+            event = event.with_fields(origin=self.nursery.origin)
         self._publish(event.with_fields(run=run, rank=rank), label)
 
     def _reap(self) -> None:

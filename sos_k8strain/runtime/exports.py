@@ -50,16 +50,16 @@ def listing(path: str, limit: int | None) -> list[Entry]:
     return entries
 
 
-def read(pieces: list[tuple[str, int, int, int | None]]) -> bytes | None:
-    """Each piece is a path, an offset, a size and the version that was listed. None if a file has changed since."""
-    parts = []
-    for path, offset, size, version in pieces:
-        try:
-            with open(path, "rb") as file:
-                file.seek(offset)
-                parts.append(file.read(size))
-                if len(parts[-1]) != size or version not in (None, version_of(os.fstat(file.fileno()))):
-                    return None
-        except FileNotFoundError:
-            return None
-    return b"".join(parts)
+def read(pieces: list[tuple[str, int, int, int | None]]) -> list[bytes | None]:
+    """Each piece is a path, an offset, a size and the version that was listed. None where a file has changed since."""
+    return [_read_piece(*piece) for piece in pieces]
+
+
+def _read_piece(path: str, offset: int, size: int, version: int | None) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            data = file.read(size)
+            return data if len(data) == size and version in (None, version_of(os.fstat(file.fileno()))) else None
+    except FileNotFoundError:
+        return None

@@ -74,7 +74,7 @@ def _unescape(path: str) -> str:
 
 
 def _for_the_user(text: str, seat: Seat) -> str:
-    text = text.replace(seat.cells + os.sep, "").replace(f'File "{seat.workspace}/', 'File "/')
+    text = text.replace(f'File "{seat.cells}/', 'File "').replace(f'File "{seat.workspace}/', 'File "/')
     text = text.encode(errors="backslashreplace").decode()
     half = _TEXT_LIMIT // 2
     return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[... shortened ...]\n{text[-half:]}"

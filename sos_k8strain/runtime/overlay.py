@@ -34,6 +34,8 @@ class Overlay:
         self.packages = sysconfig.get_path("purelib", "posix_prefix", {"base": self._prefix})
         self.boot = os.path.join(self._site, PACKAGE, "boot.py")
         self.pip = os.path.join(self._bin, "pip")
+        self._home = os.path.join(root, "home")
+        os.makedirs(self._home, exist_ok=True)
         self._copy_runtime()
         self._make_environment()
 
@@ -41,9 +43,13 @@ class Overlay:
         """Through variables, so that a rank's subprocesses see the same packages."""
         imports = [self.packages, self._site, environ.get("PYTHONPATH")]
         programs = [self._bin, os.path.dirname(sys.executable), environ.get("PATH", os.defpath)]
+        # A user that the image does not know has "/" for a home, where no library can keep its cache.
+        home = {} if os.access(os.path.expanduser("~"), os.W_OK) else {"HOME": self._home}
+        is_set_for_the_run = environ.get("HOME") != os.environ.get("HOME")
         return {
             "MPLBACKEND": f"module://{PACKAGE}.figures",
             **environ,
+            **({} if is_set_for_the_run else home),
             "PYTHONPATH": os.pathsep.join(filter(None, imports)),
             "PATH": os.pathsep.join(programs),
         }

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import select
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from .wire import FRAME_LIMIT, Frame, FrameReader
 
@@ -55,6 +56,11 @@ class Peer:
         if not self.closed:
             self._outbox += data
             self._flush()
+
+    def send_with(self, data: bytes, fds: Sequence[int]) -> None:
+        """For a local peer that has read all that came before."""
+        with contextlib.suppress(OSError):  # the reading side notices that it has gone
+            self.send(data[socket.send_fds(self._socket, [data], fds) :])
 
     def exchange(self) -> Iterator[Frame]:
         """Sends what the socket will take, and yields the frames that have arrived."""

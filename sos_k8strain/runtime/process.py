@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 
 from .failures import STACK_SIGNAL, last_stack
+from .launching import Ends, start_interpreter
 from .outlets import Outlets
 from .polling import Peer, Turn
 from .seat import Seat
@@ -25,6 +23,8 @@ class RankProcess:
     """Publishes the rank's output, then its reports, in the order in which the rank made them."""
 
     def __init__(self, boot: str, seat: Seat, environ: dict[str, str], publish: Callable[[Frame], None]) -> None:
+        self.environ = {**environ, **seat.as_variable}
+        self._boot = boot
         self._seat = seat
         self._publish = publish
         self._executing = False
@@ -37,20 +37,24 @@ class RankProcess:
 
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
-        self._process = subprocess.Popen(
-            [sys.executable, boot, "rank", str(theirs.fileno())],
-            env={**environ, **seat.as_variable},
-            stdin=subprocess.DEVNULL,
-            stdout=self._outlets.stdout,
-            stderr=self._outlets.stderr,
-            pass_fds=(theirs.fileno(), lifeline),
-            start_new_session=True,
-        )
-        self.pid = self._process.pid
-        _kill_group_on_close(lifeline, self.pid)
-        for fd in (theirs.detach(), self._outlets.stdout, self._outlets.stderr, lifeline):
-            os.close(fd)
         self._control = Peer(ours)
+        self.ends = Ends(theirs.detach(), self._outlets.stdout, self._outlets.stderr, lifeline)
+        self.is_unborn = True  # commands wait in its socket meanwhile
+        self.failed_to_start = False
+        self.pid = 0
+
+    def adopt(self, pid: int) -> None:
+        """That process now has the ends."""
+        self.pid, self.is_unborn = pid, False
+        self.ends.close()
+
+    def start_anew(self) -> None:
+        try:
+            self.adopt(start_interpreter(self._boot, "rank", self.ends, self.environ))
+        except OSError as error:
+            os.write(self.ends.stderr, f"The rank's process cannot be started: {error}\n".encode())
+            self.adopt(0)
+            self.failed_to_start = True
 
     @property
     def busy(self) -> bool:
@@ -72,6 +76,8 @@ class RankProcess:
 
     def interrupt(self, patience: float | None) -> None:
         """Stops the cell or the answer, or after `patience` seconds the process."""
+        if self.is_unborn and self.busy:
+            self.start_anew()  # rather than wait for the template's imports
         if self.busy and patience is not None:
             self._stuck_at = time.monotonic() + patience
         # An interpreter that is still starting would die of the signal, so it gets it when the cell begins.
@@ -89,7 +95,8 @@ class RankProcess:
 
     def bury(self, code: int) -> None:
         """Reports the exit, and ends whatever the rank left running."""
-        self._process.returncode = code
+        if self.is_unborn:
+            self.adopt(0)
         self.kill()
         self._read_reports()
         self._outlets.drain()
@@ -117,8 +124,9 @@ class RankProcess:
             turn.wake_by(self._stuck_at)
 
     def _signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, number)
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
 
     def _read_reports(self) -> None:
         try:
@@ -139,11 +147,3 @@ class RankProcess:
                 self._publish(report)
         except WireError:
             self.kill()  # the cell's code wrote to our socket, so nothing more from it can be trusted
-
-
-def _kill_group_on_close(read_end: int, group: int) -> None:
-    """Has Linux kill the group when the pipe's writer goes, so that no rank outlives a killed agent."""
-    if sys.platform == "linux":
-        fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)

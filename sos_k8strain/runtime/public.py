@@ -25,16 +25,26 @@ def log(values: _Mapping[str, _Any] | None = None, /, **named: _Any) -> None:
     global _has_logged
     if values is not None and not isinstance(values, _Mapping):
         raise TypeError("k8strain.log takes names with values, as in log(loss=0.3) or log({'val/loss': 0.3})")
-    row = {str(name): _single(str(name), value) for name, value in {**(values or {}), **named}.items()}
+    row = _flat({**(values or {}), **named}, "")
     if row:
         # The first call ends the reading of printed lines, so its place among them matters.
         _reporting.send_metrics(_json.dumps(row).encode() + b"\n", in_order=not _has_logged)
         _has_logged = True
 
 
+def _flat(values: _Mapping[str, _Any], prefix: str) -> dict[str, _Any]:
+    row = {}
+    for key, value in values.items():
+        name = f"{prefix}{key}"
+        row.update(_flat(value, f"{name}/") if isinstance(value, _Mapping) else {name: _single(name, value)})
+    return row
+
+
 def _single(name: str, value: _Any) -> _Any:
     if name in ("run_rank", "run_time"):
         raise ValueError(f"k8strain.log fills in {name} itself. Choose another name")
+    if isinstance(value, (list, tuple)) and len(value) == 1:  # as a scheduler's get_last_lr() gives
+        return _single(name, value[0])
     if isinstance(value, str):
         return value[:_LONGEST_TEXT]
     if value is None or isinstance(value, (int, float)):

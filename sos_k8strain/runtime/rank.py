@@ -15,7 +15,7 @@ import socket
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from . import answers, failures, parcels, showing, sources, streams
 from .codec import CodecError, MissingLibrary
@@ -29,27 +29,26 @@ _ANNOTATIONS_FLAG = 0x1000000  # `from __future__ import annotations`
 
 
 class Rank:
-    def __init__(self, control: socket.socket) -> None:
+    def __init__(self, control: socket.socket, stale_variables: set[str]) -> None:
         self._control = control
+        self._stale_variables = stale_variables
         self._pid = os.getpid()
         self._cell_handler: Any = signal.default_int_handler
         self._cells: list[str] = []
         self._imports: str | None = None
         self._inputs: dict[str, Frame] = {}  # bound when the next cell begins, where an interrupt can reach them
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self._flush = streams.set_up()
         stacks = os.open(seat().stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(stacks)
         faulthandler.register(failures.STACK_SIGNAL, stacks)
-        site.addsitedir(seat().packages)
-        module = sys.modules["__main__"] = types.ModuleType("__main__")
-        self._namespace = vars(module)
+        self._namespace = vars(sys.modules["__main__"])
         showing.install()
+        sources.find_shipped_folders(seat().workspace)
         after_import("multiprocessing.spawn", self._adjust_spawning)
         after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
 
     def obey(self, command: Frame) -> None:
         if command.type == "bind":
+            parcels.unbind(self._namespace, command.header["name"])
             self._inputs[command.header["name"]] = command
         elif command.type == "move":
             self._move(command.header["cwd"], command.header["imports"])
@@ -86,7 +85,10 @@ class Rank:
     def _execute(self, fields: dict[str, Any]) -> Frame:
         path = fields["file"]
         self._cells.append(path)
-        self._namespace["__file__"] = path
+        # A script finds its files from its own place, which is not that of our copy.
+        self._namespace["__file__"] = (
+            path if fields["echo"] else os.path.join(self._imports or "", os.path.basename(path))
+        )
         sys.argv = [path]
         if fields["lead"] and not showing.is_lead():
             open(seat().lead_flag, "w").close()
@@ -101,7 +103,7 @@ class Rank:
         except BaseException as raised:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             error = failures.describe(raised, seat())
-        self._flush()
+        streams.flush()
         if os.getpid() != self._pid:  # a child that the cell forked has run off the cell's end
             sys.stderr.write(error["traceback"] if error else "")
             os._exit(error["code"] if error else 0)
@@ -111,13 +113,15 @@ class Rank:
             b"".join(parcel.data for parcel in saved.values()),
             error=error,
             refused=refused,
+            pip_lines=_take_pip_lines(),
+            imported=[name for name in fields["watched"] if name in sys.modules],
+            misled=bool(self._stale_variables),
             saved={name: (len(parcel.data), parcel.paths) for name, parcel in saved.items()},
             names=user_names(self._namespace) if fields["lead"] else None,
         )
 
     def _bind_inputs(self, refused: dict[str, str]) -> None:
         for name, command in list(self._inputs.items()):
-            parcels.unbind(self._namespace, name)
             try:
                 if data := _content(command):
                     parcels.bind(self._namespace, name, parcels.Parcel(data, command.header["paths"], pickles=True))
@@ -152,6 +156,12 @@ class Rank:
         spawning.adjust(spawn, self._namespace, self._cells)
 
 
+def _take_pip_lines() -> list[list[str]]:
+    lines: list[list[str]] = getattr(sys.modules.get(f"{__package__}.shell"), "pip_lines", [])
+    taken, lines[:] = lines[:], []
+    return taken
+
+
 def _content(bind: Frame) -> bytes:
     if not bind.header.get("file"):
         return bind.body
@@ -168,9 +178,21 @@ def _is_shown(statement: ast.stmt, source: str) -> bool:
 
 
 def main(arguments: list[str]) -> None:
-    control = socket.socket(fileno=int(arguments[0]))
+    prepare_interpreter()
+    serve(socket.socket(fileno=int(arguments[0])), set())
+
+
+def prepare_interpreter() -> None:
+    """All that is alike in every rank, and that an import could depend on. A template does this before its own."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    streams.set_up()
+    site.addsitedir(os.environ["PYTHONPATH"].partition(os.pathsep)[0])  # pip's, which may hold .pth files
+    sys.modules["__main__"] = types.ModuleType("__main__")
+
+
+def serve(control: socket.socket, stale_variables: set[str]) -> NoReturn:
     control.set_inheritable(False)
-    rank = Rank(control)
+    rank = Rank(control, stale_variables)
     reader = FrameReader()
     with contextlib.suppress(ConnectionError):
         while data := control.recv(1 << 20):

@@ -20,17 +20,18 @@ from .failures import CommandFailed
 from .reporting import flush_output, seat
 from .showing import is_lead
 
-_PLACEHOLDER = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
+_PLACEHOLDER = re.compile(r"(?<![${])\{(([A-Za-z_]\w*)(?:\.\w+)*)\}")
 _PIP_DEFAULTS = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore", "PIP_NO_INPUT": "1"}
 _NO_INDEX = re.compile(r"NewConnectionError|ConnectTimeout|ProxyError|Failed to establish|name resolution")
 _calls: Counter[str] = Counter()
+pip_lines: list[list[str]] = []  # the current cell's that worked, which the kernel repeats in later pools
 
 
 def run(command: str, *, check: bool) -> None:
     caller = sys._getframe(1)
     variables = {**caller.f_globals, **caller.f_locals}
     text = _PLACEHOLDER.sub(
-        lambda found: shlex.quote(str(variables[found[1]])) if found[1] in variables else found[0], command
+        lambda found: shlex.quote(str(eval(found[1], variables))) if found[2] in variables else found[0], command
     )
 
     def call() -> tuple[int, str]:
@@ -65,6 +66,8 @@ def pip(arguments: list[str], *, quiet: bool = False) -> None:
     importlib.invalidate_caches()
     if code:
         raise CommandFailed(_explain_pip(code, complaint))
+    if not quiet:
+        pip_lines.append(arguments)
 
 
 def _shipped(argument: str) -> str:

@@ -75,6 +75,7 @@ def install() -> None:
     vars(builtins)["display"] = display
     for module in ("IPython.core.display_functions", "IPython.core.display"):  # the second before IPython 8
         after_import(module, _replace_in_ipython)
+    after_import("tqdm.notebook", _use_text_bars)
 
 
 def as_text(value: object) -> str:
@@ -90,6 +91,12 @@ def _replace_in_ipython(module: Any) -> None:
     for function in (display, update_display, clear_output):
         if function.__name__ in vars(module):
             setattr(module, function.__name__, function)
+
+
+def _use_text_bars(module: Any) -> None:
+    """Its own are widgets, which cannot be shown."""
+    module.tqdm = module.tqdm_notebook = sys.modules["tqdm.std"].tqdm
+    module.trange = module.tnrange = sys.modules["tqdm.std"].trange
 
 
 def _forms(value: Any) -> dict[str, Any]:

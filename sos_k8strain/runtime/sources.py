@@ -1,14 +1,29 @@
-"""Lets `inspect` find a class from an earlier cell. It looks in the module's file, which is the current cell."""
+"""Helps Python to find the user's code where we have put it."""
 
 from __future__ import annotations
 
 import functools
 import linecache
+import os
 import re
+import sys
 from typing import Any
 
 
+def find_shipped_folders(workspace: str) -> None:
+    """A folder of the notebook's machine that the code adds to sys.path lies, in a pod, below the workspace."""
+    for_folders = sys.path_hooks[-1]
+
+    def for_shipped_folders(path: str) -> Any:
+        if not os.path.isabs(path):
+            raise ImportError
+        return for_folders(workspace + path)
+
+    sys.path_hooks.append(for_shipped_folders)
+
+
 def adjust(inspect: Any, cells: list[str]) -> None:
+    """`inspect` looks for a class in its module's file, which is the current cell."""
     getfile = inspect.getfile
 
     @functools.wraps(getfile)

@@ -13,8 +13,10 @@ import contextlib
 import functools
 import importlib
 import inspect
+import io
 import os
 import pickle
+import symtable
 import sys
 import types
 from collections.abc import Iterator
@@ -22,6 +24,7 @@ from typing import Any
 
 from .codec import VALUE_LIMIT
 from .reporting import seat
+from .sources import find_shipped_folders
 from .trees import write_text
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -33,7 +36,7 @@ def adjust(spawn: Any, namespace: dict[str, Any], cells: list[str]) -> None:
 
     def with_stand_in(name: str) -> Any:
         data = preparation_data(name)
-        if data.get("init_main_from_path") in cells:
+        if cells and data.get("init_main_from_path") == namespace.get("__file__"):
             data["init_main_from_path"] = _write_stand_in(namespace, cells)
         return data
 
@@ -44,10 +47,11 @@ def adopt(namespace: dict[str, Any]) -> None:
     """Runs in the child, as the stand-in's only code."""
     path = namespace["__file__"] + ".pickle"
     with open(path, "rb") as file:
-        recipes, cell, is_guarded = pickle.load(file)
+        recipes, cell, main_file, is_guarded = pickle.load(file)
+    find_shipped_folders(seat().workspace)
     sys.modules["__main__"] = sys.modules[namespace["__name__"]]
     lazy = namespace["__builtins__"] = _LazyNames(namespace, recipes)
-    namespace.update(__getattr__=lazy.attribute, __file__=cell)
+    namespace.update(__getattr__=lazy.attribute, __file__=main_file)
     if is_guarded:
         exec(compile(_parse(cell), cell, "exec", dont_inherit=True), namespace)
 
@@ -90,8 +94,8 @@ def _write_stand_in(namespace: dict[str, Any], cells: list[str]) -> str:
     is_guarded = len(unguarded) < len(current.body)
     statements = [(cell, node) for cell in cells for node in _statements(_parse(cell))]
     definitions = [(cell, node) for cell, node in statements if _defined_name(node)]
-    used: list[ast.AST] = [*(node for _, node in definitions), *(unguarded if is_guarded else ())]
-    names = {each.id for node in used for each in ast.walk(node) if isinstance(each, ast.Name)}
+    used = [*(node for _, node in definitions), *(unguarded if is_guarded else ())]
+    names = {name for node in used for name in _globals_of(symtable.symtable(ast.unparse(node), "cell", "exec"))}
     names.update(filter(None, (_defined_name(node) for _, node in definitions)))
     imported = [alias.name for _, node in statements if isinstance(node, ast.Import) for alias in node.names]
     recipes = {
@@ -105,7 +109,7 @@ def _write_stand_in(namespace: dict[str, Any], cells: list[str]) -> str:
         write_text(path, f"import {__name__}\n{__name__}.adopt(globals())\n")
     partial = f"{path}.{os.urandom(4).hex()}"
     with open(partial, "wb") as file:
-        pickle.dump((recipes, cells[-1], is_guarded), file)
+        pickle.dump((recipes, cells[-1], namespace["__file__"], is_guarded), file)
     os.replace(partial, path + ".pickle")
     return path
 
@@ -123,11 +127,32 @@ def _recipe(name: str, value: Any, definitions: list[tuple[str, ast.stmt]], impo
         future = [each for each in _parse(cell).body if getattr(each, "module", None) == "__future__"]
         return "source", (cell, ast.Module([*future, node], []))
     try:
-        if getattr(value, "nbytes", 0) <= VALUE_LIMIT and len(data := pickle.dumps(value)) <= VALUE_LIMIT:
-            return "pickle", data
+        _BoundedPickler(data := io.BytesIO()).dump(value)
     except Exception as error:
         return "refusal", str(error)
-    return "refusal", f"it is over {VALUE_LIMIT >> 20} MiB"
+    return "pickle", data.getvalue()
+
+
+class _BoundedPickler(pickle.Pickler):
+    """Stops before it copies the array or tensor that would pass the limit."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._file = file
+
+    def reducer_override(self, value: Any) -> Any:
+        size = getattr(value, "nbytes", 0) if hasattr(type(value), "nbytes") else 0
+        if self._file.tell() + (size if isinstance(size, int) else 0) > VALUE_LIMIT:
+            raise ValueError(f"it is over {VALUE_LIMIT >> 20} MiB")
+        return NotImplemented
+
+
+def _globals_of(scope: symtable.SymbolTable) -> Iterator[str]:
+    for symbol in scope.get_symbols():
+        if symbol.is_referenced() and (symbol.is_global() or not isinstance(scope, symtable.Function)):
+            yield symbol.get_name()
+    for inner in scope.get_children():
+        yield from _globals_of(inner)
 
 
 def _start(cell: str, node: ast.stmt) -> tuple[str, int]:

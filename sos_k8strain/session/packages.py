@@ -23,7 +23,7 @@ class Packages:
 
     def remember(self, lines: Iterable[Arguments], pool: Pool) -> None:
         for line in lines:
-            if line[0] in ("install", "uninstall"):
+            if {"install", "uninstall"} & set(line) and "--dry-run" not in line:
                 self._remembered.pop(line, None)
                 self._remembered[line] = None
                 pool.pip_lines.add(line)

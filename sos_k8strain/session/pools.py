@@ -20,7 +20,7 @@ class Pools:
     """Only `close` may be called from another thread."""
 
     def __init__(self, on_release: Callable[[Pool, str, Call], None]) -> None:
-        """`on_release` is told why, while the pods are still there."""
+        """`on_release` is told why, while the pods are still there. By raising, it keeps them."""
         self.current: Pool | None = None
         self._next: Pool | None = None  # starts beside the current one, which a failed start leaves alone
         self._on_release = on_release
@@ -44,16 +44,15 @@ class Pools:
             if self.current is None and spec.stay_warm:
                 self.current = pool  # no run is at stake, so these pods are worth keeping whatever comes
             furnished = furnish(pool)
+            if pool is not self.current:
+                self.release(call, "a new run replaced it")
+                self.current = pool
         except BaseException as error:
             if pool is not self.current:
                 _close(pool, call)
             if isinstance(error, RunLost):
                 raise PoolError(f"The run did not start: {error}. Mend that, and run the cell again.") from None
             raise
-        else:
-            if pool is not self.current:
-                self.release(call, "a new run replaced it")
-                self.current = pool
         finally:
             self._next = None
         return pool, hosts, furnished
@@ -68,12 +67,9 @@ class Pools:
         """Returns whether the pods were seen to go."""
         if (pool := self.current) is None:
             return True
-        try:
-            self._on_release(pool, reason, call)
-        finally:
-            self.current = None
-            closed = _close(pool, call)
-        return closed
+        self._on_release(pool, reason, call)
+        self.current = None
+        return _close(pool, call)
 
     def close(self) -> None:
         for pool in (self.current, self._next):

@@ -27,7 +27,11 @@ def status(run: Run | None, pool: Pool | None, inputs: Collection[str]) -> str:
             state = "reconnecting" if rank.pod in run.pool.down else "ready"
             state = run.dead[rank.rank].summary if rank.rank in run.dead else state
             rows.append((str(rank.rank), rank.label, state, run.pool.pods[rank.pod].name))
-        lines += [phrases.columns(rows), run.state()]
+        lines += [
+            run.origin and f"Ranks: {run.origin}. {run.preload_advice}".rstrip(),
+            phrases.columns(rows),
+            run.state(),
+        ]
     if pool:
         left = phrases.duration(max(pool.active_at + pool.idle - time.monotonic(), 0))
         lines.append(f"Pool: {phrases.count(len(pool.labels), 'pod')}, warm for another {left}. %release ends it now.")

@@ -1,13 +1,15 @@
 """A run: one set of rank processes, and the cells that they execute."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import Interrupted, K8sTrainError, PoolError, RunLost
+from sos_k8strain.model.errors import Interrupted, PoolError, RunLost
 from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.crew import GRACE_SECONDS
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.runtime.wire import Frame, frame
 from sos_k8strain.session import outcome
@@ -16,10 +18,12 @@ from sos_k8strain.session.execution import Execution, interrupt_command
 from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import ANSWER_SECONDS, Pool
+from sos_k8strain.session.preloading import Preload
 from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
 from sos_k8strain.session.transfer.shipping import Shipment
 
+_EXIT_SECONDS = 12.0  # beyond their grace, for killed ranks to give back their memory
 _STOPPED_APART = (
     "The ranks keep their variables. Each stopped at its own moment, so their copies of a model may now differ.\n"
     "Before you train on, broadcast the lead's to the rest, or start a new run."
@@ -50,6 +54,8 @@ class Run:
         self.shipment = shipment
         self.home = Homecoming(name, pool, cwd)
         self.transcript = Transcript(labelled=len(ranks) > 1)
+        self.origin = ""  # how the lead's process was made
+        self.preload_advice = ""
         self.cells = 0
         self.seconds = 0.0
         self.status = "failed"  # of its last cell
@@ -59,6 +65,7 @@ class Run:
         self.dead: dict[int, Ending] = {}
         self.bound: dict[str, Input] = {}
         self.refused: set[str] = set()  # inputs that the last cell's ranks could not take
+        self.pip_lines: dict[tuple[str, ...], None] = {}  # those that worked in the last cell
         self.names: list[str] = []  # the lead's variables
         self.saved: dict[str, Parcel] = {}
         self.saved_in = pool.labels[0]
@@ -66,6 +73,7 @@ class Run:
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
         self._execution = Execution(pool, (), {})
         self._copy_written = False
+        self._has_left = False
 
     @property
     def survivors(self) -> list[RankPlan]:
@@ -83,12 +91,14 @@ class Run:
             return self.ended or self.pool.loss()
         return None if self.lead else "none of its ranks is left"
 
-    def start(self, call: Call, copies: frozenset[str]) -> None:
+    def start(self, call: Call, copies: frozenset[str], preload: Preload, cwd: Path) -> None:
         """Ends the pool's last run, if any, and starts this one's processes."""
         pool = self.pool
         pool.listener = self._hear
         pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
         command = frame("start", run=self.name, world_size=len(self.ranks), copies=sorted(pool.copies))
+        command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
+        self.preload_advice = preload.advice
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
         asked = {pod: pool.send(pod, command.with_fields(ranks=ranks)) for pod, ranks in plans.items()}
         pool.collect(call, "the ranks to start", asked)
@@ -104,8 +114,10 @@ class Run:
         execution = self._execution = Execution(self.pool, self.ranks, self.dead)
         if self.cells == 0:  # a rank that died as it started has failed this cell
             execution.endings.update(self.dead)
+        told = self.state() if self.cells else ""
         self.cells += not code.activity
         self.saved, self.refused, self.evaluated, self._copy_written = {}, set(), False, False
+        self.pip_lines = {}
         self.bound |= code.delivery.inputs
         self.transcript.begin_cell()
         for pod, commands in code.delivery.commands.items():
@@ -115,7 +127,7 @@ class Run:
         asked = self.pool.send_all(frame("execute", code.text.encode(), file=code.file, lead=lead, echo=code.echo))
         try:
             execution.follow(asked, self.transcript, call, code.activity)
-        except K8sTrainError:
+        except BaseException:  # the ranks may still be in this cell, and the next would take their results
             self.pool.abandoned = True
             raise
         finally:
@@ -131,7 +143,8 @@ class Run:
         endings = list(execution.endings.values())
         self.broken |= outcome.is_broken(endings)
         stopped, several = state == "interrupted", len(self.ranks) > 1
-        aftermath = "" if code.activity else self.state() or self._after_interrupt(stopped)
+        is_news = not code.activity and self.state() != told  # a cell of a broken run begins by saying so
+        aftermath = self.state() if is_news else "" if self.broken else self._after_interrupt(stopped)
         if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=aftermath, advise=advise):
             raise error
 
@@ -159,13 +172,27 @@ class Run:
             f"{phrases.listing(alive)}.\nCollectives are no longer safe until a new run starts."
         ) + (f"\n{alive[0]} is now the lead, whose values %get and %put take." if 0 in self.dead else "")
 
-    def finish(self, call: Call, grace: float) -> None:
-        """Lets the ranks run their exit handlers, and shows what those print."""
+    def end(self, reason: str, call: Call, grace: float = GRACE_SECONDS) -> None:
+        """Ends the ranks, and brings home what they leave. If that fails at first, it raises and ends nothing."""
+        pool = self.pool
         try:
-            answers = self.pool.collect(call, "the ranks to exit", self.pool.send_all(frame("end", grace=grace)))
-            self.home.pending.update(pod for pod, answer in answers.items() if answer.header["has_output"])
-        finally:
-            self.transcript.show(call.screen, everything=True)
+            if not (pool.lost or pool.abandoned or self._has_left):
+                self.home.rescue_output(call, ranks_have_ended=False)
+                self.ended = self.ended or reason
+                self._dismiss_ranks(call, grace)
+                self.home.rescue_output(call, ranks_have_ended=True)
+        except RunLost:
+            pass  # there is nothing left to save
+        self.ended, self._has_left = self.ended or reason, True
+
+    def _dismiss_ranks(self, call: Call, grace: float) -> None:
+        """They run their exit handlers and close their files."""
+        if self.pool.down:
+            return
+        with contextlib.suppress(PoolError, Interrupted), call.tidying():
+            asked = self.pool.send_all(frame("end", grace=grace))
+            for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
+                self.home.notice(pod, answer.header["has_output"])
 
     def _after_interrupt(self, stopped: bool) -> str:
         if not stopped or not self.spec.stay_warm:
@@ -191,14 +218,16 @@ class Run:
         elif event.type == "done":
             self._execution.settle(rank.rank, outcome.from_done(rank.label, fields, self._execution.interrupt_sent))
             self._note_results(pod, event)
-        if fields.get("has_output"):
-            self.home.pending.add(pod)
+        if "has_output" in fields:
+            self.home.notice(pod, fields["has_output"])
 
     def _note_results(self, pod: str, done: Frame) -> None:
         self._copy_written |= done.header["wrote"]
+        self.pip_lines |= dict.fromkeys(map(tuple, done.header["pip_lines"]))
         self.refused.update(done.header["refused"])
         if done.header["names"] is not None:
             self.names, self.saved_in = done.header["names"], pod
+            self.origin = done.header["origin"]
             self.home.lead_pods.add(pod)
         start = 0
         for name, (size, paths) in done.header["saved"].items():

@@ -24,6 +24,7 @@ from sos_k8strain.session.hints import Hints
 from sos_k8strain.session.packages import Arguments, Packages
 from sos_k8strain.session.pool import Pool
 from sos_k8strain.session.pools import Pools
+from sos_k8strain.session.preloading import plan_preload
 from sos_k8strain.session.project import Project
 from sos_k8strain.session.run import Code, Run
 from sos_k8strain.session.transfer import outgoing
@@ -51,6 +52,11 @@ class Session:
     @property
     def run(self) -> Run | None:
         return self._runs[-1] if self._runs else None
+
+    @property
+    def position(self) -> object:
+        """Changes when a cell reaches ranks."""
+        return self.run and (self.run.name, self.run.cells)
 
     def execute(self, text: str, call: Call, script: Path | None = None) -> None:
         """A `script` is a run of one cell, with its own folder for configuration and imports."""
@@ -129,16 +135,16 @@ class Session:
         self._any_cell_starts = False
         call.screen.note(" ".join([f"{reports.headline(run)}.", *backend.caveats(spec)]))
         with self._tending(run, call):
-            run.start(call, delivery.copies)
+            preload = plan_preload(spec, cell.code, shipment.roots, list(shipment.modules), bool(pip_lines))
+            run.start(call, delivery.copies, preload, cwd)
             run.move(cwd, project.folder)
             self._packages.install(pip_lines, run, cwd, call)
             try:
-                self._execute(
-                    run, cell, Code(script.name if script else _FIRST_FILE, cell.code, delivery, not script), call
-                )
+                self._execute(run, Code(script.name if script else _FIRST_FILE, cell.code, delivery, not script), call)
             finally:
                 if script and not (call.interrupted or pool.lost or pool.abandoned):
-                    run.finish(call, _SCRIPT_EXIT_SECONDS)
+                    run.end("its script ended", call, _SCRIPT_EXIT_SECONDS)
+                    run.transcript.show(call.screen, everything=True)  # what exit handlers printed
 
     def _furnish(
         self, pool: Pool, spec: RunSpec, run: str, cell: Cell, shipment: Shipment, call: Call
@@ -184,15 +190,15 @@ class Session:
             run.move(cwd, cwd)
             file = f"cell-{run.cells + 1}.py"
             self._keep_code_meanwhile(run, file, cell.code, call)
-            self._execute(run, cell, Code(file, cell.code, delivery, echo=True), call)
+            self._execute(run, Code(file, cell.code, delivery, echo=True), call)
 
-    def _execute(self, run: Run, cell: Cell, code: Code, call: Call) -> None:
+    def _execute(self, run: Run, code: Code, call: Call) -> None:
         hints = Hints(self._former_names, self.inputs.refused, self._starting_line, run.pool.group.shares_files)
         try:
             run.execute(code, call, hints.advise)
         finally:
             self.inputs.forget(run.refused)
-        self._packages.remember(cell.pip_lines, run.pool)
+            self._packages.remember(run.pip_lines, run.pool)
 
     def _keep_code_meanwhile(self, run: Run, file: str, code: str, call: Call) -> None:
         """A continued cell does not wait for the API server, so a failure is told by the cell after it."""
@@ -217,7 +223,7 @@ class Session:
                 self._release_as_asked(call, "%cleanPolicy released its pods")
             elif not run.ended:
                 with contextlib.suppress(RunLost):  # the next cell tells of it
-                    run.home.bring_output(call, last_chance=False)
+                    run.home.bring_output(call)
             if run.cells == 0:
                 run.ended = run.ended or "its first cell never began"
 
@@ -236,15 +242,13 @@ class Session:
         return RunLost(f"The run {run.name} is gone, with its variables: {run.ended}. {remedy}")
 
     def _release_as_asked(self, call: Call, reason: str) -> bool:
+        seen = self._pools.release(call, reason)
         self._any_cell_starts |= self._starting_line is None
-        return self._pools.release(call, reason)
+        return seen
 
     def _end_run_in(self, pool: Pool, reason: str, call: Call) -> None:
-        if (run := self.run) and run.pool is pool:
-            run.ended = run.ended or reason
-            if not (pool.lost or pool.abandoned):
-                with contextlib.suppress(RunLost):
-                    run.home.bring_output(call, last_chance=True)
+        if self.run and self.run.pool is pool:
+            self.run.end(reason, call)
 
 
 def _named_paths(cell: Cell) -> list[str]:

@@ -28,6 +28,18 @@ def test_a_script_runs_with_its_folder_s_configuration_and_modules(project):
     assert not os.listdir(os.environ["TMPDIR"])
 
 
+def test_a_script_finds_its_files_and_spawns(backend, project):
+    (project / "src").mkdir()
+    (project / "src/word").write_text("found")
+    (project / "src/train.py").write_text(
+        "%sync=src/word\nimport multiprocessing, pathlib\n"
+        "def show(): print(pathlib.Path(__file__).with_name('word').read_text())\n"
+        "if __name__ == '__main__':\n"
+        "    with multiprocessing.get_context('spawn').Pool(1) as pool: pool.apply(show)\n'not shown'"
+    )
+    assert k8strain("run", "src/train.py").stdout == "found\n"
+
+
 @pytest.mark.parametrize(
     ("content", "code", "words"),
     [

@@ -21,7 +21,8 @@ def test_imported_modules_are_shipped_and_an_edit_is_picked_up(driver, project):
     }
     write(project, files)
     cell = (
-        "%worker=2\nimport sys; sys.path.append('../src')\nimport helper, outside\ntotal = helper.value + outside.value"
+        "%worker=2\nimport sys; from pathlib import Path; sys.path.append(str(Path.cwd().parent / 'src'))\n"
+        "import helper, outside\ntotal = helper.value + outside.value"
     )
     driver.run(cell)
     assert driver.take("by_rank.total") == [111, 111]
@@ -36,6 +37,13 @@ def test_imported_modules_are_shipped_and_an_edit_is_picked_up(driver, project):
     assert driver.take("value") == 5
     (project / "helper.py").unlink()
     assert driver.fail(cell).name == "ModuleNotFoundError"
+
+
+def test_a_folder_that_is_added_by_its_absolute_path_is_found(driver, project):
+    write(project, {"../src/outside.py": "value = 100"})
+    assert driver.run(
+        f"import sys\nsys.path.append('{project.parent}/src')\nimport outside\nprint(outside.value)"
+    ).lines == ["100"]
 
 
 def test_sync_ships_files_to_where_the_code_expects_them(driver, project, backend):

@@ -34,7 +34,7 @@ def test_only_changes_come_home_and_a_new_run_starts_empty(driver, project):
     driver.fail("if k8strain.rank == 0: (out / 'a').write_text('A'); (out / 'b').unlink(); (out / 'e').unlink()\n1 / 0")
     assert driver.shown.notes[0].startswith("output_dir: copied 1 file, 1 bytes")
     assert tree(home) == {"a": b"A", ".c": b".c", "e": b"edited here"}
-    assert driver.run("pass").notes[1:] == []
+    assert driver.run("pass").notes == []
     assert driver.run(START + "print(os.listdir(out))").lines == ["[worker-0] []", "[worker-1] []"]
     assert (home / "a").exists()
 
@@ -103,3 +103,66 @@ def test_paths_makes_a_string_travel_as_a_path(driver, project):
     assert driver.run("%paths=plain\nprint(plain.read_text())").stdout == "a\n"
     for name, words in {"wrong": "nothing at", "number": "not a local path", "unset": "Add %get unset"}.items():
         assert words in str(driver.fail(f"%paths={name}\npass"))
+
+
+ONE = START.replace("worker=2", "worker=1")
+
+
+def test_a_last_copy_that_fails_keeps_the_run_once(driver, project):
+    (project / "k8strain-output").write_text("in the way")
+    assert "not all home yet" in driver.run(ONE + "(out / 'm').write_text('m')\nx = 1").notes[-1]
+    assert "its pods are kept" in str(driver.fail(ONE))
+    assert driver.run("print(x)").stdout == "1\n"
+    assert "is dropped" in driver.run("%release").notes[0]
+    with pytest.raises(TransferError, match="was not copied home"):
+        driver.take("out")
+
+
+def test_a_file_that_is_being_written_holds_up_no_other_and_comes_at_the_end(driver, project):
+    code = """import threading
+(out / "z").write_text("z")
+def write():
+    with open(out / "a", "wb", buffering=0) as log:
+        log.write(bytes(4_000_000))
+        started.set()
+        while True: log.seek(0); log.write(b"a")
+started = threading.Event()
+threading.Thread(target=write, daemon=True).start()
+started.wait()
+unclosed = open(out / "b", "w")
+unclosed.write("b");
+"""
+    driver.run(ONE + code)
+    home = project / "k8strain-output" / driver.take("run_info")["name"]
+    assert (home / "z").read_text() == "z"
+    driver.run("%release")
+    assert {name: data[:1] for name, data in tree(home).items()} == {"a": b"a", "b": b"b", "z": b"z"}
+
+
+def test_the_copy_follows_what_happens_between_cells(driver):
+    driver.run(ONE + "p = out / 'm'\np.mkdir()\n(p / 'part').touch()")
+    driver.run("shutil.rmtree(p)\np.write_text('old');")
+    assert driver.take("(p.write_text('new'), p)")[1].read_text() == "new"
+    driver.take("p").write_text("edited here")
+    driver.run("pass")
+    assert driver.take("p").read_text() == "edited here"
+    driver.run("p.write_text('newer');")
+    home = driver.take("p")
+    driver.run("p.unlink()")
+    assert not home.exists()
+
+
+def test_a_fetched_file_stays_when_the_pod_s_has_gone(driver):
+    driver.run(ONE + "p = out.parent / 'm'\np.write_text('m');")
+    copy = Path(driver.run("%fetch p").stdout.strip())
+    driver.run("p.unlink()")
+    driver.fail("%fetch p")
+    assert copy.read_text() == "m"
+
+
+def test_a_later_lead_does_not_overwrite_the_first_s_files(driver):
+    driver.run(START + "p = out / 'm'\np.write_text(str(k8strain.rank));")
+    first = driver.take("p")
+    driver.fail("if k8strain.rank == 0: os._exit(1)")
+    driver.run("pass")
+    assert (first.read_text(), driver.take("p").read_text()) == ("0", "1")

@@ -2,8 +2,10 @@
 
 import base64
 import re
+import shutil
 
 import pytest
+import tqdm
 from support.driver import interrupt_when
 
 from sos_k8strain.session import commands
@@ -65,6 +67,11 @@ def test_bars_of_several_ranks_move_in_place_and_leave_one_line_each(driver):
     assert driver.shown.boards[-1].bars == []
 
 
+def test_a_notebook_bar_is_drawn_as_text(driver):
+    shutil.copytree(tqdm.__path__[0], "tqdm")  # the image has none
+    assert "3/3" in driver.run("from tqdm.notebook import trange\nfor _ in trange(3): pass").stderr
+
+
 def test_a_flood_is_thinned_visibly_and_the_log_is_whole(driver, project, monkeypatch):
     shown = driver.run(
         TWO_RANKS + "for n in range(30_000): print(n)\nprint('warning', file=sys.stderr)", takes_floods=False
@@ -99,9 +106,8 @@ def test_printed_lines_fill_the_table_until_log_is_called(driver):
     assert sorted(table.drop(columns="run_time").values.tolist()) == [[0, 1, 1], [0, 2, 0.5], [1, 1, 2], [1, 2, 1.5]]
 
     driver.run("%worker=1\nimport k8strain\nprint('early: 1')")
-    driver.run(
-        "print('loss=0.33')\nk8strain.log(loss=1 / 3)\nprint('late=1')\nk8strain.log({'val/acc': 1}, tag='x' * 5000)"
-    )
+    driver.run("print('loss=0.33')\nk8strain.log(loss=1 / 3)\nprint('late=1')")
+    driver.run("k8strain.log({'val': {'acc': [1]}}, tag='x' * 5000)")
     driver.run("%release")
     rows = [row.dropna().to_dict() for _, row in driver.take("run_metrics").iloc[:, 2:].iterrows()]
     assert rows == [{"early": 1}, {"loss": 1 / 3}, {"val/acc": 1, "tag": "x" * 1000}]

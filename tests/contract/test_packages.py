@@ -49,7 +49,7 @@ def test_an_upgrade_hides_the_environment_s_version_and_leaves_it_alone(driver, 
 
 
 def test_a_pip_cell_holds_for_the_pool_that_the_next_header_asks_for(driver):
-    driver.run("%pip install -f wheels tinier>=1")
+    driver.fail("%pip -q install -f wheels tinier>=1\n1 / 0\n%pip install absent-package")
     assert len(driver.run("%worker=2\nimport tinier\nprint(tinier.__version__)").lines) == 2
     assert ran_pip(driver.run("%worker=2\nimport tinier")) == []
 

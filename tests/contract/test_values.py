@@ -35,6 +35,7 @@ def test_a_state_dict_comes_back_usable(driver):
     model = eval(build)
     model.load_state_dict(driver.take("model.state_dict()"))
     torch.testing.assert_close(model(torch.ones(1, 300)), driver.take("answer"))
+    assert driver.take("torch.__version__") == torch.__version__
     with pytest.raises(TransferError, match=r"state_dict"):
         driver.take("model")
 

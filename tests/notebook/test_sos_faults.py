@@ -1,8 +1,10 @@
 """Each work-round in language/sos_internals.py, on and off. When SoS mends a fault, its "off" case fails."""
 
+import importlib.util
 import sys
 
 import pytest
+from support.wheels import make_wheel
 
 WITHOUT_WORK_ROUNDS = """
 from sos_k8strain.language import sos_internals
@@ -69,3 +71,14 @@ def test_a_slow_r_keeps_its_first_output(r_kernel, add_kernel, open_notebook, r_
         assert notebook.run("R", "cat('first')").stdout == "first"
     notebook.run("K8sTrain", "accuracy = 0.5")
     assert notebook.run("R", "%get accuracy --from K8sTrain\ncat(accuracy)").stdout == "0.5"
+
+
+def test_a_first_line_is_taken_otherwise_than_meant(mended, start, project):
+    notebook = start()
+    notebook.run("K8sTrain", "history, key = {'key': 'wanted', 'other': 'wrong'}, 'other'")
+    got = notebook.run("Python3", '%get history["key"] --from K8sTrain --as a\nprint(a)').stdout
+    assert got == ("wanted\n" if mended else "wrong\n")
+    assert ("runpy.run_path" in notebook.fail("K8sTrain", "%run train.py\npass").error) is mended
+    if mended:  # or it would go into the environment of these tests
+        notebook.run("K8sTrain", f"!pip install -q {make_wheel(project, 'tiny')}\nimport tiny")
+        assert importlib.util.find_spec("tiny") is None

@@ -79,6 +79,16 @@ def test_put_after_a_failed_run_does_not_export_the_last_run_s_value(notebook):
     failed = notebook.fail("K8sTrain", "%put score\n%worker=1\n1 / 0\nscore = 2")
     assert "score cannot leave K8sTrain" in failed.stderr
     assert notebook.run("SoS", "print('score' in dir())").stdout == "False\n"
+    notebook.run("K8sTrain", "score = 3")
+    for never_run in ("1 / 0\nscore = 4", "%wroker=1\nscore = 4", "%get absent\nscore = 4"):
+        assert (
+            "score cannot leave K8sTrain: this cell failed"
+            in notebook.fail("K8sTrain", f"%put score\n{never_run}").stderr
+        )
+    notebook.fail("K8sTrain", "%put run_info\n1 / 0")
+    assert notebook.run("SoS", "print(run_info['status'])").stdout == "failed\n"
+    notebook.run("K8sTrain", "%put score")
+    assert notebook.run("SoS", "print(score)").stdout == "3\n"
 
 
 RICH = """

@@ -4,6 +4,7 @@ import json
 
 from support.driver import interrupt_when
 from support.outside import code_block, eventually
+from support.wheels import make_wheel
 
 
 def test_a_pool_is_indexed_jobs_that_keep_the_run_s_code_and_leave_nothing(namespace, driver):
@@ -119,6 +120,11 @@ def test_the_documented_patch_passes_pod_security_restricted(namespace, driver, 
     assert (
         driver.run("%worker=1\nimport os\nopen('out', 'w')\nprint(os.getuid(), data.read_text())").stdout == "1000 1\n"
     )
+    installed = driver.run(
+        f"%pip install --no-index {make_wheel(project, 'tiny')}\nos.mkdir(os.path.expanduser('~/mine'))\n!tiny"
+    )
+    assert (installed.stdout.splitlines()[-1], installed.stderr) == ("tiny ran", "")
+    assert "k8strain.output_dir" in driver.fail("data.write_text('2')").report
 
 
 def test_what_manifest_prints_is_valid(namespace, driver):

@@ -15,7 +15,7 @@ from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 IMAGE = "k8strain.test/torch:1"
 # The last two are for the test that runs `k8strain` itself in a pod.
 PACKAGES = ("torch==2.13.0", "numpy", "pandas", "matplotlib", "kubernetes", "platformdirs")
-_HOME = Path(ORIGINAL_ENVIRON.get("TEST_CLUSTER_DIR", "/var/tmp/k8strain-cluster"))
+HOME = Path(ORIGINAL_ENVIRON.get("TEST_CLUSTER_DIR", "/var/tmp/k8strain-cluster"))
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ def existing(image):
 def own():
     if (check := _script("check", must_pass=False)).returncode:
         pytest.skip(f"{check.stdout.strip()}; or use --existing-cluster")
-    _HOME.mkdir(parents=True, exist_ok=True)
-    with open(_HOME / "lock", "w") as lock:
+    HOME.mkdir(parents=True, exist_ok=True)
+    with open(HOME / "lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -112,8 +112,8 @@ def own():
                 _script("install")
                 _script("up")
             _script("image", IMAGE, *PACKAGES)
-            path = f"{_HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
-            yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{_HOME}/state/kubeconfig", "PATH": path}, IMAGE)
+            path = f"{HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
+            yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{HOME}/state/kubeconfig", "PATH": path}, IMAGE)
         finally:
             if not was_up:  # or someone else is using it
                 _script("down")

@@ -22,9 +22,15 @@ from sos_k8strain.session.output.reading import metrics_in
         ("train:  45%|██| 9/20 [00:01<00:02, 5.1it/s, loss=-inf]", {"loss": -math.inf}),
         ("\x1b[1m9/9\x1b[0m 0s 2ms/step - accuracy: 0.5 - loss: 1.25", {"accuracy": 0.5, "loss": 1.25}),
         ("2026-12-25 10:00:01,123 INFO loss=2", {"loss": 2}),
+        ("INFO:root:epoch=1 loss=0.5", {"epoch": 1, "loss": 0.5}),
+        ("step 200: train loss 2.1, val loss 2.2, took 3.5 s", {"step": 200, "train_loss": 2.1, "val_loss": 2.2}),
+        ("| epoch 1 | loss 8.1 | Acc@1  0.39 |", {"epoch": 1, "loss": 8.1, "Acc@1": 0.39}),
+        ("Test set: Accuracy: 75/100 (75%)", {"Accuracy": 0.75}),
+        ("val Loss: 0.6 Acc: 0.7 epoch: 2", {"val_Loss": 0.6, "val_Acc": 0.7, "epoch": 2}),
+        ("Python 3.11 took 2.5 s", {}),
         ("http://localhost:8080/?page=2 localhost:80 train.py:12: UserWarning: 3 workers", {}),
         ("version: 2.13.0 time: 12:30:01 id=3f2a name=info shape=[2, 3] x==1 date=2026-12-25", {}),
-        ("Epoch 3 is done", {}),
+        ("Epoch 3 is done, durum=\u0130nf", {}),
     ],
 )
 def test_printed_lines_are_read(line, expected):
@@ -41,6 +47,13 @@ def test_lines_are_read_whole_per_rank_and_a_bar_s_repeats_once():
         metrics.read_printed(rank, "stdout", text, 0)
     metrics.end_cell()
     assert rows(metrics) == [[1, 7], [0, 12], [0, 3], [0, 4]]
+
+
+def test_a_line_that_is_logged_behind_a_bar_is_read():
+    metrics = Metrics()
+    bar = "\r 50%|# | 1/2 [00:01<00:01, 1it/s, loss=3]"
+    metrics.read_printed(0, "stderr", f"{bar}{bar}INFO:root:loss=4\n{bar}\n", 0)
+    assert rows(metrics) == [[0, 3], [0, 4]]
 
 
 def test_a_long_table_is_whole_and_its_curve_is_bounded():

@@ -72,6 +72,10 @@ def test_every_line_of_a_flood_is_shown_or_counted(batches):
     assert position == total
 
 
+def test_an_endless_line_is_no_bar(screen):
+    assert (screen.feed("\r" + "x" * 5000), screen.bars) == ("x" * 5000 + "\n", [])
+
+
 def test_one_endless_line_is_thinned_too():
     thinner = thinning.Thinner()
     shown = thinner.feed("x" * 5_000_000) + thinner.glimpse(last=True)

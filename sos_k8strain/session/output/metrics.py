@@ -10,10 +10,11 @@ from typing import Any
 from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.codec import VALUE_LIMIT, Table
 from sos_k8strain.session.output.curves import Curves
-from sos_k8strain.session.output.reading import LONGEST_LINE, metrics_in
+from sos_k8strain.session.output.reading import LONGEST_LINE, may_hold_metrics, metrics_in
 
 _ROWS_IN_MEMORY = 2000
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
+_TQDM_BAR = re.compile(r".*?\[\d+:\d\d[^\]]*\]")
 _Row = tuple[int, float, dict[str, Any]]
 
 
@@ -30,11 +31,12 @@ class Metrics:
         self._names: dict[str, None] = {}
         self._withdrawn: set[int] = set()
         self._last_printed: dict[int, tuple[int, dict[str, Any]]] = {}
+        self._last_bar: dict[int, dict[str, Any]] = {}
         self._unfinished: dict[tuple[int, str], tuple[str, bool, float]] = {}
 
     def begin_cell(self) -> None:
         self.curves = Curves()
-        self._last_printed = {}
+        self._last_printed, self._last_bar = {}, {}
 
     def end_cell(self) -> None:
         for (rank, stream), (_, _, seconds) in list(self._unfinished.items()):
@@ -45,14 +47,13 @@ class Metrics:
             return
         start, redrawn, _ = self._unfinished.pop((rank, stream), ("", False, 0))
         text = start + text
-        if "=" in text or ":" in text:
+        if may_hold_metrics(text):
             pieces = _LINE_END.split(text)
             for line, end in zip(pieces[::2], pieces[1::2], strict=False):
-                row = metrics_in(line)
-                # A progress bar repeats its values each time that it is drawn.
-                if row and not (redrawn and row == self._last_printed.get(rank, (0, None))[1]):
-                    self._last_printed[rank] = (self._count, row)
-                    self._add(rank, seconds, row)
+                if redrawn:
+                    line = self._read_bar(rank, line, seconds)
+                if row := metrics_in(line):
+                    self._add_printed(rank, seconds, row)
                 redrawn = end == "\r"
         if rest := text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]:
             self._unfinished[rank, stream] = (rest[: LONGEST_LINE + 1], text.endswith("\r" + rest), seconds)
@@ -82,6 +83,18 @@ class Metrics:
                     column.append(values.get(name))
         filled = {name: column for name, column in columns.items() if any(value is not None for value in column)}
         return Table({"run_rank": ranks, "run_time": times, **filled})
+
+    def _read_bar(self, rank: int, line: str, seconds: float) -> str:
+        """Returns what was logged on the same line, behind the bar. A bar repeats its values whenever it is drawn."""
+        bar = match[0] if (match := _TQDM_BAR.match(line)) else line
+        if (row := metrics_in(bar)) and row != self._last_bar.get(rank):
+            self._last_bar[rank] = row
+            self._add_printed(rank, seconds, row)
+        return line[len(bar) :]
+
+    def _add_printed(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
+        self._last_printed[rank] = (self._count, row)
+        self._add(rank, seconds, row)
 
     def _add(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
         row = {name: value for name, value in row.items() if name not in ("run_rank", "run_time")}

@@ -30,7 +30,7 @@ class Redrawing:
 
     @property
     def bars(self) -> list[str]:
-        return [text for row in self._rows if (text := COLOUR.sub("", row.text).rstrip())]
+        return [text for row in self._rows if (text := COLOUR.sub("", row.text[:_WIDEST]).rstrip())]
 
     def feed(self, text: str) -> str:
         """Returns the text that will not change any more."""
@@ -41,7 +41,10 @@ class Redrawing:
                 control = _CONTROL.search(text, position)
                 self._write(text[position : control.start() if control else None])
                 position = control.end() if control else len(text)
-                finished.append(self._move(control[0]) if control else "")
+                if control:
+                    finished.append(self._move(control[0]))
+                elif self._column > _WIDEST:  # no bar is that wide
+                    finished.append(self.settle(everything=True))
                 continue
             move = _MOVES.search(text, position) if "\r" in text or "\x08" in text or "\x1b" in text else None
             end = max(text.rfind("\n", position, move.start()) + 1, position) if move else len(text)

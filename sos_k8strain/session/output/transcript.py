@@ -57,7 +57,9 @@ class Transcript:
         if key not in self._sources:
             self._sources[key] = (codecs.getincrementaldecoder("utf-8")("replace"), Redrawing())
         decoder, redrawing = self._sources[key]
-        text = decoder.decode(event.body)
+        text = (
+            decoder.decode(event.body).replace("\x1b[?25l", "").replace("\x1b[?25h", "")
+        )  # there is no cursor to hide
         self.metrics.read_printed(rank.rank, stream, text, seconds)
         if finished := redrawing.feed(text):
             self._labellers[stream].feed_text(key[1], finished)
@@ -71,6 +73,8 @@ class Transcript:
                 self._result = display  # shown last, below what other ranks are still printing
             elif self._has_room_for(display, len(event.body)):
                 self.gather(open_lines=True)
+                if display.kind == "update":  # only the last of a batch would be seen
+                    self._queue = [each for each in self._queue if not _is_update(each, name)]
                 self._queue.append(display)
 
     def add_gap(self, pod: str) -> None:
@@ -127,3 +131,7 @@ class Transcript:
                 self._dropped += 1
                 return False
         return True
+
+
+def _is_update(item: tuple[str, str] | Display, name: str | None) -> bool:
+    return isinstance(item, Display) and (item.kind, item.name) == ("update", name)

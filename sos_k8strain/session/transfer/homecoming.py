@@ -1,5 +1,6 @@
 """Where a run's files go on this machine: its `output_dir`, the Paths that are sent out, and what `%fetch` names."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -8,7 +9,7 @@ from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import Interrupted, PoolError, TransferError
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Pool
-from sos_k8strain.session.transfer.retrieval import Retriever, TooMuch
+from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten, TooMuch
 from sos_k8strain.session.transfer.survey import PATH_LIMIT, SIZE_LIMIT
 
 HOME_FOLDER = "k8strain-output"
@@ -19,38 +20,59 @@ class Homecoming:
     def __init__(self, run: str, pool: Pool, cwd: Path) -> None:
         self.output = cwd / HOME_FOLDER / run
         self.lead_pods = {pool.labels[0]}  # those whose output_dir comes home
-        self.pending: set[str] = set()  # pods whose output_dir may hold what is not here
+        self._pending: set[str] = set()  # pods whose output_dir may differ from what is here
+        self._ever_written: set[str] = set()
         self._fetched = cwd / HOME_FOLDER / f"{run}-fetched"
         self._cwd = cwd
         self._pool = pool
         self._retriever = Retriever(pool)
+        self._given_up: set[str] = set()
         self._told: set[str] = set()
+        self._has_stood_in_the_way = False
 
-    def bring_output(self, call: Call, *, last_chance: bool) -> None:
-        """A failure here is only told: the cell's own result stands."""
-        limit = None if last_chance else _AFTER_INTERRUPT_LIMIT if call.interrupted else SIZE_LIMIT
-        for pod in sorted(self.pending & self.lead_pods):
-            try:
-                with call.tidying():
-                    sizes = self._retriever.pull(pod, self._pool.folders[pod].output, self.output, limit, call)
-            except (TransferError, PoolError, Interrupted) as error:
-                advice = "" if last_chance else " It is copied when the run ends, or by `%fetch k8strain.output_dir`."
-                reason = "the copy was interrupted" if isinstance(error, Interrupted) else str(error).rstrip(".")
-                call.screen.note(f"output_dir is not copied home: {reason}.{advice}")
-                continue
-            self.pending.discard(pod)
-            if sizes:
-                call.screen.note(f"output_dir: copied {phrases.files(sizes)} to {shown(self.output)}")
-        if others := sorted(self.pending - self.lead_pods - self._told):
+    def notice(self, pod: str, has_output: bool) -> None:
+        """Ranks of that pod have been at work."""
+        if has_output or pod in self._ever_written:
+            self._pending.add(pod)
+            self._ever_written.add(pod)
+
+    def bring_output(self, call: Call) -> None:
+        """After a cell. A failure is only told: the cell's own result stands."""
+        if trouble := self._pull_outputs(_AFTER_INTERRUPT_LIMIT if call.interrupted else SIZE_LIMIT, call):
+            advice = "It is copied when the run ends, or by `%fetch k8strain.output_dir`."
+            call.screen.note(f"output_dir is not all home yet: {trouble}. {advice}")
+        self._tell_of_other_pods(call)
+
+    def _tell_of_other_pods(self, call: Call) -> None:
+        if others := sorted(self._pending - self.lead_pods - self._told):
             self._told.update(others)
             call.screen.note(
                 f"Only the lead's output_dir is copied home. For what {phrases.listing(others)} wrote there, "
                 "use `%fetch k8strain.output_dir --rank N` while the run lasts."
             )
 
+    def rescue_output(self, call: Call, *, ranks_have_ended: bool) -> None:
+        """Before output_dir is removed. The first failure raises, so that the files are not lost with it."""
+        trouble = self._pull_outputs(None, call, tolerated=() if ranks_have_ended else (StillWritten,))
+        self._tell_of_other_pods(call)
+        if trouble and self._has_stood_in_the_way:
+            call.screen.note(f"Some of the last run's output_dir is dropped: {trouble}.")
+            self._given_up |= self._pending
+        elif trouble:
+            self._has_stood_in_the_way = True
+            raise TransferError(
+                f"The run's output_dir is not all home: {trouble}. So its pods are kept, and nothing has replaced it. "
+                "Try again, or %fetch what you need. If the copy fails again, the rest is dropped."
+            )
+
     def localise(self, pod: str, paths: Mapping[str, str], what: str, call: Call, gone: str | None) -> dict[str, str]:
         """Where each path of a value lies here. A path to nothing is left out, and so stays as it is."""
-        local = {literal: self._known_place(pod, remote) for literal, remote in paths.items()}
+        remote = {literal: _normal(path) for literal, path in paths.items()}
+        output = PurePosixPath(self._pool.folders[pod].output)
+        local = {literal: self._original(pod, path) for literal, path in remote.items()}
+        in_output = [literal for literal, path in remote.items() if path.is_relative_to(output)]
+        if not gone or pod not in self._pending:
+            local |= {literal: self._place_for(pod, remote[literal]) for literal in in_output}
         due = [literal for literal, place in local.items() if place is None]
         if due and gone:
             raise TransferError(
@@ -58,34 +80,47 @@ class Homecoming:
             )
         if len(due) > PATH_LIMIT:
             raise TransferError(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it here")
-        for literal in due:
-            try:
-                local[literal] = self.fetch(pod, paths[literal], what, call, SIZE_LIMIT)
-            except TooMuch as error:
-                advice = "Copy it with %fetch in a K8sTrain cell first, or send it as a string"
-                raise TransferError(f"{literal} is too large to go with it: {error}. {advice}") from None
-            if local[literal] is None:
-                call.screen.note(f"{what}: there is nothing at {literal} in {pod}, so that path arrives unchanged.")
+        try:
+            if in_output and not gone:  # anew, because a thread may have written since the cell ended
+                self.fetch(pod, os.path.commonpath([remote[each] for each in in_output]), what, call, SIZE_LIMIT)
+            local |= {literal: self.fetch(pod, paths[literal], what, call, SIZE_LIMIT) for literal in due}
+        except TooMuch as error:
+            advice = "Copy it with %fetch in a K8sTrain cell first, or send the path as a string"
+            raise TransferError(f"a path in it cannot bring its content: {error}. {advice}") from None
+        if output in remote.values():
+            with contextlib.suppress(OSError):
+                self._place_for(pod, output).mkdir(parents=True, exist_ok=True)  # even if nothing was written
+        if absent := next((literal for literal in due if local[literal] is None), None):
+            call.screen.note(f"{what}: there is nothing at {absent} in {pod}, so that path arrives unchanged.")
         return {literal: str(place) for literal, place in local.items() if place}
 
     def fetch(self, pod: str, remote: str, what: str, call: Call, limit: int | None = None) -> Path | None:
         """The local copy, or None if nothing is there."""
-        path = _normal(remote)
+        path, output = _normal(remote), PurePosixPath(self._pool.folders[pod].output)
         if known := self._original(pod, path):
             return known if known.exists() else None
         local = self._place_for(pod, path)
-        sizes = self._retriever.pull(pod, str(path), local, limit, call)
+        mirror = path.is_relative_to(output) and pod in self.lead_pods
+        sizes = self._retriever.pull(pod, path, local, limit, call, mirror=mirror)
         if sizes:
-            call.screen.note(f"{what}: copied {phrases.files(sizes)} from {pod} to {shown(local)}")
-        if local == self.output:
-            self.pending.discard(pod)
+            origin = "" if pod == self._pool.labels[0] and mirror else f" from {pod}"
+            call.screen.note(f"{what}: copied {phrases.files(sizes)}{origin} to {shown(local)}")
+        if path == output:
+            self._pending.discard(pod)
         return None if sizes is None else local
 
-    def _known_place(self, pod: str, remote: str) -> Path | None:
-        """Where a path's content is here already."""
-        path = _normal(remote)
-        is_home = path.is_relative_to(self._pool.folders[pod].output) and pod in self.lead_pods - self.pending
-        return self._place_for(pod, path) if is_home else self._original(pod, path)
+    def _pull_outputs(self, limit: int | None, call: Call, tolerated: tuple[type[Exception], ...] = ()) -> str:
+        """Returns what went wrong, if anything."""
+        trouble = ""
+        for pod in sorted((self._pending & self.lead_pods) - self._given_up):
+            try:
+                with call.tidying():
+                    self.fetch(pod, self._pool.folders[pod].output, "output_dir", call, limit)
+            except tolerated:
+                continue
+            except (TransferError, PoolError, Interrupted) as error:
+                trouble = "the copy was interrupted" if isinstance(error, Interrupted) else str(error).rstrip(".")
+        return trouble
 
     def _original(self, pod: str, path: PurePosixPath) -> Path | None:
         for copy in self._pool.copies.values():
@@ -96,7 +131,7 @@ class Homecoming:
 
     def _place_for(self, pod: str, path: PurePosixPath) -> Path:
         folders = self._pool.folders[pod]
-        if path.is_relative_to(folders.output) and pod in self.lead_pods:
+        if path.is_relative_to(folders.output) and pod == self._pool.labels[0]:  # a later lead must not overwrite it
             return self.output / path.relative_to(folders.output)
         bases = (folders.workspace + str(self._cwd), os.path.dirname(folders.output), folders.workspace, "/")
         return self._fetched / pod / path.relative_to(next(filter(path.is_relative_to, bases)))

@@ -17,9 +17,13 @@ def local_modules(code: str, roots: list[Path], cwd: Path) -> list[Path]:
     queue: list[tuple[Imports, Path]] = [(imports_of(code), cwd)] if "import" in code or "path" in code else []
     while queue:
         imports, folder = queue.pop()
-        added = (Path(os.path.normpath(base / each)) for each in imports.folders for base in (cwd, folder))
+        added = (
+            Path(os.path.normpath(base / each))
+            for each in imports.folders
+            for base in (cwd, folder, folder / "__file__")
+        )
         roots += [each for each in dict.fromkeys(added) if each not in roots and os.path.isdir(each)]
-        for file in (file for module in imports.modules for file in _resolve(module, roots, folder)):
+        for file in (file for module in imports.modules for file in resolve(module, roots, folder)):
             if file not in found:
                 found[file] = None
                 queue.append((_imports_in(file), file.parent))
@@ -30,7 +34,8 @@ def local_modules(code: str, roots: list[Path], cwd: Path) -> list[Path]:
     return list(found | dict.fromkeys(file for package in outermost for file in _package_files(str(package))))
 
 
-def _resolve(module: str, roots: list[Path], folder: Path) -> Iterator[Path]:
+def resolve(module: str, roots: list[Path], folder: Path) -> Iterator[Path]:
+    """The user's files that importing it would run. A relative name starts from `folder`."""
     name = module.lstrip(".")
     dots = len(module) - len(name)
     for root in [folder, *folder.parents][dots - 1 : dots] if dots else roots:

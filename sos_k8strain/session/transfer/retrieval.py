@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import TransferError
@@ -23,19 +24,39 @@ class TooMuch(TransferError):
     """More is to be copied than the limit allows."""
 
 
+class StillWritten(TransferError):
+    """All was copied but the files that something was writing to."""
+
+
+class _Copied(NamedTuple):
+    pod: str
+    remote: PurePosixPath
+    entry: Entry
+    local_mark: object
+
+
 class Retriever:
     """Remembers what it has copied, so that only changes travel."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._copied: dict[Path, tuple[str, Entry, object]] = {}
+        self._copied: dict[Path, _Copied] = {}
 
-    def pull(self, pod: str, remote: str, local: Path, limit: int | None, call: Call) -> list[int] | None:
-        """Makes `local` like `remote`. Returns the sizes of the files that it copied, or None if nothing is there."""
-        known = {path: each for path, each in self._copied.items() if each[0] == pod and path.is_relative_to(local)}
-        room = None if limit is None else limit + sum(entry.size or 0 for _, entry, _ in known.values())
-        asked = {pod: self._pool.send(pod, frame("list", path=remote, limit=room))}
+    def pull(
+        self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call, *, mirror: bool
+    ) -> list[int] | None:
+        """Makes `local` like `remote`. Returns the sizes of the files that it copied, or None if nothing is there.
+
+        Only a `mirror` is removed here when all of it has gone there: any other copy may be the last.
+        """
+        known = {
+            path: each for path, each in self._copied.items() if each.pod == pod and each.remote.is_relative_to(remote)
+        }
+        room = None if limit is None else limit + sum(each.entry.size or 0 for each in known.values())
+        asked = {pod: self._pool.send(pod, frame("list", path=str(remote), limit=room))}
         entries = _read_listing(self._pool.collect(call, f"the list of {local.name}", asked)[pod].body)
+        if not entries and not mirror:
+            return None
         places = {local / entry.name: entry for entry in entries}
         due = {path: entry for path, entry in places.items() if not self._is_current(path, entry)}
         sizes = [entry.size for entry in due.values() if entry.size is not None]
@@ -44,22 +65,28 @@ class Retriever:
         if limit is not None and sum(sizes) > limit:
             raise TooMuch(f"it is over {phrases.size(limit)}")
         try:
-            for path in known.keys() - places.keys():
-                if self._copied.pop(path)[2] == mark(str(path)):  # not one that the user has edited
-                    path.unlink()
+            for path in sorted(known, reverse=True):
+                if path not in places or (places[path].size is None) != (known[path].entry.size is None):
+                    self._remove(path)
             if due:
                 self._copy(pod, remote, local, due, call)
         except OSError as error:
-            raise TransferError(f"it cannot be written here ({error}). Make room, or %cd to another folder") from None
+            raise TransferError(f"it cannot be written here ({error}). Mend that") from None
         return sizes if entries else None
 
     def _is_current(self, path: Path, entry: Entry) -> bool:
-        if entry.size is None:
-            return path.is_dir()
-        _, copied, local_mark = self._copied.get(path, ("", entry, ()))
-        return (copied[1:], local_mark) == (entry[1:], mark(str(path)))
+        """An edit here stands until the pod's file changes."""
+        return path in self._copied and self._copied[path].entry[1:] == entry[1:] and os.path.exists(path)
 
-    def _copy(self, pod: str, remote: str, local: Path, due: dict[Path, Entry], call: Call) -> None:
+    def _remove(self, path: Path) -> None:
+        copied = self._copied.pop(path)
+        with contextlib.suppress(OSError):  # what the user has edited, or put in a folder, stays
+            if copied.entry.size is None:
+                path.rmdir()
+            elif copied.local_mark == mark(str(path)):
+                path.unlink()
+
+    def _copy(self, pod: str, remote: PurePosixPath, local: Path, due: dict[Path, Entry], call: Call) -> None:
         local.parent.mkdir(parents=True, exist_ok=True)
         files = {path: entry for path, entry in due.items() if entry.size is not None}
         total = sum(entry.size or 0 for entry in files.values())
@@ -67,27 +94,43 @@ class Retriever:
             raise OSError(f"{local.parent} has less than {phrases.size(total)} free")
         for folder in sorted(due.keys() - files.keys()):
             folder.mkdir(exist_ok=True)
+            self._copied[folder] = _Copied(pod, remote / due[folder].name, due[folder], None)
         pieces = [
-            piece
-            for entry in files.values()
-            for piece in _cut(str(PurePosixPath(remote, entry.name)), entry.size or 0, entry.version)
+            piece for each in files.values() for piece in _cut(str(remote / each.name), each.size or 0, each.version)
         ]
+        unsettled = []
         with contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents:
             for path, entry in files.items():
-                partial = path.with_name(f".{os.urandom(4).hex()}.partial")
-                try:
-                    with open(partial, "wb") as file:
-                        for _ in range(0, entry.size or 1, BATCH_BYTES):
-                            file.write(next(contents))
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
-                self._copied[path] = (pod, entry, mark(str(path)))
+                if _write_whole(path, (next(contents) for _ in range(0, entry.size or 1, BATCH_BYTES))):
+                    self._copied[path] = _Copied(pod, remote / entry.name, entry, mark(str(path)))
+                else:
+                    unsettled.append(path.name)
+        if unsettled:
+            raise StillWritten(f"{phrases.listing(unsettled, most=3)} changed during the copy. The rest is in {local}")
 
 
 def read_value(pool: Pool, pod: str, file: str, size: int, what: str, call: Call) -> bytes:
     """A value that was too large for its reply. Its file is removed."""
-    return b"".join(_read(pool, pod, list(_cut(file, size, None)), what, call, remove=True))
+    parts = list(_read(pool, pod, list(_cut(file, size, None)), what, call, remove=True))
+    if any(part is None for part in parts):
+        raise TransferError("its file in the pod was changed. Try again")
+    return b"".join(filter(None, parts))
+
+
+def _write_whole(path: Path, parts: Iterator[memoryview | None]) -> bool:
+    """Leaves what was there unless every part comes."""
+    partial = path.with_name(f".{os.urandom(4).hex()}.partial")
+    is_whole = True
+    try:
+        with open(partial, "wb") as file:
+            for part in parts:
+                is_whole &= part is not None
+                file.write(part or b"")
+        if is_whole:
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return is_whole
 
 
 def _cut(path: str, size: int, version: int | None) -> Iterator[_Piece]:
@@ -97,8 +140,8 @@ def _cut(path: str, size: int, version: int | None) -> Iterator[_Piece]:
 
 def _read(
     pool: Pool, pod: str, pieces: Sequence[_Piece], what: str, call: Call, *, remove: bool = False
-) -> Generator[memoryview, None, None]:
-    """Each piece's content, in order."""
+) -> Generator[memoryview | None, None, None]:
+    """Each piece's content, in order; None where its file has changed."""
     groups: list[list[_Piece]] = []
     sizes: list[int] = []
     for piece in pieces:
@@ -112,13 +155,11 @@ def _read(
         for group, size in zip(groups, sizes, strict=True)
     )
     with contextlib.closing(answers_to(sent, pool, call, what, sum(sizes))) as replies:
-        for answers, group, size in zip(replies, groups, sizes, strict=True):
-            if answers[pod].header["changed"] or len(answers[pod].body) != size:
-                raise TransferError("it changed as it was copied. Try again once nothing writes to it")
-            rest = memoryview(answers[pod].body)
-            for _, _, length, _ in group:
-                yield rest[:length]
-                rest = rest[length:]
+        for answers, group in zip(replies, groups, strict=True):
+            rest, changed = memoryview(answers[pod].body), set(answers[pod].header["changed"])
+            for index, (_, _, length, _) in enumerate(group):
+                yield None if index in changed or len(rest) < length else rest[:length]
+                rest = rest[0 if index in changed else length :]
 
 
 def _read_listing(body: bytes) -> list[Entry]:

@@ -24,16 +24,16 @@ class Shipment:
     """What one run ships. A file is named by its absolute path, which is also its place in the pods' workspace."""
 
     def __init__(self) -> None:
-        self._roots: list[Path] = []
-        self._modules: dict[Path, None] = {}
+        self.roots: list[Path] = []
+        self.modules: dict[Path, None] = {}
         self._due: list[Path] = []
         self._is_first = True
 
     def add_imports(self, code: str, folder: Path, cwd: Path) -> None:
-        self._roots += [] if folder in self._roots else [folder]
-        modules = local_modules(code, self._roots, cwd)
-        self._modules |= dict.fromkeys(modules)
-        self._due += filter(os.path.exists, self._modules) if "reload" in code else modules
+        self.roots += [] if folder in self.roots else [folder]
+        modules = local_modules(code, self.roots, cwd)
+        self.modules |= dict.fromkeys(modules)
+        self._due += filter(os.path.exists, self.modules) if "reload" in code else modules
 
     def add_synced(self, patterns: Iterable[str], cwd: Path) -> None:
         for pattern in patterns:

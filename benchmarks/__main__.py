@@ -1,0 +1,41 @@
+"""Runs the chosen benchmarks, one after another, and prints a Markdown table."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from benchmarks import experiment, overhead, scale, starting, training
+from benchmarks.setting import Setting
+from benchmarks.timing import HEADING
+
+BENCHMARKS = {
+    "rerun": starting.rerun,
+    "first": starting.first_cell,
+    "trivial": overhead.trivial_cell,
+    "bulk": overhead.bulk,
+    "epoch": training.one_epoch,
+    "ranks": scale.ranks,
+    "growth": scale.growth,
+    "idle": scale.idle,
+    "experiment": experiment.edits,
+}
+NEED_MNIST = ("epoch", "experiment")
+
+parser = argparse.ArgumentParser(prog="benchmarks/run")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+parser.add_argument("--mnist", type=Path, metavar="FOLDER", help="MNIST's gzipped idx files, for epoch and experiment")
+parser.add_argument("--rounds", type=int, default=7, help="of the slow measurements; quick ones take more")
+options = parser.parse_args()
+if unknown := set(options.names) - BENCHMARKS.keys():
+    parser.error(f"there is no benchmark {unknown.pop()}")
+if options.mnist and not (options.mnist / "train-images-idx3-ubyte.gz").is_file():
+    parser.error(f"{options.mnist} holds no train-images-idx3-ubyte.gz")
+
+with contextlib.closing(Setting(options.rounds, options.mnist and options.mnist.resolve())) as setting:
+    print(HEADING, flush=True)
+    for name in options.names or BENCHMARKS:
+        if name in NEED_MNIST and not options.mnist:
+            print(f"| {name}: not run, because it needs --mnist | | | | |", flush=True)
+            continue
+        for row in BENCHMARKS[name](setting):
+            print(row, flush=True)

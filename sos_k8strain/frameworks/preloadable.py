@@ -1,0 +1,23 @@
+"""The packages that a template may import. Each is tested to work in a fork as it does in a new interpreter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Preloadable:
+    late: tuple[str, ...] = ()  # its modules that it imports by itself when first needed
+    files: tuple[str, ...] = ()  # that it reads as it is imported, from the working folder
+
+
+# Those of no framework. A framework names its own.
+LIBRARIES: Mapping[str, Preloadable] = {
+    "numpy": Preloadable(late=("numpy.random",)),
+    "scipy": Preloadable(),
+    "pandas": Preloadable(),
+    "sklearn": Preloadable(),
+    "matplotlib": Preloadable(files=("matplotlibrc", "~/.config/matplotlib/matplotlibrc")),
+    "PIL": Preloadable(),
+    "tqdm": Preloadable(),
+    "yaml": Preloadable(),
+}

@@ -1,0 +1,21 @@
+"""A cell's first line, changed where SoS would take it otherwise than a K8sTrain user means it."""
+
+import re
+import shlex
+
+from sos_k8strain.model.errors import CellError
+
+_PIP = re.compile(r"! *(python3? +-m +)?pip3? +(?=(-\S+ +)*(un)?install\b)")
+_EXPRESSION_WITH_QUOTES = re.compile(r"""(?<=\s)[^\W\d][\w.]*[\[(](?:[^\s'"]|'[^']*'|"[^"]*")*""")
+
+
+def adjusted(code: str, *, in_k8strain: bool) -> str:
+    line, newline, rest = code.partition("\n")
+    if in_k8strain and re.match(r"%run\b(?!\w)", line):
+        raise CellError("%run is for SoS's workflows. To run a script in the ranks, %sync it and use runpy.run_path.")
+    if in_k8strain and (pip := _PIP.match(line)):
+        line = "%pip " + line[pip.end() :]  # SoS would install into the notebook's own environment
+    elif re.match(r"%(get|put) ", line) and (in_k8strain or "k8strain" in line.lower()):
+        # SoS reads the line as a shell would, so history["loss"] would lose its quotes.
+        line = _EXPRESSION_WITH_QUOTES.sub(lambda found: shlex.quote(found[0]), line)
+    return line + newline + rest
