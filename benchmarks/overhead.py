@@ -14,7 +14,9 @@ from sos_k8strain.language.peers import Training
 from sos_k8strain.runtime.codec import decode
 from sos_k8strain.runtime.parcels import pack
 
-_ENGINES = "import ipyparallel\nclient = ipyparallel.Cluster(n=2, controller_ip='127.0.0.1', log_level=50).start_and_connect_sync(activate=True)"
+_ENGINES = """import ipyparallel
+cluster = ipyparallel.Cluster(n=2, controller_ip="127.0.0.1", log_level=50)
+client = cluster.start_and_connect_sync(activate=True)"""
 _LINES = 100_000
 
 
@@ -25,7 +27,7 @@ def _ipyparallel(setting):
         try:
             yield notebook
         finally:
-            notebook.run("", "client.cluster.stop_cluster_sync()")
+            notebook.run("", "cluster.stop_cluster_sync()")
 
 
 def trivial_cell(setting):

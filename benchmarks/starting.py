@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import os
 import re
 import time
+from unittest import mock
 
 from benchmarks import baselines
 from benchmarks.timing import compared, in_turns
@@ -70,7 +72,7 @@ def first_cell(setting):
     jobs = baselines.Jobs(setting.namespace)
 
     def ours(started):
-        with setting.notebook() as notebook:
+        with mock.patch.dict(os.environ, K8STRAIN_BACKEND="kubernetes"), setting.notebook() as notebook:
             notebook.run("K8sTrain" if started else "SoS", "%status" if started else "pass")
             time.sleep(2)
             seconds = _cell(notebook, setting.header("kubernetes"))[0]

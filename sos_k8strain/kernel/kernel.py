@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import signal
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.session import inquiries
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.project import load_configured_backend
 from sos_k8strain.session.session import Session
 
 Message = dict[str, Any]
@@ -37,6 +39,7 @@ class K8sTrainKernel(Kernel):
     def __init__(self, **traits: Any) -> None:
         super().__init__(**traits)  # type: ignore[no-untyped-call]
         self._training = Session()
+        threading.Thread(target=load_configured_backend, name="k8strain warm-up", daemon=True).start()
         self._call = Call(NoScreen())
         self._in_cell = False
         self._failed_cell: str | None = None  # SoS does a cell's %put all the same

@@ -25,7 +25,7 @@ class Crew:
     def __init__(self, folder: PoolFolder, publish: Callable[[Frame, str], None]) -> None:
         """`publish` takes an event and the label of the rank that it concerns."""
         self.ranks: dict[int, RankProcess] = {}
-        self.nursery = Nursery(folder.overlay.boot, folder.overlay.packages)
+        self.nursery = Nursery(folder.overlay.boot)
         self._folder = folder
         self._publish = publish
         self._signals, self._signal_writer = socket.socketpair()

@@ -27,7 +27,7 @@ class Ends(NamedTuple):
 def start_interpreter(boot: str, role: str, ends: Ends, environ: Mapping[str, str], cwd: str | None = None) -> int:
     """Returns its process id, which is also its group's."""
     process = subprocess.Popen(
-        [sys.executable, boot, role, str(ends.control)],
+        [sys.executable, boot, role, str(ends.control), str(ends.lifeline)],
         env=environ,
         cwd=cwd,
         stdin=subprocess.DEVNULL,

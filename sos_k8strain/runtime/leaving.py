@@ -9,12 +9,14 @@ import io
 import os
 from typing import NoReturn
 
+from . import torch_hooks
 from .reporting import flush_output
 
 _FILE_LAYERS: dict[type, int] = {io.TextIOWrapper: 0, io.BufferedWriter: 2, io.BufferedRandom: 2}
 
 
 def leave() -> NoReturn:
+    torch_hooks.before_exit()
     atexit._run_exitfuncs()
     flush_output()
     _close_files()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 import sys
 import time
@@ -11,10 +13,11 @@ from .polling import Turn
 from .process import RankProcess
 from .seat import VARIABLE
 from .template_handle import Template
-from .trees import mark
+from .trees import is_site, mark
 
 _CALM_SECONDS = 0.05  # after a cell, for its result to reach the notebook before we use the cores
 _PR_SET_CHILD_SUBREAPER = 36
+_is_site = functools.cache(is_site)
 
 
 class Plan(NamedTuple):
@@ -31,10 +34,9 @@ class Plan(NamedTuple):
 
 
 class Nursery:
-    def __init__(self, boot: str, packages: str) -> None:
+    def __init__(self, boot: str) -> None:
         self.origin = ""  # how the current run's ranks were made, for the user
         self._boot = boot
-        self._packages = packages
         self._template: Template | None = None
         self._key: object = None
         self._plan: Plan | None = None
@@ -52,6 +54,11 @@ class Nursery:
     @property
     def watched_modules(self) -> list[str]:
         return self._plan.late if self._plan else []
+
+    @property
+    def _import_folders(self) -> list[str]:
+        """The first two are our own: pip's, and the one that holds `k8strain`."""
+        return self._environ.get("PYTHONPATH", "").split(os.pathsep)
 
     def supply(self, ranks: list[RankProcess], plan: Plan | None) -> None:
         """Each rank gets its process now, or in a later turn."""
@@ -104,6 +111,8 @@ class Nursery:
             template = self._template
         if template is None:
             self._start_anew(self._failed[1] if self._failed else "")
+        elif template.is_ready and template.late and template.late_reads & {*plan.mentioned, *self._varying}:
+            self._fit_template(plan)  # only now is it known what they read
         elif template.is_ready and (doubt := self._doubt(template, plan)):
             self._start_anew(doubt)
         elif template.is_ready:
@@ -130,8 +139,6 @@ class Nursery:
         self._fit_template(plan)
         if (template := self._template) is None:
             self._calm_at = None
-        elif template.is_ready and (late := [name for name in self._late(plan) if name not in template.late]):
-            template.load((), late)
         elif template.is_ready:
             template.keep_spares(self._count)
             self._calm_at = None
@@ -139,8 +146,8 @@ class Nursery:
     def _fit_template(self, plan: Plan) -> None:
         """Leaves a template that has been given the plan's statements and no others, unless such a one has failed."""
         # Installing or removing a package changes the time of the folder that holds it.
-        watched = (*sys.path, self._packages, *self._environ.get("PYTHONPATH", "").split(os.pathsep), *plan.files)
-        marks = [mark(os.path.join(plan.cwd, os.path.expanduser(path))) for path in watched if _is_watched(path, plan)]
+        watched = (*filter(_is_site, (*sys.path, *self._import_folders)), *plan.files)
+        marks = [mark(os.path.join(plan.cwd, os.path.expanduser(path))) for path in watched]
         key = (self._environ, plan.cwd, marks)
         if template := self._template:
             self._late_reads |= template.late_reads
@@ -153,6 +160,8 @@ class Nursery:
             self._template = Template(self._boot, self._environ, plan.cwd)
         if self._template and (new := [each for each in plan.statements if each not in self._template.statements]):
             self._template.load(new)
+        if self._template and (late := [name for name in self._late(plan) if name not in self._template.late]):
+            self._template.load((), late)
 
     def _late(self, plan: Plan) -> list[str]:
         if self._no_late or self._late_reads & {*plan.mentioned, *self._varying}:
@@ -160,7 +169,9 @@ class Nursery:
         return [name for name in plan.late if name in self._learned]
 
     def _give_up(self, template: Template, plan: Plan) -> None:
-        if template.late:
+        if template.has_served:
+            pass  # something killed it, and a new one may well work
+        elif template.late:
             self._no_late = True
         else:
             self._failed = ((self._key, plan.statements), template.problem or "")
@@ -170,7 +181,7 @@ class Nursery:
         if read := sorted(template.reads & self._varying):
             return f"an import reads {read[0]}, which differs between ranks or runs"
         names = set(template.names)
-        for folder in plan.folders:
+        for folder in (*plan.folders, *itertools.filterfalse(_is_site, self._import_folders[2:])):
             try:
                 entries = os.listdir(folder)
             except OSError:
@@ -185,10 +196,6 @@ class Nursery:
         if self._template:
             self._template.close()
         self._template = None
-
-
-def _is_watched(path: str, plan: Plan) -> bool:
-    return path in plan.files or os.path.basename(path) in ("site-packages", "dist-packages")
 
 
 def _settings(statements: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ import importlib.util
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -60,6 +61,10 @@ class Overlay:
         shutil.copytree(os.path.dirname(__file__), os.path.join(self._site, PACKAGE), ignore=hidden)
         os.chmod(os.path.join(self._site, PACKAGE), 0o755)
         write_text(os.path.join(self._site, "k8strain.py"), _PUBLIC_MODULE)
+        if not os.path.isdir(os.path.join(self._site, PACKAGE, "__pycache__")):
+            # Meanwhile the cluster has yet to notice that the pod runs.
+            command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", self._site]
+            subprocess.Popen(command).returncode = 0  # the agent reaps all of its children itself
 
     def _make_environment(self) -> None:
         """By hand, because `venv` cannot extend a Python that is itself in a virtual environment."""

@@ -8,10 +8,12 @@ import os
 import stat
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from .reporting import flush_output
+from .trees import is_site
 
 
 class _Misses:
@@ -44,6 +46,9 @@ class Preloader:
                 if len(sys.modules) > before or statement.startswith("os."):
                     effective.append(statement)
         flush_output()
+        # What the imports made is the template's to clean up, and its other forks still use it.
+        for finalizer in list(getattr(weakref.finalize, "_registry", ())):
+            finalizer.atexit = False
         loaded = self._loaded()
         files = sorted({file for name in loaded if (file := _file_of(sys.modules[name]))})
         return {
@@ -64,9 +69,9 @@ class Preloader:
                 return f"an import left {target} open"
         if threading.active_count() > 1:
             return "an import started a thread"
-        standard = os.path.dirname(os.__file__) + os.sep
+        installed = tuple(folder + os.sep for folder in (os.path.dirname(os.__file__), *filter(is_site, sys.path)))
         for file in files:
-            if not (file.startswith(standard) or "/site-packages/" in file or "/dist-packages/" in file):
+            if not file.startswith(installed) and "/lib-dynload/" not in file:
                 return f"{file} is not an installed package's"
         return None
 

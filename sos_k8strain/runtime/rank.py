@@ -17,7 +17,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from . import answers, failures, parcels, showing, sources, streams
+from . import answers, failures, parcels, showing, sources, streams, torch_hooks
 from .codec import CodecError, MissingLibrary
 from .hooks import after_import
 from .leaving import leave
@@ -42,6 +42,7 @@ class Rank:
         faulthandler.register(failures.STACK_SIGNAL, stacks)
         self._namespace = vars(sys.modules["__main__"])
         showing.install()
+        torch_hooks.install()
         sources.find_shipped_folders(seat().workspace)
         after_import("multiprocessing.spawn", self._adjust_spawning)
         after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))

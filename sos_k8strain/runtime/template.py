@@ -33,6 +33,7 @@ def main(arguments: list[str]) -> None:
                 control.sendall(frame("preloaded", **preloader.run(command.header["statements"])).pack())
             elif _fork_for_the_agent():
                 control.close()
+                os.close(int(arguments[1]))  # the template's lifeline
                 _wait_as_a_spare(socket.socket(fileno=fds[0]))
             else:
                 os.close(fds[0])

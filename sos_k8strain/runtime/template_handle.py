@@ -27,6 +27,7 @@ class Template:
         self.late_reads: set[str] = set()
         self.names: list[str] = []
         self.problem: str | None = None
+        self.has_served = False  # since it last loaded something
         self._marks: dict[str, object] = {}
         self._loading: list[bool] = []  # for each request under way, whether it is for late modules
         self._spares: dict[Peer, int | None] = {}  # each one's process id, once it has been born
@@ -51,6 +52,7 @@ class Template:
 
     def load(self, statements: Sequence[str], late: Sequence[str] = ()) -> None:
         self._drop_spares()
+        self.has_served = False
         self.statements += statements
         self.late += late
         self._loading.append(bool(late))
@@ -77,6 +79,7 @@ class Template:
                 order = frame("become", fds=len(ends), environ=environ, reads=sorted(self.late_reads), late=self.late)
                 spare.send_with(order.pack(), ends)
                 spare.close()
+                self.has_served = True
                 return pid
         return None
 
@@ -118,7 +121,7 @@ class Template:
         self.effective.update(() if is_late else report["effective"])
         self.reads.update(report["reads"])
         self.late_reads.update(report["reads"] if is_late else ())
-        self.names, self.problem = report["names"], report["problem"]
+        self.names, self.problem = report["names"], self.problem or report["problem"]
         self._marks = {file: self._marks.get(file) or mark(file) for file in report["files"]}
         for fd in self._printed:
             self._read_printed(fd)

@@ -24,6 +24,17 @@ def mark(path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
+def is_site(folder: str) -> bool:
+    """Whether packages are installed in it, as opposed to developed."""
+    if os.path.basename(folder) in ("site-packages", "dist-packages"):
+        return True
+    try:
+        with os.scandir(folder) as entries:
+            return any(entry.name.endswith(".dist-info") for entry in entries)
+    except OSError:
+        return False
+
+
 def inside(folder: str, name: str) -> str:
     path = os.path.normpath(os.path.join(folder, name))
     if not path.startswith(folder + os.sep):

@@ -19,6 +19,7 @@ _STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
 _LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
 _RECONNECT_SECONDS = 300.0
+Asked = list[Mapping[str, int]]  # commands whose reply may be an error
 _STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted", "stuck": "ended"}
 
 
@@ -54,7 +55,7 @@ class Execution:
             return "finished"
         return "interrupted" if call.interrupted else "failed"
 
-    def follow(self, asked: Mapping[str, int], transcript: Transcript, call: Call, activity: str | None) -> None:
+    def follow(self, asked: Asked, transcript: Transcript, call: Call, activity: str | None) -> None:
         """A cell of our own has an `activity`, which is shown in place of the live display."""
         progress = Progress(transcript, call.screen, self._rank_states, has_board=not activity)
         try:
@@ -64,16 +65,15 @@ class Execution:
             self.seconds = progress.seconds
             progress.finish(self.state(call))
 
-    def _wait(self, asked: Mapping[str, int], progress: Progress, call: Call, activity: str | None) -> None:
+    def _wait(self, asked: Asked, progress: Progress, call: Call, activity: str | None) -> None:
         pool = self._pool
         failed_at = user_at = None
         connected_at = time.monotonic()
-        accepted = False
         while self.busy and not pool.lost:
             pool.listen()
             if self.busy:
                 progress.tick("stopping" if self.interrupt_sent else "running")
-            accepted = accepted or bool(pool.lost) or pool.answers(asked) is not None
+            asked = [each for each in asked if not pool.lost and pool.answers(each) is None]
             now = time.monotonic()
             if failed_at is None and any(ending.kind != "finished" for ending in self.endings.values()):
                 failed_at = now

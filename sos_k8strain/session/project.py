@@ -1,5 +1,6 @@
 """The folder that cells come from, and the configuration that applies there."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from sos_k8strain.backends import BACKENDS
+from sos_k8strain.backends import BACKENDS, load_backend
 from sos_k8strain.cell import configuration
 from sos_k8strain.cell.resolution import Catalog, resolve
 from sos_k8strain.cell.settings import Layer
@@ -41,3 +42,9 @@ class Project:
             except OSError as error:
                 yield Layer(problems=(f"{path}: {error.strerror}. Make it a readable file, or remove it.",))
         yield configuration.from_environment(os.environ)
+
+
+def load_configured_backend() -> None:
+    """The Kubernetes client takes half a second to import. This contacts nothing; the first cell reports any fault."""
+    with contextlib.suppress(Exception):
+        load_backend(Project(Path.cwd()).spec(Layer(), []).backend)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from sos_k8strain.frameworks.layout import RankPlan
@@ -23,6 +23,7 @@ from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
 from sos_k8strain.session.transfer.shipping import Shipment
 
+_BRIEF_SECONDS = 0.1
 _EXIT_SECONDS = 12.0  # beyond their grace, for killed ranks to give back their memory
 _STOPPED_APART = (
     "The ranks keep their variables. Each stopped at its own moment, so their copies of a model may now differ.\n"
@@ -74,6 +75,7 @@ class Run:
         self._execution = Execution(pool, (), {})
         self._copy_written = False
         self._has_left = False
+        self._unanswered: list[Mapping[str, int]] = []
 
     @property
     def survivors(self) -> list[RankPlan]:
@@ -91,8 +93,8 @@ class Run:
             return self.ended or self.pool.loss()
         return None if self.lead else "none of its ranks is left"
 
-    def start(self, call: Call, copies: frozenset[str], preload: Preload, cwd: Path) -> None:
-        """Ends the pool's last run, if any, and starts this one's processes."""
+    def start(self, copies: frozenset[str], preload: Preload, cwd: Path) -> None:
+        """Does not wait: the first cell follows on its heels, and hears of any failure."""
         pool = self.pool
         pool.listener = self._hear
         pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
@@ -100,8 +102,7 @@ class Run:
         command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
         self.preload_advice = preload.advice
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
-        asked = {pod: pool.send(pod, command.with_fields(ranks=ranks)) for pod, ranks in plans.items()}
-        pool.collect(call, "the ranks to start", asked)
+        self._unanswered = [{pod: pool.send(pod, command.with_fields(ranks=ranks)) for pod, ranks in plans.items()}]
 
     def move(self, cwd: Path, imports: Path) -> None:
         """Only a change is passed on, so that a cell's own chdir lasts."""
@@ -125,8 +126,9 @@ class Run:
                 self.pool.send(pod, command)
         lead = self.lead and self.lead.rank
         asked = self.pool.send_all(frame("execute", code.text.encode(), file=code.file, lead=lead, echo=code.echo))
+        unanswered, self._unanswered = [*self._unanswered, asked], []
         try:
-            execution.follow(asked, self.transcript, call, code.activity)
+            execution.follow(unanswered, self.transcript, call, code.activity)
         except BaseException:  # the ranks may still be in this cell, and the next would take their results
             self.pool.abandoned = True
             raise
@@ -134,7 +136,7 @@ class Run:
             state = execution.state(call)
             self.status = "succeeded" if state == "finished" else state
             self.seconds += execution.seconds
-            if len(self.pool.labels) > 1:
+            if execution.seconds > _BRIEF_SECONDS:
                 self.pool.send_all(frame("keep"))  # the idle time counts from here in every pod
         if self.pool.lost:
             raise RunLost(self.pool.loss())

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -33,6 +34,7 @@ from sos_k8strain.session.transfer.shipping import Shipment
 
 _FIRST_FILE = "cell-1.py"
 _SCRIPT_EXIT_SECONDS = 15.0  # for exit handlers, such as an experiment tracker's upload
+_HEAD_START_SECONDS = 0.04  # a quick cell ends before the storing of its code competes with it
 KEPT_RUNS = 10  # for their logs
 
 
@@ -136,7 +138,7 @@ class Session:
         call.screen.note(" ".join([f"{reports.headline(run)}.", *backend.caveats(spec)]))
         with self._tending(run, call):
             preload = plan_preload(spec, cell.code, shipment.roots, list(shipment.modules), bool(pip_lines))
-            run.start(call, delivery.copies, preload, cwd)
+            run.start(delivery.copies, preload, cwd)
             run.move(cwd, project.folder)
             self._packages.install(pip_lines, run, cwd, call)
             try:
@@ -206,7 +208,13 @@ class Session:
         if error := next(filter(None, (future.exception() for future in finished)), None):
             call.screen.note(f"An earlier cell ran, but its code is not stored with the run. {error}")
         self._code_being_kept = [future for future in self._code_being_kept if future not in finished]
-        self._code_being_kept.append(run.pool.submit(functools.partial(run.pool.group.keep_code, run.name, file, code)))
+        due = time.monotonic() + _HEAD_START_SECONDS
+
+        def keep() -> None:
+            time.sleep(max(due - time.monotonic(), 0))
+            run.pool.group.keep_code(run.name, file, code)
+
+        self._code_being_kept.append(run.pool.submit(keep))
 
     @contextlib.contextmanager
     def _tending(self, run: Run, call: Call) -> Iterator[None]:

@@ -1,0 +1,172 @@
+"""A forked rank behaves as a new interpreter does. Where that is in doubt, it is one."""
+
+import re
+
+import pytest
+from support.driver import interrupt_when
+from support.wheels import make_wheel
+
+from sos_k8strain.frameworks import PRELOADABLE
+from sos_k8strain.frameworks.preloadable import Preloadable
+
+pytestmark = pytest.mark.slow
+
+
+def origin(driver):
+    return re.search(r"Ranks: (.*)", driver.run("%status").stdout)[1]
+
+
+@pytest.fixture
+def install(driver, monkeypatch):
+    """Puts a module among the pods' installed packages, and on the safe list."""
+    monkeypatch.setitem(PRELOADABLE, "fake", Preloadable(late=("fake_late",)))
+
+    def write(source, name="fake"):
+        path = f"os.environ['PYTHONPATH'].split(':')[0] + '/{name}.py'"
+        driver.run(f"%worker=1\nimport os\nwith open({path}, 'w') as file: file.write({source!r})")
+
+    return write
+
+
+TRAINING = """%framework=pytorch
+%worker=2
+%environ=OMP_NUM_THREADS=2
+import os
+os.environ["KEPT"] = "1"
+import multiprocessing, random, signal, sys, threading, warnings
+import matplotlib.pyplot as plt, numpy as np, pandas as pd, PIL.Image, torch
+chance = [random.random(), np.random.rand(), torch.rand(1).item(), bytes(multiprocessing.current_process().authkey)]
+for seed in (random.seed, np.random.seed, torch.manual_seed): seed(0)
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(300, 300))
+optimizer = torch.optim.Adam(model.parameters())
+for x in torch.utils.data.DataLoader(torch.rand(600, 300), batch_size=300, num_workers=1):
+    model(x).square().sum().backward()
+    optimizer.step()
+matrix = np.random.rand(400, 400)
+per_run = ("MASTER_PORT", "TORCHELASTIC_RUN_ID")
+facts = {
+    "weights": model.module.weight.tolist()[0], "product": (matrix @ matrix).sum(), "next": random.random(),
+    "table": pd.DataFrame(matrix).mean().sum(), "threads": (torch.get_num_threads(), threading.active_count()),
+    "environ": {name: value for name, value in os.environ.items() if name not in per_run},
+    "path": sys.path[:], "cuda": torch.cuda.is_initialized(),
+    "process": (os.getppid(), os.getsid(0) == os.getpid(), os.nice(0), sys.stdin.read(), sys.stdout.line_buffering),
+    "signals": [str(signal.getsignal(each)).split(" at ")[0] for each in sorted(signal.valid_signals())],
+    "main": sys.modules["__mp_main__"] is sys.modules["__main__"], "filters": len(warnings.filters),
+    "descriptors": len(os.listdir("/proc/self/fd")), "backend": plt.get_backend(),
+}
+"""
+
+
+def test_a_fork_trains_as_a_new_interpreter_does_and_draws_other_random_numbers(driver):
+    driver.run("%preload=false\n" + TRAINING)
+    assert origin(driver) == "new interpreters, because %preload=false."
+    fresh, chances = driver.take("by_rank.facts"), driver.take("by_rank.chance")
+    assert driver.run(TRAINING).stderr == driver.run(TRAINING).stderr == ""
+    assert (
+        origin(driver) == "forked, with matplotlib, numpy, pandas, PIL, torch, numpy.random, torch._dynamo preloaded."
+    )
+    for _ in range(2):
+        for forked, new in zip(driver.take("by_rank.facts"), fresh, strict=True):
+            assert forked == new
+        chances += driver.take("by_rank.chance")
+        driver.run(TRAINING)
+    assert [len(set(each)) for each in zip(*chances, strict=True)] == [6] * 4
+
+
+def test_the_other_safe_packages_work_in_a_fork(driver, backend):
+    code = """import scipy.linalg, sklearn.cluster, tqdm, yaml
+centres = sklearn.cluster.KMeans(2, random_state=0).fit(scipy.linalg.hilbert(600)).cluster_centers_.sum()
+result = float(centres), yaml.safe_load("a: 1"), list(tqdm.trange(2))
+"""
+    results = []
+    for preload in ("true", "false"):  # on local, because the test image lacks these
+        driver.run(f"%backend=local;%worker=1;%preload={preload};%environ=OMP_NUM_THREADS=2\n{code}")
+        results.append((origin(driver), driver.take("result")))
+    assert results[0] == ("forked, with scipy, sklearn, tqdm, yaml preloaded.", results[1][1])
+
+
+def test_variables_that_are_set_before_an_import_take_effect(driver, install):
+    install("import os\nvalue = os.environ.get('FAKE')\nimported_in = os.getpid()\nprint('imported')")
+    for before, value, forked in (
+        ("", "None", True),
+        ("%environ=FAKE=1", "1", True),
+        ("import os; os.environ['FAKE'] = '2'", "2", True),
+        ("import os; os.environ['FAKE'] = str(3)", "3", False),
+        ("", "None", True),
+    ):
+        shown = driver.run(f"%worker=1\n{before}\nimport fake, os\nprint(fake.value, fake.imported_in != os.getpid())")
+        assert shown.stdout == f"imported\n{value} {forked}\n"
+
+
+def test_an_edited_an_upgraded_and_a_hidden_package_are_read_again(driver, install, project):
+    cell = "%worker=1\nimport fake\nprint(fake.__version__)"
+    install("__version__ = 'first'")
+    assert driver.run(cell).stdout == "first\n"
+    driver.run("with open(fake.__file__, 'w') as file: file.write('__version__ = \"edited\"')")
+    assert driver.run(cell).stdout == "edited\n"
+    wheel = make_wheel(project, "fake", "2.0")
+    assert driver.run(f"%packages=--no-index {wheel}\n{cell}").stdout == "2.0\n"
+    assert driver.run(cell).stdout == "2.0\n"
+    assert "with fake preloaded" in origin(driver)
+    (project / "fake.py").write_text("__version__ = 'mine'")
+    assert driver.run(cell).stdout == "mine\n"
+
+
+def test_the_user_s_file_hides_a_module_that_a_package_imports(driver, install, project):
+    install("try: import optional\nexcept ImportError: optional = None")
+    assert driver.run("%worker=1\nimport fake\nprint(fake.optional)").stdout == "None\n"
+    (project / "optional.py").write_text("")
+    assert driver.run("%worker=1\n%sync=optional.py\nimport fake\nprint(fake.optional.__name__)").stdout == "optional\n"
+    assert "your optional.py has the name of" in origin(driver)
+
+
+def test_a_template_that_is_unfit_to_fork_is_never_forked(driver, install):
+    for source, reason in {
+        "import os; driver = os.open('/dev/zero', os.O_RDONLY)": "an import left /dev/zero open",  # as a GPU's would
+        "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()": "a thread",
+        "import os; port = os.environ.get('MASTER_PORT')": "an import reads MASTER_PORT",
+        "import os; '_K8STRAIN_SEAT' in list(os.environ) or os.abort()": "the template's process ended",
+    }.items():
+        install(f"{source}\nimport os; imported_in = os.getpid()")
+        for _ in range(2):
+            assert driver.run("%worker=1\nimport fake, os\nprint(fake.imported_in == os.getpid())").stdout == "True\n"
+            assert reason in origin(driver)
+
+
+def test_a_late_module_is_learned_and_a_variable_that_it_reads_is_not_missed_in_silence(driver, install):
+    install("import os\nvalue = os.environ.get('LATE')", "fake_late")
+    install("def value():\n    import fake_late\n    return fake_late.value")
+    start = "%worker=1\nimport fake, os\n"
+    driver.run(start)
+    driver.run(start + "import sys; assert 'fake_late' not in sys.modules")
+    driver.run(start + "fake.value()")
+    driver.run(start)
+    assert "fake, fake_late preloaded" in origin(driver)
+    assert driver.run(start + "os.environ['LATE'] = '1'\nprint(fake.value())").stdout == "1\n"
+    driver.run(start)
+    assert "LATE was read when fake_late was preloaded" in driver.run("os.environ['LATE'] = '2'").stderr
+    driver.run(start)
+    assert driver.run("os.environ['LATE'] = '2'\nprint(fake.value())").stdout == "2\n"
+
+
+def test_a_failed_import_is_the_cell_s_own_error_and_a_slow_one_can_be_interrupted(driver, install):
+    install("import colorsys\nraise OSError('no luck')")
+    assert 'File "cell-1.py", line 2' in driver.fail("%worker=1\nimport fake").report
+    install("import time; time.sleep(600)")
+    error = driver.fail("%worker=1\nimport fake", interrupt_when(lambda shown: shown.boards))
+    assert "interrupted at" in error.report
+    assert driver.run("%worker=1\nprint(1)").stdout == "1\n"
+
+
+def test_a_killed_template_costs_no_rank(driver):
+    code = """import glob, os
+for process in glob.glob("/proc/[0-9]*"):
+    try: parent = int(open(f"{process}/stat").read().rpartition(")")[2].split()[1])
+    except OSError: continue
+    if parent == os.getppid() and int(process[6:]) != os.getpid(): os.kill(int(process[6:]), 9); print("killed")
+"""
+    assert "killed" in driver.run("%worker=1\n" + code).stdout
+    assert driver.run("print(1)").stdout == driver.run("%worker=1\nprint(1)").stdout == "1\n"
+    driver.run("%worker=1\npass")
+    assert "forked" in origin(driver)
