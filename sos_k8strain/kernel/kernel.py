@@ -90,20 +90,20 @@ class K8sTrainKernel(Kernel):
         return {"status": "ok", "matches": matches, "metadata": {}, **span}
 
     async def k8strain_send_request(self, stream: Any, ident: Any, request: Message) -> None:
-        def accept(content: Message, buffers: list[bytes]) -> Message:
-            parcel = Parcel(bytes(request["buffers"][0]), content["paths"], True) if request["buffers"] else None
+        def accept(content: Message, buffers: list[Any]) -> Message:
+            parcel = Parcel(request["buffers"][0], content["paths"], True) if request["buffers"] else None
             self._training.inputs.accept(content["name"], parcel)
             return {}
 
         self._answer(stream, ident, request, accept)
 
     async def k8strain_fetch_request(self, stream: Any, ident: Any, request: Message) -> None:
-        def fetch(content: Message, buffers: list[bytes]) -> Message:
+        def fetch(content: Message, buffers: list[Any]) -> Message:
             if content["cell"] == self._failed_cell and content["expression"] not in self._still_true:
                 raise TransferError("this cell failed, so it may be an old value. %get it elsewhere to take it anyway")
             parcel = self._training.value(content["expression"], self._call)
-            buffers.append(parcel.data)
-            return {"paths": dict(parcel.paths), "pickles": parcel.pickles}
+            buffers += [] if parcel.file else [parcel.data]
+            return {"paths": dict(parcel.paths), "pickles": parcel.pickles, "file": parcel.file}
 
         self._answer(stream, ident, request, fetch)
 
@@ -112,7 +112,7 @@ class K8sTrainKernel(Kernel):
         self._answer(stream, ident, request, lambda *_: {})
 
     async def k8strain_preview_request(self, stream: Any, ident: Any, request: Message) -> None:
-        def preview(content: Message, _: list[bytes]) -> Message:
+        def preview(content: Message, _: list[Any]) -> Message:
             return {"preview": inquiries.preview(content["expression"], self._training.run, self._call)}
 
         self._answer(stream, ident, request, preview)
@@ -124,11 +124,9 @@ class K8sTrainKernel(Kernel):
 
         self._answer(stream, ident, request, facts)
 
-    def _answer(
-        self, stream: Any, ident: Any, request: Message, work: Callable[[Message, list[bytes]], Message]
-    ) -> None:
+    def _answer(self, stream: Any, ident: Any, request: Message, work: Callable[[Message, list[Any]], Message]) -> None:
         self._call.screen = NotebookScreen(self._publish)
-        buffers: list[bytes] = []
+        buffers: list[Any] = []
         try:
             content = {"refusal": None, **work(request["content"], buffers)}
         except Exception as error:

@@ -22,11 +22,10 @@ def run(namespace: dict[str, Any], folder: str) -> None:
     result: dict[str, Any] = {}
     try:
         if errand["action"] == "give":
-            parcel = parcels.pack(parcels.look_up(namespace, errand["text"]), pickles=True)
-            Path(folder, VALUE).write_bytes(parcel.data)
-            result["paths"] = parcel.paths
+            value = parcels.look_up(namespace, errand["text"])
+            result["paths"] = parcels.pack_or_write(value, str(Path(folder, VALUE)), pickles=True).paths
         elif errand["action"] == "take":
-            parcel = parcels.Parcel(Path(folder, VALUE).read_bytes(), errand["paths"], errand["pickles"])
+            parcel = parcels.Parcel(parcels.mapped(Path(folder, VALUE)), errand["paths"], errand["pickles"])
             parcels.bind(namespace, errand["text"], parcel)
         else:
             parcels.unbind(namespace, errand["text"])

@@ -16,7 +16,7 @@ def exchange(
     client: Any,
     kind: str,
     content: dict[str, Any],
-    data: bytes | None = None,
+    data: bytes | memoryview | None = None,
     show: Callable[[Any], None] = lambda _: None,
 ) -> Any:
     """Returns the reply, with both channels read up to the request's end. Older messages are dropped.

@@ -5,6 +5,7 @@ SoS's own routes are not used: they paste values into source, which is slow, and
 
 import contextlib
 import json
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,7 +56,10 @@ class Training:
 
     def give(self, expression: str) -> Parcel:
         reply = self.ask("fetch", {"expression": expression, "cell": self._cell})
-        return Parcel(bytes(reply["buffers"][0]), reply["content"]["paths"], reply["content"]["pickles"])
+        data = parcels.mapped(file) if (file := reply["content"]["file"]) else reply["buffers"][0]
+        if file:
+            os.unlink(file)
+        return Parcel(data, reply["content"]["paths"], reply["content"]["pickles"])
 
     def take(self, name: str, parcel: Parcel) -> None:
         self.ask("send", {"name": name, "paths": dict(parcel.paths)}, parcel.data)
@@ -66,7 +70,7 @@ class Training:
     def refuse_cell(self) -> None:
         self.ask("refuse", {"cell": self._cell})
 
-    def ask(self, kind: str, content: dict[str, Any], data: bytes | None = None) -> Any:
+    def ask(self, kind: str, content: dict[str, Any], data: bytes | memoryview | None = None) -> Any:
         reply = exchange(*self._connection, f"k8strain_{kind}_request", content, data, self._show)
         if reply["content"]["refusal"]:
             raise TransferError(reply["content"]["refusal"])
@@ -82,7 +86,7 @@ class Python:
     def give(self, expression: str) -> Parcel:
         with _private_folder() as folder:
             result = self._send_courier(folder, action="give", text=expression)
-            return Parcel((folder / courier.VALUE).read_bytes(), result["paths"], pickles=True)
+            return Parcel(parcels.mapped(str(folder / courier.VALUE)), result["paths"], pickles=True)
 
     def take(self, name: str, parcel: Parcel) -> None:
         with _private_folder() as folder:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .codec import CodecError
-from .parcels import NotSet, look_up, pack
+from .parcels import NotSet, look_up, pack_or_write
 from .reporting import seat
 from .showing import as_text
 from .wire import INLINE_LIMIT, Frame, frame
@@ -30,13 +30,11 @@ def answer(namespace: dict[str, Any], question: Frame) -> Frame:
 
 
 def _value(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
-    parcel = pack(look_up(namespace, fields["text"]), pickles=fields["pickles"])
-    if len(parcel.data) <= INLINE_LIMIT:
-        return frame("reply", parcel.data, paths=parcel.paths)
-    path = os.path.join(seat().scratch, "value")
-    with open(path, "wb") as file:
-        file.write(parcel.data)
-    return frame("reply", paths=parcel.paths, file=path, size=len(parcel.data))
+    value, file = look_up(namespace, fields["text"]), os.path.join(seat().scratch, "value")
+    parcel = pack_or_write(value, file, pickles=fields["pickles"], inline_limit=INLINE_LIMIT)
+    if parcel.file:
+        return frame("reply", paths=parcel.paths, file=file, size=os.path.getsize(file))
+    return frame("reply", bytes(parcel.data), paths=parcel.paths)
 
 
 def _preview(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:

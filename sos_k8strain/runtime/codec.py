@@ -18,15 +18,20 @@ __all__ = ["VALUE_LIMIT", "CodecError", "Encoded", "MissingLibrary", "Table", "d
 VALUE_LIMIT = 256 << 20
 
 
-def encode(
+def encode(value: object, **options: Any) -> bytes:
+    """Takes the options of `encode_parts`."""
+    return b"".join(encode_parts(value, **options))
+
+
+def encode_parts(
     value: object,
     *,
     limit: int = VALUE_LIMIT,
     paths: set[str] | None = None,
     pickles: bool = False,
     from_devices: bool = True,
-) -> bytes:
-    """The work is bounded by `limit`, and no array is copied until the whole value is known to fit.
+) -> list[Any]:
+    """Buffers, which may be views of the value. The work is bounded by `limit`, and nothing is copied unless all fits.
 
     Paths are allowed only when `paths` is given to collect them. With `pickles`, each object that has no exact form is
     pickled. Without `from_devices`, tensors must be on the CPU, so that nothing waits for an accelerator.

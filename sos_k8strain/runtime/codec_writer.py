@@ -110,15 +110,15 @@ class Writer:
         if self.room < 0:
             raise too_large(self._limit)
 
-    def finish(self, tree: Any) -> bytes:
+    def finish(self, tree: Any) -> list[Any]:
         text = _to_json(tree).encode(errors="surrogatepass")
         size = HEAD.size + len(text) + self._blob_bytes
         if size > self._limit:
             raise too_large(self._limit)
-        data = b"".join([HEAD.pack(MARK, len(text)), text, *(produce() for produce in self._blobs)])
-        if len(data) != size:
+        parts = [HEAD.pack(MARK, len(text)), text, *(produce() for produce in self._blobs)]
+        if sum(memoryview(part).nbytes for part in parts) != size:
             raise RuntimeError("the value changed size as it was read")
-        return data
+        return parts
 
     def _path(self, path: Path) -> Any:
         if self._paths is None:

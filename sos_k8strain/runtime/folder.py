@@ -10,6 +10,8 @@ from .seat import Seat
 from .trees import inside, remove_tree, write_text
 from .workspace import Workspace
 
+COPIES = "inputs"
+
 
 class PoolFolder:
     def __init__(self, root: str) -> None:
@@ -17,7 +19,7 @@ class PoolFolder:
         self._run = os.path.join(self.root, "run")
         self._cells = os.path.join(self._run, "cells")
         self.output = os.path.join(self._run, "output")
-        self.copies = Copies(os.path.join(self.root, "inputs"))
+        self.copies = Copies(os.path.join(self.root, COPIES))
         self.workspace = Workspace(os.path.join(self.root, "work"))
         self.overlay = Overlay(self.root)
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import os
 import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .codec import VALUE_LIMIT, CodecError, decode, encode
+from .codec import VALUE_LIMIT, CodecError, decode, encode, encode_parts
 
 
 class Parcel(NamedTuple):
-    data: bytes
+    data: bytes | memoryview
     paths: Mapping[str, str] = types.MappingProxyType({})  # each path in the value, and the absolute path it means
     pickles: bool = False  # whether the receiver may unpickle
+    file: str | None = None  # on this machine, that holds `data`; whoever is told of it removes it
 
 
 class NotSet(CodecError):
@@ -34,7 +37,30 @@ def look_up(namespace: dict[str, Any], expression: str) -> Any:
 def pack(value: object, *, pickles: bool, limit: int = VALUE_LIMIT, from_devices: bool = True) -> Parcel:
     paths: set[str] = set()
     data = encode(value, limit=limit, paths=paths, pickles=pickles, from_devices=from_devices)
-    return Parcel(data, {path: os.path.abspath(os.path.expanduser(path)) for path in paths}, pickles)
+    return Parcel(data, _absolute(paths), pickles)
+
+
+def pack_or_write(value: object, file: str, *, pickles: bool, inline_limit: int = 0) -> Parcel:
+    """A value beyond the limit goes to the file straight from its own memory, and the parcel has no `data`."""
+    paths: set[str] = set()
+    parts = encode_parts(value, paths=paths, pickles=pickles)
+    if sum(memoryview(part).nbytes for part in parts) <= inline_limit:
+        return Parcel(b"".join(parts), _absolute(paths), pickles)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(file)  # rather than overwrite what someone has mapped
+    with open(file, "wb") as output:
+        output.writelines(parts)
+    return Parcel(b"", _absolute(paths), pickles, file)
+
+
+def mapped(file: str) -> memoryview:
+    """A file's content, without a copy. It stays readable once the file is removed."""
+    with open(file, "rb") as source:
+        return memoryview(mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _absolute(paths: set[str]) -> dict[str, str]:
+    return {path: os.path.abspath(os.path.expanduser(path)) for path in paths}
 
 
 def bind(namespace: dict[str, Any], name: str, parcel: Parcel) -> None:

@@ -124,7 +124,7 @@ class Rank:
     def _bind_inputs(self, refused: dict[str, str]) -> None:
         for name, command in list(self._inputs.items()):
             try:
-                if data := _content(command):
+                if data := parcels.mapped(file) if (file := command.header.get("file")) else command.body:
                     parcels.bind(self._namespace, name, parcels.Parcel(data, command.header["paths"], pickles=True))
             except MissingLibrary as error:
                 refused[name] = f"{error}. Add %packages={error.library} to the header, or %sync a module of your own"
@@ -161,13 +161,6 @@ def _take_pip_lines() -> list[list[str]]:
     lines: list[list[str]] = getattr(sys.modules.get(f"{__package__}.shell"), "pip_lines", [])
     taken, lines[:] = lines[:], []
     return taken
-
-
-def _content(bind: Frame) -> bytes:
-    if not bind.header.get("file"):
-        return bind.body
-    with open(bind.header["file"], "rb") as file:
-        return file.read()
 
 
 def _is_shown(statement: ast.stmt, source: str) -> bool:

@@ -55,7 +55,7 @@ class Inputs:
         self._values[name] = Input(None)
         if parcel:
             survey_all(parcel.paths, name)
-            is_same = old and old.parcel and old.parcel.data == parcel.data
+            is_same = old and old.parcel and _are_equal(old.parcel.data, parcel.data)
             self._values[name] = Input(parcel, old.key if old and is_same else secrets.token_hex(8))
 
     def forget(self, names: Iterable[str]) -> None:
@@ -82,7 +82,7 @@ class Inputs:
         commands: dict[str, list[Frame]] = {pod: [] for pod in pool.labels}
         copies: set[str] = set()
         for name, value in inputs.items():
-            data, paths, _ = value.parcel or Parcel(b"")
+            data, paths, *_ = value.parcel or Parcel(b"")
             try:
                 contents = survey_all(paths, name)  # anew, so that a run sees the files as they are now
                 places = stage_paths(pool, contents, name, call)
@@ -94,9 +94,17 @@ class Inputs:
             if absent := next((source for literal, source in paths.items() if literal not in contents), None):
                 call.screen.note(f"{name}: there is nothing at {absent}, so the ranks get that path unchanged.")
             for pod, queue in commands.items():
-                queue.append(frame("bind", b"" if files else data, name=name, paths=places[pod], file=files.get(pod)))
+                queue.append(
+                    frame("bind", b"" if files else bytes(data), name=name, paths=places[pod], file=files.get(pod))
+                )
         pool.discard({bound[name].key for name in inputs if name in bound} - copies)
         return Delivery(inputs, commands, frozenset(copies))
+
+
+def _are_equal(one: bytes | memoryview, other: bytes | memoryview) -> bool:
+    """In pieces, because views compare byte by byte, which is slow."""
+    pieces = (slice(at, at + INLINE_LIMIT) for at in range(0, len(one), INLINE_LIMIT))
+    return len(one) == len(other) and all(bytes(one[piece]) == bytes(other[piece]) for piece in pieces)
 
 
 def _plain(parcel: Parcel) -> object:

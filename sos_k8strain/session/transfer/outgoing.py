@@ -6,7 +6,7 @@ from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.codec import VALUE_LIMIT, CodecError, Encoded, encode
-from sos_k8strain.runtime.parcels import Parcel, pack
+from sos_k8strain.runtime.parcels import Parcel, mapped, pack
 from sos_k8strain.runtime.saving import SAVED_EACH, SAVED_IN_ALL
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.run import Run
@@ -29,7 +29,7 @@ def take(run: Run, expression: str, call: Call) -> Parcel:
     except CodecError as error:
         raise TransferError(str(error)) from None
     pod, parcel = of_the_lead(run, expression, call)
-    return Parcel(parcel.data, run.home.localise(pod, parcel.paths, expression, call, run.gone), run.pickles)
+    return parcel._replace(paths=run.home.localise(pod, parcel.paths, expression, call, run.gone), pickles=run.pickles)
 
 
 def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, Parcel]:
@@ -55,7 +55,7 @@ def _of_every_rank(run: Run, expression: str, call: Call) -> Parcel:
         dead = phrases.listing(run.ranks[rank].label for rank in run.dead)
         raise TransferError(f"{dead} died, so there is no value for every rank. Ask for the lead's alone")
     parts = [
-        Encoded(parcel.data, run.home.localise(rank.pod, parcel.paths, expression, call, None))
+        Encoded(bytes(parcel.data), run.home.localise(rank.pod, parcel.paths, expression, call, None))
         for rank, parcel in zip(run.ranks, _ask(run, list(run.ranks), expression, call), strict=True)
     ]
     return Parcel(encode(parts), pickles=run.pickles)
@@ -76,7 +76,14 @@ def _ask(run: Run, ranks: list[RankPlan], expression: str, call: Call) -> list[P
         raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Save it to a file and send its Path")
     parcels = []
     for rank, (fields, data) in zip(ranks, answers, strict=True):
-        if "file" in fields:
-            data = read_value(run.pool, rank.pod, fields["file"], fields["size"], expression, call)
-        parcels.append(Parcel(data, fields["paths"]))
+        if "file" not in fields:
+            parcels.append(Parcel(data, fields["paths"]))
+        elif run.pool.group.shares_files:
+            parcels.append(Parcel(mapped(fields["file"]), fields["paths"], file=fields["file"]))
+        else:
+            parcels.append(
+                Parcel(
+                    read_value(run.pool, rank.pod, fields["file"], fields["size"], expression, call), fields["paths"]
+                )
+            )
     return parcels

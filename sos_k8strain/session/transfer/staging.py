@@ -1,5 +1,6 @@
 """Copies files and large values into every pod."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.exports import Entry, version_of
+from sos_k8strain.runtime.folder import COPIES
 from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Copy, Pool
@@ -34,12 +36,27 @@ def stage_paths(pool: Pool, contents: Mapping[str, Survey], variable: str, call:
     }
 
 
-def stage_value(pool: Pool, key: str, data: bytes, variable: str, call: Call) -> dict[str, str]:
+def stage_value(pool: Pool, key: str, data: bytes | memoryview, variable: str, call: Call) -> dict[str, str]:
     """Returns the file that holds it in each pod."""
+    if key not in pool.copies and pool.group.shares_files:
+        with contextlib.suppress(OSError):  # the agents then try, and say what is wrong
+            pool.copies[key] = Copy(_write_here(pool, key, data), None)
     if key not in pool.copies:
         pieces = (("value", memoryview(data)[at : at + BATCH_BYTES]) for at in range(0, len(data), BATCH_BYTES))
         pool.copies[key] = Copy(_send(pool, key, pieces, len(data), variable, call, {}), None)
     return {pod: f"{folder}/value" for pod, folder in pool.copies[key].folders.items()}
+
+
+def _write_here(pool: Pool, key: str, data: bytes | memoryview) -> dict[str, str]:
+    """Stand-ins are on this machine, so one file serves them all."""
+    folders = {pod: os.path.join(pool.folders[pod].root, COPIES, key) for pod in pool.labels}
+    first, *others = (Path(folder, "value") for folder in folders.values())
+    for folder in folders.values():
+        os.makedirs(folder)
+    first.write_bytes(data)
+    for other in others:
+        other.hardlink_to(first)
+    return folders
 
 
 def send_files(
