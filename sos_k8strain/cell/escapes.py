@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from sos_k8strain.cell.requirements import split_arguments
 
 _SHELL = '__import__("_k8strain.shell").shell'
-_ESCAPE = re.compile(r"(!|%\s*(?:sh|pip3?|matplotlib)(?=\s|$))\s*(.*)", re.IGNORECASE | re.DOTALL)
+_ESCAPE = re.compile(r"(!|%\s*(?ai:sh|pip3?|matplotlib)(?=\s|$))\s*(.*)", re.DOTALL)
 
 
 def is_escape(line: str) -> bool:
@@ -23,7 +23,7 @@ def translate(line: str) -> tuple[str, tuple[str, ...]]:
     """The Python for an escape, and pip's arguments if it is a `%pip`. Raises ValueError with a sentence."""
     match = _ESCAPE.match(line)
     assert match
-    name, command = match[1].lstrip("% \t").lower(), match[2]
+    name, command = match[1].removeprefix("%").strip().lower(), match[2]
     if name == "matplotlib":
         return "pass", ()  # figures are always shown
     if not command:

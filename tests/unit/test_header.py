@@ -139,6 +139,7 @@ def test_settings_that_add_up():
         ("x = 1\n%put x", "Move it to the first line"),
         ("x = 1\nif x:\n    %worker=2", "line 3: %worker comes after code"),
         ("import os\n%sh", "line 2: %sh needs a command"),
+        ("%\u017fh ls", "cannot read"),  # a long s, which Unicode's case folding takes for an s
         ("%%time\nx = 1", "cell magic"),
         ("%release\nx = 1", "needs a cell of its own"),
         ("%status now", "takes nothing after it"),
@@ -165,6 +166,11 @@ def test_code_is_kept_byte_for_byte_and_line_for_line(code):
     cell = parse_cell(f"%worker=2\n# note\n{code}")
     assert cell.refusal([]) is None
     assert cell.code == f"\n# note\n{code}"
+
+
+@pytest.mark.parametrize("escape", ["sh ls", "matplotlib inline", "pip list"])
+def test_a_pasted_space_does_not_change_which_escape_runs(escape):
+    assert parse_cell(f"%\u00a0{escape}").code == parse_cell(f"%{escape}").code
 
 
 def test_a_syntax_error_shows_its_line_and_not_a_percent_in_a_string():
