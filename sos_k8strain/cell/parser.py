@@ -68,7 +68,8 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
             continue
         if not line.startswith("%"):
             break
-        lines[index] = "\n"
+        # After a lone CR, a bare LF would join it as one line end.
+        lines[index] = "\r\n" if index and lines[index - 1].endswith("\r") else "\n"
         match = _WORD_AND_REST.fullmatch(line)
         if len(line) > _HEADER_LINE_LIMIT:
             problems.append(f"{where}: a header line may have {_HEADER_LINE_LIMIT:,} characters at most.")

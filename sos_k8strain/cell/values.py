@@ -8,7 +8,7 @@ from decimal import ROUND_CEILING, Decimal
 from sos_k8strain.model import phrases
 from sos_k8strain.model.spec import POD_FOLDER, Volume
 
-_NUMBER = r"(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?"
+_NUMBER = r"(?a:(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)"
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _SUBDOMAIN = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -58,7 +58,7 @@ def memory(text: str) -> str:
     if not number:
         return "0"
     if text.endswith("m") and number >= _LEAST_MEMORY * 1000:
-        return text  # Kubernetes' thousandths of a byte; any smaller "m" means megabytes
+        return f"{number:f}m"  # Kubernetes' thousandths of a byte; any smaller "m" means megabytes
     power = _PREFIXES.index(prefix) + 1 if prefix else 0
     if number * (1024 if binary else 1000) ** power < _LEAST_MEMORY:
         raise ValueError(f"at least 4Mi, with its unit, such as {number:f}Gi")
@@ -119,7 +119,8 @@ def node_labels(text: str) -> dict[str, str]:
 def resources(text: str) -> dict[str, str]:
     quantity = rf"{_NUMBER}(?:[mkMGTPE]|[KMGTPE]i)?"
     found = dict(_pair(_KEY, quantity, item, "NAME=AMOUNT, such as rdma/hca=1") for item in _items(text))
-    return found | {name: read(found[name]) for name, read in (("cpu", cpu), ("memory", memory)) if name in found}
+    readers = (("cpu", cpu), ("memory", memory), ("nvidia.com/gpu", whole_number(0, 64)))
+    return found | {name: str(read(found[name])) for name, read in readers if name in found}
 
 
 def variable(text: str) -> dict[str, str]:
@@ -130,7 +131,7 @@ def variable(text: str) -> dict[str, str]:
 
 
 def volume(text: str) -> dict[str, Volume]:
-    match = re.fullmatch(rf"((?i:{_SUBDOMAIN}))\s*:\s*(/[^:\0]*)(?::(?i:(ro)|rw))?", text)
+    match = re.fullmatch(rf"((?ai:{_SUBDOMAIN}))\s*:\s*(/[^:\0]*)(?::(?i:(ro)|rw))?", text)
     if not match:
         raise ValueError("CLAIM:/mount/path, with :ro at the end for read-only")
     path = posixpath.normpath("/" + match[2].lstrip("/"))

@@ -46,6 +46,7 @@ def test_a_header_is_read_as_meant(text):
     [
         *[(same, same) for same in ("2Gi", "100Mi", "1.5G", "128974848", "128974848000m", "8000k")],
         ("2 GiB", "2Gi"),
+        ("5000000000 m", "5000000000m"),
         ("2gi", "2Gi"),
         ("2GB", "2G"),
         ("512m", "512M"),
@@ -127,6 +128,9 @@ def test_settings_that_add_up():
         ("%master=1;%chief=1", "one lead"),
         ("%framework=pytorch;%ps=1", "pytorch has no ps role"),
         ("%memory=2", "such as 2Gi"),
+        ("%resource=nvidia.com/gpu=99999999", "from 0 to 64"),
+        ("%resource=a=\u0665", "NAME=AMOUNT"),
+        ("%volume=\u017f:/a", "CLAIM:/mount/path"),
         ("%cpu=1,5", "0.5"),
         ("%idle=30", "with its unit"),
         ("%cleanPolicy=never", "none, all or running"),
@@ -171,6 +175,15 @@ def test_code_is_kept_byte_for_byte_and_line_for_line(code):
 @pytest.mark.parametrize("escape", ["sh ls", "matplotlib inline", "pip list"])
 def test_a_pasted_space_does_not_change_which_escape_runs(escape):
     assert parse_cell(f"%\u00a0{escape}").code == parse_cell(f"%{escape}").code
+
+
+def test_a_header_line_after_a_lone_carriage_return_still_counts():
+    with pytest.raises(CodeFailed, match="line 3"):
+        spec_of("# note\r%worker=2\rreturn")
+
+
+def test_no_gpu_still_leaves_one_rank():
+    assert spec_of("%resource=nvidia.com/gpu=00").roles == (Role("worker", 1, 1, {}),)
 
 
 def test_a_syntax_error_shows_its_line_and_not_a_percent_in_a_string():
