@@ -36,7 +36,7 @@ def test_a_job_has_a_deadline_until_its_pods_answer_and_an_interrupt_removes_it(
     def interrupt_once_unschedulable(shown):
         if "didn't match Pod's node affinity/selector" in shown.waits[-1] and not deadlines:
             deadlines.append(namespace.ours("jobs")[0]["spec"]["activeDeadlineSeconds"])
-            shown.call.interrupted = True
+            shown.call.interrupt()
 
     error = driver.fail("%worker=1\n%nodeSelector=no=such-node", interrupt_once_unschedulable)
     assert (error.name, deadlines) == ("KeyboardInterrupt", [180])
@@ -47,8 +47,8 @@ def test_a_slow_start_renews_the_deadline(namespace, driver, monkeypatch):
     monkeypatch.setattr("sos_k8strain.backends.kubernetes.manifests.LEASE_SECONDS", 9)
 
     def interrupt_once_renewed(shown):
-        if "no node yet" in shown.waits[-1]:
-            shown.call.interrupted |= namespace.ours("jobs")[0]["spec"]["activeDeadlineSeconds"] > 9
+        if "no node yet" in shown.waits[-1] and namespace.ours("jobs")[0]["spec"]["activeDeadlineSeconds"] > 9:
+            shown.call.interrupt()
 
     assert driver.fail("%worker=1\n%nodeSelector=no=such-node", interrupt_once_renewed).name == "KeyboardInterrupt"
 
