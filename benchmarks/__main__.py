@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from benchmarks import experiment, overhead, scale, starting, training
+from benchmarks import experiment, overhead, scale, soak, starting, training
 from benchmarks.setting import Setting
 from benchmarks.timing import HEADING
 
@@ -18,11 +18,12 @@ BENCHMARKS = {
     "growth": scale.growth,
     "idle": scale.idle,
     "experiment": experiment.edits,
+    "soak": soak.soak,
 }
 NEED_MNIST = ("epoch", "experiment")
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all but soak")
 parser.add_argument("--mnist", type=Path, metavar="FOLDER", help="MNIST's gzipped idx files, for epoch and experiment")
 parser.add_argument("--rounds", type=int, default=7, help="of the slow measurements; quick ones take more")
 options = parser.parse_args()
@@ -33,7 +34,7 @@ if options.mnist and not (options.mnist / "train-images-idx3-ubyte.gz").is_file(
 
 with contextlib.closing(Setting(options.rounds, options.mnist and options.mnist.resolve())) as setting:
     print(HEADING, flush=True)
-    for name in options.names or BENCHMARKS:
+    for name in options.names or list(BENCHMARKS)[:-1]:
         if name in NEED_MNIST and not options.mnist:
             print(f"| {name}: not run, because it needs --mnist | | | | |", flush=True)
             continue

@@ -37,7 +37,7 @@ class Jobs:
         namespace.kubectl("apply", "-f", "-", stdin=json.dumps(service))
         self._api.find("pods")
 
-    def run(self, code=None, image=None):
+    def run(self, code=None, image=None, launcher=True):
         """With an `image`, the code is its /train.py. Returns the output, and the time at which the Job began."""
         name = f"baseline-{secrets.token_hex(3)}"
         began = time.time()
@@ -45,7 +45,7 @@ class Jobs:
             self._api.create(
                 {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"train.py": code}}
             )
-        self._api.create(self._job(name, image))
+        self._api.create(self._job(name, image, launcher))
 
         def ended():
             time.sleep(0.5)  # the ranks note their own time, so this need not be prompt, and must not slow them
@@ -58,15 +58,23 @@ class Jobs:
         await_no_pods(self._namespace, f"job-name={name}")
         return output, began
 
-    def _job(self, name, image):
+    def _job(self, name, image, launcher):
         volumes = {} if image else {"/code": {"configMap": {"name": name}}}
         volumes |= {"/data": {"hostPath": {"path": str(self._data)}}} if self._data else {}
         options = ["--nnodes=2", "--node-rank=$(JOB_COMPLETION_INDEX)", f"--master-addr={name}-0.{_SERVICE}"]
+        variables = {"OMP_NUM_THREADS": "1"}
+        if not launcher:
+            variables |= {"WORLD_SIZE": "2", "MASTER_ADDR": f"{name}-0.{_SERVICE}", "MASTER_PORT": "29500"}
+        start = (
+            ["python3", "-m", "torch.distributed.run", *options]
+            if launcher
+            else ["env", "RANK=$(JOB_COMPLETION_INDEX)", "python3"]
+        )
         container = {
             "name": "main",
             "image": image or self._namespace.cluster.image,
-            "command": ["python3", "-m", "torch.distributed.run", *options, "/train.py" if image else "/code/train.py"],
-            "env": [{"name": "OMP_NUM_THREADS", "value": "1"}],
+            "command": [*start, "/train.py" if image else "/code/train.py"],
+            "env": [{"name": key, "value": value} for key, value in variables.items()],
             "volumeMounts": [{"name": path[1:], "mountPath": path} for path in volumes],
         }
         pod = {

@@ -29,7 +29,7 @@ def edits(setting):
                 for width, lr in _EDITS:
                     code = training.code(layers(width), lr)
                     ours.append(_in_notebook(setting, notebook, code, first=not ours))
-                    time.sleep(2)
+                    time.sleep(5 if len(ours) == 1 else 2)  # or the baseline would share the cores with our template
                     theirs.append(_by_image(builder, jobs, code))
             yield _summary(name, ours, theirs)
 

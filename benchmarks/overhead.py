@@ -89,5 +89,5 @@ def _arrays(setting, notebook, client):
 
     works = (functools.partial(timed, work) for work in (send, push, fetch, pull))
     sent, pushed, fetched, pulled = in_turns(setting.rounds * 2, *works, pause=0.2)
-    yield compared("A 64 MB array in, to two ranks", sent, "ipyparallel's `push`", pushed)
-    yield compared("A 64 MB array out", fetched, "ipyparallel's `pull`", pulled)
+    yield compared("A 64 MB array in, to two ranks, kernel alone", sent, "ipyparallel's `push`", pushed)
+    yield compared("A 64 MB array out, kernel alone", fetched, "ipyparallel's `pull`", pulled)

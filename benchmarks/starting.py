@@ -43,8 +43,8 @@ def _cell(notebook, header):
     return _stepped(output) - began, time.time() - began
 
 
-def _job(jobs):
-    output, began = jobs.run(_edited() + TIDY_END)
+def _job(jobs, launcher=True):
+    output, began = jobs.run(_edited() + TIDY_END, launcher=launcher)
     return _stepped(output) - began
 
 
@@ -73,12 +73,19 @@ def first_cell(setting):
 
     def ours(started):
         with mock.patch.dict(os.environ, K8STRAIN_BACKEND="kubernetes"), setting.notebook() as notebook:
-            notebook.run("K8sTrain" if started else "SoS", "%status" if started else "pass")
+            notebook.run("K8sTrain" if started else "SoS", "%help" if started else "pass")
             time.sleep(2)
-            seconds = _cell(notebook, setting.header("kubernetes"))[0]
+            seconds = [_cell(notebook, setting.header("kubernetes"))[0]]
+            time.sleep(5 if started else 0)  # to make an edit, or none
+            seconds.append(_cell(notebook, setting.header("kubernetes"))[0])
         baselines.await_no_pods(setting.namespace)
         return seconds
 
-    warm, cold, theirs = in_turns(setting.rounds, lambda: ours(True), lambda: ours(False), lambda: _job(jobs), pause=1)
+    measures = (lambda: ours(True), lambda: ours(False), lambda: _job(jobs), lambda: _job(jobs, launcher=False))
+    warm, cold, theirs, bare = in_turns(setting.rounds, *measures, pause=1)
+    (warm, edited), (cold, hasty) = zip(*warm, strict=True), zip(*cold, strict=True)
     yield compared("First cell, no pods yet", warm, "new Indexed Job with torchrun", theirs)
-    yield compared("The same, as SoS also starts our kernel", cold, "the same", theirs)
+    yield compared("The same", warm, "that Job with plain `python`", bare)
+    yield compared("The same, as SoS also starts our kernel", cold, "the Job with torchrun", theirs)
+    yield compared("The pool's first edit, 5 s later", edited, "the same", theirs)
+    yield compared("The pool's first edit, at once", hasty, "the same", theirs)

@@ -12,7 +12,11 @@ from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 from support import cluster as clusters
 from support.driver import Driver
 from support.notebook import Notebook
-from support.outside import ORIGINAL_ENVIRON
+from support.outside import ORIGINAL_ENVIRON, eventually
+from support.proxy import Proxy
+
+from sos_k8strain.backends.local.files import PoolFiles
+from sos_k8strain.backends.local.pods import LocalPods
 
 SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel"}
 
@@ -67,7 +71,11 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-    return tmp_path / "project"
+    files = tmp_path / "home/.local/state/k8strain/pools"
+    yield tmp_path / "project"
+    for folder in files.glob("*"):  # of detached runs
+        if found := LocalPods.found(PoolFiles(folder, files)):
+            found.group.remove()
 
 
 @pytest.fixture(scope="session")
@@ -89,6 +97,28 @@ def namespace(cluster, tmp_path, monkeypatch):
         yield made
 
 
+@pytest.fixture
+def proxy(namespace):
+    with contextlib.closing(Proxy.before(namespace)) as made:
+        yield made
+
+
+@pytest.fixture
+def claim(namespace, tmp_path):
+    """The folder behind the claim `work`, which every node of the test cluster sees."""
+    folder = tmp_path / "claim"
+    folder.mkdir()
+    folder.chmod(0o777)
+    terms = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    volume = {"capacity": {"storage": "1Mi"}, "hostPath": {"path": str(folder)}}
+    namespace.create("PersistentVolume", namespace.name, spec=terms | volume)
+    request = {"volumeName": namespace.name, "resources": {"requests": {"storage": "1Mi"}}}
+    namespace.create("PersistentVolumeClaim", "work", spec=terms | request)
+    eventually(lambda: namespace.get("pvc")[0]["status"].get("phase") == "Bound", "the claim to be bound")
+    yield folder
+    namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
+
+
 @pytest.fixture(params=["local", pytest.param("kubernetes", marks=pytest.mark.slow)])
 def backend(request):
     if request.param == "kubernetes":
@@ -101,6 +131,13 @@ def driver():
     """Ask for `backend` or `namespace` before this, so that the pool goes before its namespace."""
     with contextlib.closing(Driver()) as made:
         yield made
+
+
+@pytest.fixture
+def new_driver(driver):
+    """Makes further kernels."""
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(contextlib.closing(Driver()))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import cast
 
 from sos_k8strain.backends.contract import Backend
 
-BACKENDS = {"local": "local:LocalBackend", "kubernetes": "kubernetes.backend:KubernetesBackend"}
+BACKENDS = {"local": "local.backend:LocalBackend", "kubernetes": "kubernetes.backend:KubernetesBackend"}
 
 
 def load_backend(name: str) -> Backend:

@@ -1,18 +1,24 @@
 """What every back end provides. tests/contract holds them all to it."""
 
 import importlib.resources
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from sos_k8strain.model.finding import Finding
+from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.model.stream import Stream
 from sos_k8strain.runtime.agent import EXIT_IDLE
 
 START_SECONDS = 15 * 60  # a new node and a 10 GB image
+# How a pod's fate begins, where that decides what is done next.
 IDLE_FATE = "ended itself when idle"
+ENDED_FATE = "has ended"  # and nothing tells how
+DELETED_FATE = "was deleted"
+STARVED_FATE = "ran out of memory"
+SILENT_FATE = "stopped answering"  # which may yet pass
 RUNTIME_FOLDER = Path(str(importlib.resources.files("sos_k8strain.runtime")))
 
 
@@ -21,6 +27,7 @@ class Pod:
     name: str  # as the user would look for it, with kubectl or ps
     address: str  # at which other ranks reach it
     holds: frozenset[str] = frozenset()  # what it keeps from other pods, named as in `Progress.short_of`
+    ballast: str | None = None  # a file to fill at the agent's end, where the pod would otherwise outlive it
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,10 @@ class Progress:
 
 class PodGroup(Protocol):
     """The pods of one pool. Methods may block, within a deadline, and raise K8sTrainError."""
+
+    @property
+    def locator(self) -> Mapping[str, str | None]:
+        """The fields of a spec with which `Backend.pools` finds this group again."""
 
     @property
     def place(self) -> str:
@@ -68,14 +79,39 @@ class PodGroup(Protocol):
     def fate(self, label: str) -> str | None:
         """What ended the pod, to follow its label in a sentence; None if it still runs."""
 
-    def keep_code(self, run: str, file: str, code: str) -> None:
-        """Stores a cell's code beside the pods."""
+    def keep_run(self, record: RunRecord, file: str, code: str) -> None:
+        """Stores a run's record and its first cell beside the pods."""
+
+    def keep_code(self, record: RunRecord, file: str, code: str) -> None:
+        """Adds a later cell."""
+
+    def token(self) -> str:
+        """What `create` was given."""
+
+    def log(self, label: str, tail: int | None = None) -> Iterator[str]:
+        """The pod's log, or its last lines, each behind its time and a space. Empty if it has gone."""
 
     def remove(self) -> None:
         """May be called at any stage, and again."""
 
 
+@dataclass(frozen=True)
+class FoundPool:
+    """A pool that any kernel may have made. A pod that is not `running` has a fate."""
+
+    group: PodGroup
+    records: list[RunRecord]  # the oldest first
+    running: Mapping[str, Pod]
+    fates: Mapping[str, str]
+
+
 class Backend(Protocol):
+    def pools(self, spec: RunSpec) -> list[FoundPool]:
+        """Those that hold or held a run, where this spec's would be."""
+
+    def check_detaching(self, spec: RunSpec) -> None:
+        """Raises if a run could not be found again."""
+
     def locate(self, spec: RunSpec, pool: str) -> PodGroup:
         """Quick, and creates nothing."""
 

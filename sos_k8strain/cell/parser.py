@@ -23,7 +23,9 @@ SOS_MAGICS = frozenset(
 )
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, unlike str.splitlines
 _COMMENT = re.compile(r"(^|[\s;])#.*")
-_TAKE_ARGUMENTS = ("help", "logs", "fetch", "cd")
+_FIND_RUNS = ("status", "runs", "logs", "wait", "attach", "stop")
+_WHERE_TO_LOOK = ("backend", "context", "namespace", "output", "image")
+_TAKE_ARGUMENTS = ("help", "fetch", "cd", "status", "logs", "wait", "attach", "stop")
 _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 
 
@@ -90,9 +92,10 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
     if syntax_error:
         escapes.rewrite(lines, lambda number, line: _replace_line(number, line, problems, pip_lines))
         syntax_error = _syntax_error("".join(lines), filename)
-    alone = len(commands) == 1 and not assignments and all(map(_is_blank, lines))
+    alone = len(commands) == 1 and all(map(_is_blank, lines))
     for name, argument, where in commands:
-        if not alone and name != "manifest":
+        allowed = _WHERE_TO_LOOK if name in _FIND_RUNS else ()
+        if name != "manifest" and not (alone and all(each.setting.name in allowed for each in assignments)):
             problems.append(f"{where}: %{name} needs a cell of its own.")
         elif argument and name not in _TAKE_ARGUMENTS:
             problems.append(f"{where}: %{name} takes nothing after it on its line.")
@@ -113,6 +116,9 @@ def _refuse_unstorable(text: str) -> None:
     except UnicodeEncodeError as error:
         line = text.count("\n", 0, error.start) + 1
         raise CellError(f"line {line}: a broken character ({text[error.start]!a}). Type it again.") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise CellError(f"line {line}: a NUL character, which cannot be seen. Type the line again.")
     if length > CELL_LIMIT:
         raise CellError(
             f"The cell is {phrases.size(length)}, and the limit is {phrases.size(CELL_LIMIT)}. "

@@ -15,6 +15,7 @@ _HARMLESS_CALL = re.compile(
     r"|(time|math|os\.path)\.\w+|os\.(getenv|getpid|getcwd|cpu_count|environ\.get)|logging\.getLogger|sys\.path\.append"
 )
 _NEVER_RUN_ON_IMPORT = re.compile(r"(typing\.)?TYPE_CHECKING|__name__ == '__main__'")
+_READING = re.compile(r"""(environ\.get|getenv)\(\s*["']\w+["']|(?<!del os\.)environ\[["']\w+["']\](?!\s*\+?=[^=])""")
 _VARIABLE = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']|\b([A-Z][A-Z0-9_]+)=""")
 
 
@@ -47,7 +48,9 @@ def prologue_of(source: str | bytes, *, is_main: bool) -> tuple[Step, ...]:
 
 def variables_named_in(source: str) -> set[str]:
     """Those that the code may set."""
-    return {a or b for a, b in _VARIABLE.findall(source)} if "environ" in source or "putenv" in source else set()
+    if "environ" not in source and "putenv" not in source:
+        return set()
+    return {a or b for a, b in _VARIABLE.findall(_READING.sub("", source))}
 
 
 def _sets_a_constant_variable(node: ast.stmt) -> bool:

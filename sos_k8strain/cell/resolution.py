@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 from sos_k8strain.cell import values
 from sos_k8strain.cell.configuration import PATCH_KEY
 from sos_k8strain.cell.settings import MOST_PODS, Assignment, Layer
 from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import ROLES, Role, RunSpec
+from sos_k8strain.model.spec import ROLES, Output, Role, RunSpec, Volume
 
 _GPU = "nvidia.com/gpu"
 _DEFAULT_IDLE = 30 * 60.0
+_DEFAULT_TTL = 24 * 3600.0  # the logs of a night's run can be read the next day
 
 
 class FrameworkFacts(Protocol):
@@ -30,7 +32,7 @@ class Catalog:
 
 
 def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> RunSpec:
-    """`layers` go from weakest to strongest. The spec is of no use if `problems` has gained entries."""
+    """`layers` go from weakest to strongest, the header. The spec is of no use if `problems` has gained entries."""
     # Within a layer, what is said of one role beats what is said of all.
     ordered = [each for layer in layers for each in sorted(layer.assignments, key=lambda each: each.role is not None)]
     latest = {each.setting.name: each for each in ordered}
@@ -46,6 +48,14 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         problems.append(f"{latest['worker'].where}: this leaves no pod to run on. Write %worker=1 or more.")
     _check_roles(counts, latest, framework, catalog.frameworks[framework].roles, problems)
     patches = tuple(layer.pod_patch for layer in layers if layer.pod_patch)
+    volumes = tuple(chosen.get("volume", {}).values())
+    configured = {each.setting.name: each.value for layer in layers[:-1] for each in layer.assignments}
+    retries = chosen.get("retries", 0)
+    if retries and chosen.get("detach"):
+        problems.append(
+            f"{latest['retries'].where}: retries need someone watching, and nobody watches a detached run. "
+            "Write %retries=0, or leave out %detach and keep the notebook open."
+        )
     return RunSpec(
         name=chosen.get("name", "run"),
         framework=framework,
@@ -57,7 +67,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         default_image=catalog.frameworks[framework].image,
         node_selector=chosen.get("nodeSelector", {}),
         secrets=tuple(chosen.get("secret", ())),
-        volumes=tuple(chosen.get("volume", {}).values()),
+        volumes=volumes,
         pod_patches=patches,
         environ=chosen.get("environ", {}),
         packages=tuple(word for words in chosen.get("packages", ()) for word in words),
@@ -65,10 +75,25 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         paths=tuple(chosen.get("paths", ())),
         pickles=chosen.get("pickle", False),
         preload=chosen.get("preload", True),
+        output=_on_volume(chosen["output"], volumes) if "output" in chosen else None,
+        retries=retries,
+        detach=chosen.get("detach", False),
+        timeout=chosen.get("timeout"),
+        default_timeout=configured.get("timeout"),
+        ttl=chosen.get("ttl", _DEFAULT_TTL),
         idle=chosen.get("idle", _DEFAULT_IDLE),
         stay_warm=chosen.get("cleanPolicy", "none") == "none",
         given=(*chosen, *([PATCH_KEY] if patches else [])),
     )
+
+
+def _on_volume(output: Output, volumes: Sequence[Volume]) -> Output:
+    """A path below a mounted claim means that claim, and no folder of the notebook's machine."""
+    path = PurePosixPath(output.path)
+    for volume in () if output.claim else sorted(volumes, key=lambda each: -len(each.path)):
+        if path.is_relative_to(volume.path):
+            return values.output(f"pvc://{volume.claim}/{path.relative_to(volume.path)}")
+    return output
 
 
 def _choose(assignment: Assignment | None, choices: Collection[str], problems: list[str]) -> str:

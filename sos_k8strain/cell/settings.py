@@ -84,7 +84,15 @@ SETTINGS = (
     Setting("secret", "wandb", "a Secret whose keys become variables", values.secrets, adds_up=True),
     Setting("volume", "data:/data", "a claim to mount; add :ro for read-only", values.volume, adds_up=True),
     Setting("name", "mnist", "the start of the run's name (default: run)", values.free_text, free_text=True),
-    Setting("idle", "2h", "how long pods stay warm after a cell (default: 30m)", values.duration),
+    Setting("idle", "2h", "how long pods stay warm after a cell (default: 30m)", values.idle),
+    Setting("ttl", "7d", "how long ended pods' logs and results are kept (default: 1d)", values.duration),
+    Setting(
+        "output", "pvc://work/mnist", "a claim or folder behind k8strain.output_dir", values.output, free_text=True
+    ),
+    Setting(
+        "retries", "3", "restarts of the starting cell after a lost pod or a killed rank", values.whole_number(0, 100)
+    ),
+    _switch("detach", "true", "returns once the ranks have the cell, and leaves them to it", "run"),
     Setting(
         "cleanPolicy",
         "all",
@@ -93,14 +101,19 @@ SETTINGS = (
         choices=_CLEAN_POLICIES,
     ),
     _switch("preload", "false", "false starts ranks as new interpreters, not as forks", "run"),
+    Setting("timeout", "8h", "a limit on this cell's time (default: none)", values.timeout, "cell"),
     Setting("paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", adds_up=True),
     _switch("pickle", "true", "lets any object come back, until the run ends", "cell"),
 )
 
 COMMANDS = {
     "help": "lists these settings and commands; `%help NAME` shows one",
-    "status": "shows the current run, its ranks and its pods",
-    "logs": "shows all that the run printed; `%logs RUN --rank N` picks an earlier run, or one rank",
+    "status": "shows the current run, its ranks and its pods; `%status RUN` shows another",
+    "runs": "lists this kernel's runs, and those that it can find",
+    "logs": "shows all that the run printed; `%logs RUN --rank N` picks another run, or one rank",
+    "wait": "`%wait RUN` follows a detached run to its cell's end, and makes its results ready for %get",
+    "attach": "`%attach RUN` takes a run over, so that cells continue it",
+    "stop": "`%stop RUN` interrupts a run and ends its pods, but keeps their logs and results",
     "fetch": "`%fetch PATH` copies a file or folder of any size from the lead's pod; `--rank N` from another",
     "pip": "`%pip install NAME` runs pip in each pod",
     "sh": "`%sh CMD` runs a shell command in each pod, and fails if it does; `!CMD` goes on regardless",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from decimal import ROUND_CEILING, Decimal
 
 from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import POD_FOLDER, Volume
+from sos_k8strain.model.spec import POD_FOLDER, Output, Volume
 
 _NUMBER = r"(?a:(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)"
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -73,8 +73,18 @@ def duration(text: str) -> float:
         raise ValueError("a time with its unit, such as 90s, 30m or 2h")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
     if not 1 <= seconds <= 30 * _SECONDS["d"]:
-        raise ValueError("a time from 1s to 30d (%cleanPolicy=all releases the pods at once)")
+        raise ValueError("a time from 1s to 30d")
     return seconds
+
+
+def idle(text: str) -> float:
+    if re.fullmatch(r"0+\s*[a-z]*", text.lower()):
+        raise ValueError("a time from 1s to 30d (%cleanPolicy=all releases the pods at once)")
+    return duration(text)
+
+
+def timeout(text: str) -> float | None:
+    return None if text.lower() in ("none", "off", "0") else duration(text)
 
 
 def truth(text: str) -> bool:
@@ -138,6 +148,17 @@ def volume(text: str) -> dict[str, Volume]:
     if path in ("/", "/dev/shm") or f"{path}/".startswith(f"{POD_FOLDER}/"):
         raise ValueError(f"a mount path other than /, /dev/shm and {POD_FOLDER}")
     return {path: Volume(match[1].lower(), path, read_only=bool(match[3]))}
+
+
+def output(text: str) -> Output:
+    need = "a folder, or pvc://CLAIM/folder"
+    on_claim = re.fullmatch(rf"(?i:pvc://({_SUBDOMAIN})(/[^\0]*)?|({_SUBDOMAIN}):(/(?!/)[^\0]*))", text)
+    if on_claim:
+        path = posixpath.normpath("/" + (on_claim[2] or on_claim[4] or "").lstrip("/"))
+        return Output(path[1:], (on_claim[1] or on_claim[3]).lower())
+    if "://" in text.removeprefix("file://"):
+        raise ValueError(need)
+    return Output(_matching(r"[^\0]{1,1000}", text.removeprefix("file://"), need))
 
 
 def _items(text: str) -> list[str]:

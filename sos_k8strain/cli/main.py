@@ -4,11 +4,18 @@ import argparse
 import importlib.metadata
 import io
 import os
+import shlex
 import signal
 import sys
 from pathlib import Path
 
 from sos_k8strain.model.errors import Interrupted, K8sTrainError
+
+_RUN_COMMANDS = {
+    "runs": "list the runs that can be found from this folder",
+    "logs": "show what a run has printed",
+    "stop": "stop a run, and keep its logs and results",
+}
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -37,6 +44,11 @@ def _dispatch(options: argparse.Namespace) -> int:
         from sos_k8strain.cli.doctor import doctor
 
         return 0 if doctor() else 1
+    elif options.command in _RUN_COMMANDS:
+        from sos_k8strain.cli.run_script import run_text
+
+        rank = [] if getattr(options, "rank", None) is None else ["--rank", str(options.rank)]
+        run_text(f"%{options.command} {shlex.join([*filter(None, [getattr(options, 'run', None)]), *rank])}")
     elif options.file.suffix.lower() == ".ipynb":
         from sos_k8strain.cli.run_notebook import run_notebook
 
@@ -59,4 +71,8 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your rights in it")
     run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
     run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
+    runs = {name: commands.add_parser(name, help=meaning) for name, meaning in _RUN_COMMANDS.items()}
+    runs["logs"].add_argument("run", nargs="?", metavar="RUN", help="by default, your latest from this folder")
+    runs["logs"].add_argument("--rank", type=int, metavar="N", help="only this rank's lines")
+    runs["stop"].add_argument("run", metavar="RUN", help="its whole name")
     return parser

@@ -12,12 +12,15 @@ from sos_k8strain.session.session import Session
 
 
 def run_script(path: Path) -> None:
-    text = _read(path)
+    run_text(_read(path), path.absolute())
+
+
+def run_text(text: str, script: Path | None = None) -> None:
     call = Call(TerminalScreen())
     on_stop(call.interrupt)
     session = Session()
     try:
-        session.execute(text, call, script=path.absolute())
+        session.execute(text, call, script)
     finally:
         session.close()
 

@@ -11,6 +11,8 @@ class Seat:
     """One rank's place in a run."""
 
     run: str
+    attempt: int
+    retries: int
     rank: int
     world_size: int
     local_rank: int

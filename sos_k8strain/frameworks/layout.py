@@ -1,12 +1,12 @@
 """From a spec and the pods that it got to the ranks that each pod starts."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.frameworks.framework import Seat
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.spec import Role, RunSpec
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class RankPlan:
     defaults: Mapping[str, str]
 
 
-def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host]) -> list[RankPlan]:
+def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0) -> list[RankPlan]:
     framework = FRAMEWORKS[spec.framework]
     pods = [(role, index, pod) for role in spec.roles for index, pod in enumerate(role.pods)]
     lead = hosts[spec.pods[0]]
@@ -42,6 +42,8 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host]) -> list[RankPlan
         for local_rank in range(role.nproc):
             seat = Seat(
                 run=run,
+                attempt=attempt,
+                retries=spec.retries,
                 rank=len(plans),
                 world_size=world_size,
                 local_rank=local_rank,
@@ -56,10 +58,20 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host]) -> list[RankPlan
             plans.append(
                 RankPlan(
                     rank=seat.rank,
-                    label=pod if role.nproc == 1 else f"{pod}.{local_rank}",
+                    label=_label(role, pod, local_rank),
                     pod=pod,
                     environ={**framework.variables(seat), **spec.environ},
                     defaults={"OMP_NUM_THREADS": str(max(1, int(share))), **framework.defaults(seat)},
                 )
             )
     return plans
+
+
+def ranks_of(roles: Sequence[Role]) -> list[RankPlan]:
+    """Those of a run that has started already, and so needs no variables."""
+    places = [(role, pod, local_rank) for role in roles for pod in role.pods for local_rank in range(role.nproc)]
+    return [RankPlan(rank, _label(*place), place[1], {}, {}) for rank, place in enumerate(places)]
+
+
+def _label(role: Role, pod: str, local_rank: int) -> str:
+    return pod if role.nproc == 1 else f"{pod}.{local_rank}"

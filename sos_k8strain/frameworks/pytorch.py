@@ -16,8 +16,8 @@ def _variables(seat: Seat) -> dict[str, str]:
         "ROLE_RANK": str(seat.rank),
         "ROLE_WORLD_SIZE": str(seat.world_size),
         "TORCHELASTIC_RUN_ID": seat.run,
-        "TORCHELASTIC_RESTART_COUNT": "0",
-        "TORCHELASTIC_MAX_RESTARTS": "0",
+        "TORCHELASTIC_RESTART_COUNT": str(seat.attempt),
+        "TORCHELASTIC_MAX_RESTARTS": str(seat.retries),
     }
 
 
@@ -34,7 +34,7 @@ PYTORCH = Framework(
     "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime",
     _variables,
     _defaults,
-    per_run=("MASTER_PORT", "TORCHELASTIC_RUN_ID"),
+    per_run=("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
     # DDP and the optimizers import the compiler, which takes as long as torch itself.
     preloadable={"torch": Preloadable(late=("torch._dynamo",))},
 )

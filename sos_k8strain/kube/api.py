@@ -1,9 +1,11 @@
 """Requests to the API server, as plain JSON: the client's model classes take a second to load."""
 
 import contextlib
+import io
 import json
 import threading
 import time
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 from urllib.parse import urlencode
@@ -23,6 +25,9 @@ CONNECT_SECONDS = 10.0
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
 _STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, and a POST is not safe to send twice
 _PAUSES = (0.5, 1.0, 2.0)  # before each new try at a request that the server was too busy for
+_SIGN_IN_PAUSE = 10.0  # a credential plugin that fails may open a browser each time
+_JSON, _TEXT = "application/json", "*/*"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _GROUPS = {"jobs": "apis/batch/v1"}
 _REMEDIES = {
     401: "Sign in to the cluster again, and check that `kubectl get pods` works.",
@@ -56,12 +61,13 @@ class Api:
         self._lock = threading.Lock()
         self._session: tuple[Configuration, urllib3.PoolManager] | None = None
         self._used_at = 0.0
+        self._failed_sign_in: tuple[float, str] | None = None
 
     def credentials(self) -> tuple[Configuration, urllib3.PoolManager, dict[str, str]]:
         """Signs in on first use, and renews an expired token."""
         with self._lock:
             if self._session is None:
-                configuration = self.target.sign_in()
+                configuration = self._sign_in()
                 self._session = configuration, RESTClientObject(configuration).pool_manager
             token = self._session[0].get_api_key_with_prefix("BearerToken", alias="authorization")
             return *self._session, {"Authorization": token.strip()} if token else {}
@@ -89,6 +95,25 @@ class Api:
     def find(self, plural: str, **selectors: str) -> list[Json]:
         return list(self._request("GET", self.path(plural), f"list {plural}", selectors)["items"])
 
+    def find_metadata(self, plural: str, **selectors: str) -> list[Json]:
+        answer = self._request("GET", self.path(plural), f"list {plural}", selectors, accept=_METADATA_ONLY)
+        return [item["metadata"] for item in answer["items"] or ()]
+
+    def get(self, plural: str, name: str) -> Json:
+        return self._request("GET", self.path(plural, name), f"get {plural}/{name}", {})
+
+    def log(self, pod: str, container: str, tail: int | None) -> Iterator[str]:
+        """Each line with its time. Empty if the node no longer has it."""
+        query = {"container": container, "timestamps": "true"} | ({"tailLines": str(tail)} if tail else {})
+        try:
+            answer = self._request("GET", self.path("pods", pod, "log"), f"read {pod}'s log", query, accept=_TEXT)
+        except ApiError as error:
+            if error.status not in (400, 404):
+                raise
+            return
+        # In place of a log that was removed comes a sentence, with no time.
+        yield from (line for line in io.StringIO(answer["text"], newline="\n") if line[:1].isdigit())
+
     def allows(self, verb: str, group: str, resource: str) -> bool:
         resource, _, subresource = resource.partition("/")
         wanted = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
@@ -96,26 +121,38 @@ class Api:
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         return bool(self._request("POST", path, "say what you may do", {}, review)["status"]["allowed"])
 
-    def _request(self, method: str, path: str, action: str, query: dict[str, str], body: Json | None = None) -> Json:
+    def _sign_in(self) -> Configuration:
+        if self._failed_sign_in and time.monotonic() < self._failed_sign_in[0] + _SIGN_IN_PAUSE:
+            raise ClusterError(self._failed_sign_in[1])
+        try:
+            return self.target.sign_in()
+        except ClusterError as error:
+            self._failed_sign_in = time.monotonic(), str(error)
+            raise
+
+    def _request(
+        self, method: str, path: str, action: str, query: dict[str, str], body: Json | None = None, accept: str = _JSON
+    ) -> Json:
         url = f"{self.target.server}{path}?{urlencode(query)}"
-        status, answer = self._send(method, url, body)
+        status, answer = self._send(method, url, body, accept)
         if status == 401:
             with self._lock:
                 self._session = None
-            status, answer = self._send(method, url, body)
+            status, answer = self._send(method, url, body, accept)
         for pause in _PAUSES:
             if not _is_passing(status) and answer.get("reason") != "Conflict":
                 break
             time.sleep(pause)
-            status, answer = self._send(method, url, body)
+            status, answer = self._send(method, url, body, accept)
         if status >= 300:
             remedy = _REMEDIES.get(status, "Try again soon.")
             reason = phrases.excerpt(str(answer.get("message", status)), 1000).rstrip(".")
             raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", status)
         return answer
 
-    def _send(self, method: str, url: str, body: Json | None) -> tuple[int, Json]:
+    def _send(self, method: str, url: str, body: Json | None, accept: str) -> tuple[int, Json]:
         _, connections, headers = self.credentials()
+        headers["Accept"] = accept
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         if time.time() - self._used_at > _STALE_SECONDS:
             connections.clear()
@@ -130,6 +167,8 @@ class Api:
             remedy = "Get the cluster's kubeconfig anew, and check" if untrusted else "Check your network or VPN, and"
             message = f"Cannot reach the cluster at {server}: {cause}. {remedy} that `kubectl get pods` works."
             raise ApiError(message, None) from None
+        if accept == _TEXT and response.status == 200:
+            return response.status, {"text": response.data.decode(errors="replace")}
         with contextlib.suppress(ValueError):
             if isinstance(answer := json.loads(response.data), dict):
                 return response.status, answer

@@ -7,6 +7,7 @@ from typing import Any
 
 ROLES = ("master", "chief", "worker", "ps", "evaluator")  # in rank order
 POD_FOLDER = "/k8strain"  # holds all of our own files in a pod
+OUTPUT_MOUNT = f"{POD_FOLDER}/output"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,17 @@ class Volume:
 
 
 @dataclass(frozen=True)
+class Output:
+    """A folder of the notebook's machine or, with a `claim`, one below that claim's root."""
+
+    path: str
+    claim: str | None = None
+
+    def __str__(self) -> str:
+        return f"pvc://{self.claim}/{self.path}".rstrip("/") if self.claim else self.path
+
+
+@dataclass(frozen=True)
 class RunSpec:
     name: str
     framework: str
@@ -55,7 +67,13 @@ class RunSpec:
     paths: tuple[str, ...]
     pickles: bool
     preload: bool
+    output: Output | None
+    retries: int
+    detach: bool
+    timeout: float | None
+    default_timeout: float | None  # for a later cell that names none
     idle: float
+    ttl: float
     stay_warm: bool
     given: tuple[str, ...]  # the names of the settings that the user set
 

@@ -2,12 +2,9 @@
 
 from typing import Protocol
 
-# Four missed heartbeats: a connection that says nothing for this long is taken for dead.
-SILENCE_SECONDS = 20.0
-
 
 class Stream(Protocol):
-    """Used by one thread. It raises OSError when it breaks, ends, or blocks for `SILENCE_SECONDS`."""
+    """Used by one thread. It raises OSError when it breaks, ends, or blocks for `wire.SILENCE_SECONDS`."""
 
     def fileno(self) -> int: ...
 

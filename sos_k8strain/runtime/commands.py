@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 
 from . import exports, machine
+from .chronicle import Chronicle
 from .crew import GRACE_SECONDS, Crew
 from .folder import PoolFolder
 from .nursery import Plan
@@ -15,8 +16,10 @@ from .wire import Frame, frame
 
 
 class Commands:
-    def __init__(self, folder: PoolFolder, crew: Crew, idle: float) -> None:
+    def __init__(self, folder: PoolFolder, crew: Crew, chronicle: Chronicle, idle: float) -> None:
         self.idle = idle
+        self.ballast: str | None = None
+        self._chronicle = chronicle
         self._folder = folder
         self._crew = crew
         self._handlers: dict[str, Callable[[Frame], Frame | None]] = {
@@ -30,9 +33,11 @@ class Commands:
             "ask": self._ask,
             "list": self._list,
             "read": self._read,
-            "interrupt": self._interrupt,
+            "interrupt": lambda command: crew.interrupt(command.header["cause"]),
+            "recall": self._recall,
             "end": self._end,
             "keep": lambda _: None,
+            "linger": self._linger,
         }
 
     def obey(self, command: Frame) -> Frame | None:
@@ -45,15 +50,13 @@ class Commands:
             return frame("reply", error=str(error))
 
     def _prepare(self, command: Frame) -> Frame:
-        self.idle = command.header["idle"]
+        self.idle, self.ballast = command.header["idle"], command.header.get("ballast")
         return frame(
             "reply",
             port=machine.free_port(),
             cpus=machine.usable_cpus(),
             machine=machine.identity(),
-            root=self._folder.root,
-            output=self._folder.output,
-            workspace=self._folder.workspace.root,
+            **{**self._folder.places, "output": self._folder.own_output},
             changed=self._folder.copies.changed(),
             altered=self._folder.workspace.changed(),
         )
@@ -65,6 +68,9 @@ class Commands:
         copies.add(fields["key"], fields["pieces"], command.body)
         if not fields["last"]:
             return frame("reply")
+        if "times" in fields:
+            self._folder.fill_output(copies.partial(fields["key"]), fields["times"])
+            return frame("reply", folder=self._folder.output)
         if "withdrawn" not in fields:
             return frame("reply", folder=copies.finish(fields["key"]))
         self._folder.workspace.place(copies.partial(fields["key"]), fields["executable"], fields["withdrawn"])
@@ -72,13 +78,19 @@ class Commands:
 
     def _start(self, command: Frame) -> Frame:
         fields = command.header
-        self._crew.end(GRACE_SECONDS)
-        self._folder.clear_for_run(keep=fields["copies"])
-        plan = None
+        self._end_run(GRACE_SECONDS)
+        self._chronicle.begin_run(fields["run"], [rank["rank"] for rank in fields["ranks"]])
+        self._folder.clear_for_run(fields["copies"], fields.get("output"))
+        self._chronicle.ledger.folders = self._folder.places
+        if keep := fields.get("keep"):
+            folder = keep["folder"] or self._folder.kept
+            self._chronicle.logbook.keep_in(folder, keep["stem"], fields["run"], keep["record"])
+        place = (lambda folder: folder) if fields.get("shared") else self._folder.workspace.folder_for
+        cwd, plan = place(fields["cwd"]) if "cwd" in fields else None, None
         if preload := fields.get("preload"):
-            place = (lambda folder: folder) if fields["shared"] else self._folder.workspace.folder_for
-            plan = Plan(**{**preload, "folders": list(map(place, preload["folders"])), "cwd": place(fields["cwd"])})
-        self._crew.start(fields["run"], fields["world_size"], fields["ranks"], plan)
+            folders = [*map(place, preload["folders"]), *preload.pop("own_folders")]
+            plan = Plan(**{**preload, "folders": folders, "cwd": cwd})
+        self._crew.start(fields["run"], fields["world_size"], fields.get("attempt", 0), fields["ranks"], cwd, plan)
         return frame("reply")
 
     def _move(self, command: Frame) -> None:
@@ -94,9 +106,8 @@ class Commands:
     def _execute(self, command: Frame) -> Frame:
         fields = command.header
         file = self._folder.write_cell(fields["file"], command.body)
-        command = frame("execute", file=file, echo=fields["echo"], watched=self._crew.nursery.watched_modules)
-        for number, rank in self._crew.ranks.items():
-            rank.send(command.with_fields(lead=number == fields["lead"]))
+        self._chronicle.begin_cell(fields["file"], fields.get("number", 0))
+        self._crew.execute(file, fields["lead"], echo=fields["echo"], timeout=fields.get("timeout"))
         return frame("reply")
 
     def _ask(self, command: Frame) -> Frame | None:
@@ -118,11 +129,18 @@ class Commands:
             "reply", b"".join(filter(None, parts)), changed=[at for at, part in enumerate(parts) if part is None]
         )
 
-    def _interrupt(self, command: Frame) -> None:
-        fields = command.header
-        for number, rank in self._crew.ranks.items():
-            rank.interrupt(fields["lead_patience"] if number == fields["lead"] else fields["patience"])
+    def _recall(self, _: Frame) -> Frame:
+        self._chronicle.recall()
+        return frame("reply", **self._chronicle.ledger.state)
+
+    def _linger(self, command: Frame) -> Frame:
+        self.idle = command.header["idle"]
+        return frame("reply")
 
     def _end(self, command: Frame) -> Frame:
-        self._crew.end(command.header["grace"])
+        self._end_run(command.header["grace"])
         return frame("reply", has_output=self._folder.has_output())
+
+    def _end_run(self, grace: float) -> None:
+        self._chronicle.end_run("interrupted")
+        self._crew.end(grace)

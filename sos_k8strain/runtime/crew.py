@@ -11,13 +11,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from . import machine
 from .folder import PoolFolder
 from .nursery import Nursery, Plan
 from .polling import Turn
 from .process import RankProcess
-from .wire import Frame
+from .wire import Frame, frame
 
 GRACE_SECONDS = 1.0  # for ranks to close their files when their run is replaced or released
+LAST_GRACE_SECONDS = 15.0  # where nobody waits: for exit handlers, such as an experiment tracker's upload
+STRAGGLER_SECONDS = 2.0  # after one rank fails, for the others to meet the same error by themselves
+_STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
+_LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
 _DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
 
 
@@ -28,6 +33,11 @@ class Crew:
         self.nursery = Nursery(folder.overlay.boot)
         self._folder = folder
         self._publish = publish
+        self._file: str | None = None  # of the latest cell
+        self._lead: int | None = None
+        self._stops: dict[str, float] = {}  # when the cell is to be stopped, for each cause
+        self._cause: str | None = None  # why it was
+        self._memory_kills: int | None = None
         self._signals, self._signal_writer = socket.socketpair()
         self._signals.setblocking(False)
         self._signal_writer.setblocking(False)
@@ -38,16 +48,40 @@ class Crew:
     def busy(self) -> bool:
         return any(rank.busy for rank in self.ranks.values())
 
-    def start(self, run: str, world_size: int, ranks: list[dict[str, Any]], plan: Plan | None) -> None:
+    def start(
+        self, run: str, world_size: int, attempt: int, ranks: list[dict[str, Any]], cwd: str | None, plan: Plan | None
+    ) -> None:
         folder = self._folder
+        self._file, self._stops, self._cause = None, {}, None
+        self._memory_kills = machine.memory_kills()
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
             environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
-            seat = folder.seat(rank["rank"], world_size)
-            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, environ, publish)
+            seat = folder.seat(rank["rank"], world_size, attempt)
+            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, environ, cwd, publish)
         self.nursery.supply(list(self.ranks.values()), plan)
 
+    def execute(self, file: str, lead: int | None, *, echo: bool, timeout: float | None) -> None:
+        self._file, self._lead, self._cause = os.path.basename(file), lead, None
+        self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
+        self._memory_kills = machine.memory_kills()
+        command = frame("execute", file=file, echo=echo, watched=self.nursery.watched_modules)
+        for number, rank in self.ranks.items():
+            rank.send(command.with_fields(lead=number == lead))
+
+    def interrupt(self, cause: str | None) -> None:
+        """With no cause it is an answer that is stopped, which is never worth a rank's life."""
+        self._cause, self._stops = self._cause or (cause if self.busy else None), {}
+        for number, rank in self.ranks.items():
+            rank.interrupt(None if cause is None else _LEAD_STOP_SECONDS if number == self._lead else _STOP_SECONDS)
+
     def watch(self, turn: Turn, *, output: bool = True) -> None:
+        if not self.busy:
+            self._stops = {}
+        for cause, due in list(self._stops.items()):
+            turn.wake_by(due)
+            if self._stops and time.monotonic() >= due:
+                self.interrupt(cause)
         self.nursery.watch(turn, busy=self.busy)
         self._watch_ranks(turn, output=output)
 
@@ -80,6 +114,14 @@ class Crew:
         if event.type == "done":
             self.nursery.learn(event.header["imported"], misled=event.header["misled"])
             event = event.with_fields(origin=self.nursery.origin)
+        if event.type in ("done", "exited"):
+            event = event.with_fields(file=self._file, cause=self._cause)
+        if event.type == "exited" or (event.type == "done" and event.header["error"]):
+            kills = machine.memory_kills()
+            starved = None if kills is None else kills > (self._memory_kills or 0)
+            event = event.with_fields(starved=starved, memory=machine.memory_limit())
+            if not self._cause:  # the kernel stops the other ranks too, but there may be none
+                self._stops.setdefault("failure", time.monotonic() + STRAGGLER_SECONDS)
         self._publish(event.with_fields(run=run, rank=rank), label)
 
     def _reap(self) -> None:

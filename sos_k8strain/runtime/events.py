@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .wire import Frame
+from .wire import Frame, frame
 
 REPLAY_BYTES = 8 << 20
 _OVERHEAD = 200  # memory that an entry takes beside its bytes
@@ -14,6 +14,7 @@ class _Entry(NamedTuple):
     data: bytes
     offset: int
     is_output: bool
+    accounts: bool
 
 
 class EventLog:
@@ -28,10 +29,15 @@ class EventLog:
         self._written = 0
         self._seen = 0
 
-    def append(self, event: Frame) -> None:
+    @property
+    def newest(self) -> int:
+        return self._newest
+
+    def append(self, event: Frame, *, accounts: bool = True) -> None:
+        """An event that `accounts` for its cell is of use to a kernel that comes after the end."""
         self._newest += 1
         data = event.with_fields(seq=self._newest).pack()
-        self._recent[self._newest] = _Entry(data, self._written, event.type in ("output", "display"))
+        self._recent[self._newest] = _Entry(data, self._written, event.type in ("output", "display"), accounts)
         self._written += len(data) + _OVERHEAD
         # The newest entry does not count: one large reply must not push out unsent output.
         while self._recent[self._newest].offset - self._recent[self._oldest].offset > self._limit:
@@ -52,6 +58,11 @@ class EventLog:
                 return number, data
         number = max(seq + 1, self._oldest)
         return number, self._recent[number].data
+
+    def account_after(self, seq: int) -> list[bytes]:
+        """A blank stands for each event of no use, so that a jump in the numbers still means lost output."""
+        recent = ((number, entry) for number, entry in self._recent.items() if number > seq)
+        return [entry.data if entry.accounts else frame("blank", seq=number).pack() for number, entry in recent]
 
     def bytes_after(self, seq: int) -> int:
         entry = self._recent.get(max(seq + 1, self._oldest))

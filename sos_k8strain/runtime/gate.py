@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hmac
 import socket
@@ -9,23 +10,30 @@ import time
 from collections.abc import Callable
 
 from .events import REPLAY_BYTES, EventLog
+from .ledger import Ledger
 from .polling import READ_SIZE, Peer, Turn
-from .wire import FRAME_LIMIT, HEARTBEAT_SECONDS, HELLO_LIMIT, PROTOCOL, Frame, WireError, frame
+from .wire import FRAME_LIMIT, HEARTBEAT_SECONDS, HELLO_LIMIT, PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, WireError, frame
 
 _HELLO_SECONDS = 10.0
+_NOTICE_SECONDS = 2.0
 _MOST_STRANGERS = 16
 _STALL_SECONDS = 5.0  # the longest that a kernel which has stopped reading can hold up training
 
 
 class Gate:
-    """Serves one kernel at a time. The newest caller with the token takes the place of the last."""
+    """Serves one kernel at a time. Its new connection replaces its last, but another kernel must `take` over."""
 
-    def __init__(self, listener: socket.socket, token: str, events: EventLog, obey: Callable[[Frame], None]) -> None:
+    def __init__(
+        self, listener: socket.socket, token: str, events: EventLog, ledger: Ledger, obey: Callable[[Frame], None]
+    ) -> None:
         listener.setblocking(False)
         self._listener = listener
         self._token = token.encode()
         self._events = events
+        self._ledger = ledger
         self._obey = obey
+        self._holder: object = None
+        self._heard_at = 0.0
         self._strangers: dict[Peer, float] = {}
         self._kernel: Peer | None = None
         self._last_command = 0
@@ -55,10 +63,22 @@ class Gate:
                 self._acknowledge(self._kernel)
             self._kernel.watch(turn, functools.partial(self._read, self._kernel))
 
-    def close(self) -> None:
+    def close(self, *, with_notice: bool) -> None:
+        """A cluster forgets why it ended a pod as soon as that has gone, so the kernel gets a moment to ask."""
         self._listener.close()
-        if self._kernel:
-            self._kernel.close()
+        if not (kernel := self._kernel):
+            return
+        deadline = time.monotonic() + _NOTICE_SECONDS
+        if with_notice:
+            self._send_events(kernel)
+            kernel.send(frame("leaving").pack())
+        with contextlib.suppress(WireError):
+            while with_notice and not kernel.closed and time.monotonic() < deadline:
+                turn = Turn()
+                kernel.watch(turn, lambda: list(kernel.exchange()))
+                turn.wake_by(deadline)
+                turn.run()
+        kernel.close()
 
     def _accept(self) -> None:
         try:
@@ -76,7 +96,9 @@ class Gate:
             for message in peer.exchange():
                 if peer is not self._kernel:
                     self._greet(peer, message)
-                elif message.type == "seen":
+                    continue
+                self._heard_at = time.monotonic()
+                if message.type == "seen":
                     self._events.mark_seen(message.header["seq"])
                 elif message.header["id"] > self._last_command:
                     self._last_command = message.header["id"]
@@ -87,21 +109,30 @@ class Gate:
             self._acknowledge(peer)
 
     def _greet(self, peer: Peer, hello: Frame) -> None:
-        token = str(hello.header.get("token")).encode(errors="replace")
-        after = hello.header.get("after")
+        fields = hello.header
+        token = str(fields.get("token")).encode(errors="replace")
+        after = self._ledger.since if fields.get("take") else fields.get("after")
         if hello.type != "hello" or not hmac.compare_digest(token, self._token):
-            refusal = "the token is wrong"
-        elif hello.header.get("protocol") != PROTOCOL or not isinstance(after, int):
-            refusal = f"the agent speaks protocol {PROTOCOL}"
+            answer = frame("refused", reason="the token is wrong")
+        elif fields.get("protocol") != PROTOCOL or not isinstance(after, int):
+            answer = frame("refused", reason=f"the agent speaks protocol {PROTOCOL}")
+        elif fields.get("peek"):
+            is_heard = time.monotonic() - self._heard_at < SILENCE_SECONDS
+            answer = frame(
+                "state", **self._ledger.state, watched=bool(self._kernel and not self._kernel.closed and is_heard)
+            )
+        elif self._holder not in (None, fields.get("holder")) and not fields.get("take"):
+            answer = frame("refused", reason=TAKEN)
         else:
             if self._kernel:
                 self._kernel.close()
             del self._strangers[peer]
             peer.reader.limit = FRAME_LIMIT
-            self._kernel, self._cursor, self._progress_at = peer, after, time.monotonic()
-            peer.send(frame("welcome", protocol=PROTOCOL, id=self._last_command).pack())
+            self._kernel, self._holder, self._cursor = peer, fields.get("holder"), after
+            self._progress_at = self._heard_at = time.monotonic()
+            peer.send(frame("welcome", protocol=PROTOCOL, id=self._last_command, after=after).pack())
             return
-        peer.send(frame("refused", reason=refusal).pack())
+        peer.send(answer.pack())
         peer.close()
 
     def _acknowledge(self, peer: Peer) -> None:

@@ -9,6 +9,7 @@ import sys
 import time
 from typing import NamedTuple
 
+from .descendants import adopt_orphans
 from .polling import Turn
 from .process import RankProcess
 from .seat import VARIABLE
@@ -16,7 +17,6 @@ from .template_handle import Template
 from .trees import is_site, mark
 
 _CALM_SECONDS = 0.05  # after a cell, for its result to reach the notebook before we use the cores
-_PR_SET_CHILD_SUBREAPER = 36
 _is_site = functools.cache(is_site)
 
 
@@ -49,7 +49,6 @@ class Nursery:
         self._no_late = False
         self._failed: tuple[object, str] | None = None
         self._calm_at: float | None = None
-        self._can_fork: bool | None = None
 
     @property
     def watched_modules(self) -> list[str]:
@@ -62,10 +61,8 @@ class Nursery:
 
     def supply(self, ranks: list[RankProcess], plan: Plan | None) -> None:
         """Each rank gets its process now, or in a later turn."""
-        if plan and self._can_fork is None:
-            self._can_fork = _adopt_orphans()
         self._waiting, self._count = list(ranks), len(ranks)
-        self._plan = plan if self._can_fork else None
+        self._plan = plan if adopt_orphans() else None  # or nobody would hear of a fork's exit
         if self._plan is None:
             self._discard()
             self._start_anew("this system cannot fork them safely" if plan else "%preload=false")
@@ -76,8 +73,8 @@ class Nursery:
         self._environ = {name: value for name, value in first.items() if name not in self._varying}
         if self._template and self._template.has_changed_files():
             self._discard()
-        if self._plan.refusal:
-            self._start_anew(self._plan.refusal)
+        if refusal := self._plan.refusal or self._clash(_packages(self._plan.statements), self._plan):
+            self._start_anew(refusal)
         else:
             self._fit_template(self._plan)
             self._serve(self._plan)
@@ -114,9 +111,13 @@ class Nursery:
         elif template.is_ready and template.late and template.late_reads & {*plan.mentioned, *self._varying}:
             self._fit_template(plan)  # only now is it known what they read
         elif template.is_ready and (doubt := self._doubt(template, plan)):
-            self._start_anew(doubt)
+            if template.late and not self._no_late and not self._clash(template.early_names, plan):
+                self._no_late = True
+                self._fit_template(plan)
+            else:
+                self._start_anew(doubt)
         elif template.is_ready:
-            packages = dict.fromkeys(each.split()[1].partition(".")[0] for each in plan.statements if each[:3] != "os.")
+            packages = _packages(plan.statements)
             self.origin = f"forked, with {', '.join([*packages, *template.late]) or 'nothing'} preloaded"
             for rank in list(self._waiting):
                 own = {name: value for name, value in rank.environ.items() if name in self._varying}
@@ -152,7 +153,7 @@ class Nursery:
         if template := self._template:
             self._late_reads |= template.late_reads
             kept = template.effective if template.is_ready else set(template.statements)
-            is_too_much = not kept <= set(plan.statements) or not set(template.late) <= set(self._late(plan))
+            is_too_much = not kept <= _implied(plan.statements) or not set(template.late) <= set(self._late(plan))
             if key != self._key or is_too_much or _settings(template.statements) != _settings(plan.statements):
                 self._discard()
         self._key = key
@@ -171,7 +172,7 @@ class Nursery:
     def _give_up(self, template: Template, plan: Plan) -> None:
         if template.has_served:
             pass  # something killed it, and a new one may well work
-        elif template.late:
+        elif template.failed_late:
             self._no_late = True
         else:
             self._failed = ((self._key, plan.statements), template.problem or "")
@@ -180,15 +181,19 @@ class Nursery:
     def _doubt(self, template: Template, plan: Plan) -> str | None:
         if read := sorted(template.reads & self._varying):
             return f"an import reads {read[0]}, which differs between ranks or runs"
-        names = set(template.names)
-        for folder in (*plan.folders, *itertools.filterfalse(_is_site, self._import_folders[2:])):
+        return self._clash(template.names, plan)
+
+    def _clash(self, modules: list[str], plan: Plan) -> str | None:
+        names = set(modules)
+        on_the_path = (os.path.join(plan.cwd, folder) for folder in self._import_folders[2:])
+        for folder in (*plan.folders, *itertools.filterfalse(_is_site, on_the_path)):
             try:
                 entries = os.listdir(folder)
             except OSError:
                 continue
             for entry in entries:
-                name, _, suffix = entry.partition(".")
-                if name in names and (suffix.endswith(("py", "so")) or _holds_code(os.path.join(folder, entry))):
+                is_module = entry.endswith((".py", ".so"))
+                if entry.partition(".")[0] in names and (is_module or _holds_code(os.path.join(folder, entry))):
                     return f"your {entry} has the name of a module that would be preloaded"
         return None
 
@@ -198,6 +203,14 @@ class Nursery:
         self._template = None
 
 
+def _packages(statements: list[str]) -> list[str]:
+    return list(dict.fromkeys(each.split()[1].partition(".")[0] for each in statements if not each.startswith("os.")))
+
+
+def _implied(statements: list[str]) -> set[str]:
+    return {*statements, *(f"import {each.split()[1]}" for each in statements if each.startswith("from "))}
+
+
 def _settings(statements: list[str]) -> list[str]:
     """Where variables are set among the imports, their order matters."""
     last = max((index for index, each in enumerate(statements) if each.startswith("os.")), default=-1)
@@ -205,18 +218,7 @@ def _settings(statements: list[str]) -> list[str]:
 
 
 def _holds_code(folder: str) -> bool:
-    return os.path.isdir(folder) and any(name.endswith(".py") for name in os.listdir(folder))
-
-
-def _adopt_orphans() -> bool:
-    """Makes this process the parent of the template's forks. Only Linux can, and only there is a fork safe."""
-    if sys.platform != "linux":
-        return False
-    if os.getpid() == 1:
-        return True
     try:
-        import ctypes
-
-        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0) == 0)
-    except (ImportError, OSError, AttributeError):
+        return any(name.endswith(".py") for name in os.listdir(folder))
+    except OSError:
         return False

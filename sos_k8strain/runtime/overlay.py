@@ -10,6 +10,7 @@ import contextlib
 import glob
 import importlib.util
 import os
+import pwd
 import shlex
 import shutil
 import subprocess
@@ -49,6 +50,7 @@ class Overlay:
         is_set_for_the_run = environ.get("HOME") != os.environ.get("HOME")
         return {
             "MPLBACKEND": f"module://{PACKAGE}.figures",
+            **({} if _has_a_name(os.getuid()) else {"USER": "k8strain"}),  # or getpass.getuser() raises
             **environ,
             **({} if is_set_for_the_run else home),
             "PYTHONPATH": os.pathsep.join(filter(None, imports)),
@@ -82,6 +84,13 @@ class Overlay:
             os.symlink(python, os.path.join(self._bin, f"python{version}"))
         with contextlib.suppress(OSError):
             shutil.copy(os.path.join(sys.prefix, "pip.conf"), self._prefix)
+
+
+def _has_a_name(user: int) -> bool:
+    try:
+        return bool(pwd.getpwuid(user))
+    except KeyError:
+        return False
 
 
 def _bundled_pip() -> list[str]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import re
 import stat
 import sys
 import threading
+import types
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -32,6 +34,7 @@ class Preloader:
         self._own_descriptors = set(_descriptors())
         self._misses = _Misses()
         self._namespace: dict[str, Any] = {"os": os}
+        self._set_variables: dict[str, bytes | None] = {}  # by statements, with what each was before
 
     def run(self, statements: list[str]) -> dict[str, Any]:
         """What the agent needs to judge the template by. With a `problem`, it must never be forked."""
@@ -39,12 +42,15 @@ class Preloader:
         with _noting_reads() as reads, self._noting_misses(), _without_collection():
             for statement in statements:
                 before = len(sys.modules)
+                if statement.startswith("os."):
+                    name = re.split("['\"]", statement)[1]
+                    self._set_variables.setdefault(name, os.getenvb(os.fsencode(name)))
                 try:
                     exec(statement, self._namespace)
                 except Exception:  # the rank meets it again, and shows it
                     problem = f"`{statement}` failed" if len(sys.modules) > before else problem
                 if len(sys.modules) > before or statement.startswith("os."):
-                    effective.append(statement)
+                    effective.append(self._essence(statement))
         flush_output()
         # What the imports made is the template's to clean up, and its other forks still use it.
         for finalizer in list(getattr(weakref.finalize, "_registry", ())):
@@ -58,6 +64,20 @@ class Preloader:
             "files": files,
             "problem": problem or self._problem(files),
         }
+
+    def unset_variables(self) -> set[str]:
+        """In a fork, whose cell sets them again, and may look at them first. Returns their names."""
+        for name, value in self._set_variables.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environb[os.fsencode(name)] = value
+        return set(self._set_variables)
+
+    def _essence(self, statement: str) -> str:
+        """Which function is taken from a module makes no difference to the template."""
+        words = statement.split()
+        is_of_a_member = words[0] == "from" and not isinstance(self._namespace.get(words[3]), types.ModuleType)
+        return f"import {words[1]}" if is_of_a_member else statement
 
     def _loaded(self) -> list[str]:
         return [name for name in list(sys.modules) if name not in self._own_modules]

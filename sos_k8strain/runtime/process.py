@@ -22,10 +22,13 @@ _STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
 class RankProcess:
     """Publishes the rank's output, then its reports, in the order in which the rank made them."""
 
-    def __init__(self, boot: str, seat: Seat, environ: dict[str, str], publish: Callable[[Frame], None]) -> None:
+    def __init__(
+        self, boot: str, seat: Seat, environ: dict[str, str], cwd: str | None, publish: Callable[[Frame], None]
+    ) -> None:
         self.environ = {**environ, **seat.as_variable}
         self._boot = boot
         self._seat = seat
+        self._cwd = cwd
         self._publish = publish
         self._executing = False
         self._awaited: set[int] = set()
@@ -50,7 +53,7 @@ class RankProcess:
 
     def start_anew(self) -> None:
         try:
-            self.adopt(start_interpreter(self._boot, "rank", self.ends, self.environ))
+            self.adopt(start_interpreter(self._boot, "rank", self.ends, self.environ, self._cwd))
         except OSError as error:
             os.write(self.ends.stderr, f"The rank's process cannot be started: {error}\n".encode())
             self.adopt(0)

@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
             elif _fork_for_the_agent():
                 control.close()
                 os.close(int(arguments[1]))  # the template's lifeline
-                _wait_as_a_spare(socket.socket(fileno=fds[0]))
+                _wait_as_a_spare(socket.socket(fileno=fds[0]), preloader.unset_variables())
             else:
                 os.close(fds[0])
     os._exit(0)
@@ -74,7 +74,7 @@ def _fork_for_the_agent() -> bool:
     return True
 
 
-def _wait_as_a_spare(line: socket.socket) -> None:
+def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
     _reseed()
     line.sendall(frame("born", pid=os.getpid()).pack())
     if (order := next(_commands(line), None)) is None:
@@ -88,7 +88,7 @@ def _wait_as_a_spare(line: socket.socket) -> None:
     os.environ.update(fields["environ"])
     stale: set[str] = set()
     if fields["reads"]:
-        _warn_of_changes(set(fields["reads"]), fields["late"], stale)
+        _warn_of_changes(set(fields["reads"]) - set_again, fields["late"], stale)
     rank.serve(socket.socket(fileno=ends.control), stale)
 
 

@@ -26,7 +26,9 @@ class Template:
         self.reads: set[str] = set()
         self.late_reads: set[str] = set()
         self.names: list[str] = []
+        self.early_names: list[str] = []  # those that are not there for late modules alone
         self.problem: str | None = None
+        self.failed_late = False
         self.has_served = False  # since it last loaded something
         self._marks: dict[str, object] = {}
         self._loading: list[bool] = []  # for each request under way, whether it is for late modules
@@ -114,6 +116,7 @@ class Template:
             for report in self._control.exchange():
                 self._take_report(report.header)
         if self._control.closed:
+            self.failed_late |= not self.problem and self._loading[:1] == [True]
             self.problem = self.problem or "the template's process ended"
 
     def _take_report(self, report: dict[str, Any]) -> None:
@@ -121,6 +124,8 @@ class Template:
         self.effective.update(() if is_late else report["effective"])
         self.reads.update(report["reads"])
         self.late_reads.update(report["reads"] if is_late else ())
+        self.failed_late |= is_late and not self.problem and bool(report["problem"])
+        self.early_names = self.early_names if is_late else report["names"]
         self.names, self.problem = report["names"], self.problem or report["problem"]
         self._marks = {file: self._marks.get(file) or mark(file) for file in report["files"]}
         for fd in self._printed:

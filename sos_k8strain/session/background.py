@@ -1,12 +1,18 @@
 """A thread for slow back-end calls."""
 
+import concurrent.futures
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from sos_k8strain.session.call import TICK_SECONDS, Call
+
 T = TypeVar("T")
+
+REQUEST_SECONDS = 120.0  # a sign-in plugin may be waiting for the user
+REQUEST_ADVICE = "Check that `kubectl get pods` works."
 
 
 class Background:
@@ -29,3 +35,12 @@ class Background:
                 future.set_result(work())
             except BaseException as error:
                 future.set_exception(error)
+
+
+def awaited(call: Call, what: str, work: Callable[[], T]) -> T:
+    """For slow work that belongs to no pool, so that the wait can be shown and interrupted."""
+    future = Background().submit(work, last=True)
+    with call.wait(what, REQUEST_SECONDS, REQUEST_ADVICE) as wait:
+        while not concurrent.futures.wait([future], TICK_SECONDS).done:
+            wait.tick()
+    return future.result()

@@ -12,35 +12,31 @@ from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, TransferError
 from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.run import Run
 from sos_k8strain.session.transfer import outgoing
 from sos_k8strain.session.transfer.homecoming import shown
+from sos_k8strain.session.transfer.output_place import HOME_FOLDER
 
 SHOWN_LOG_LIMIT = 8 << 20
+_USAGES = {"logs": "%logs [RUN] [--rank N]", "fetch": "%fetch PATH [--rank N]"}
 # Jupyter drops output that exceeds 3 MB in 3 s.
 _BURST_BYTES = 2_000_000
 _PAUSE_SECONDS = 3.1
 
 
-def show_logs(argument: str, runs: Sequence[Run], call: Call) -> None:
-    name, number = _name_and_rank("logs", argument)
-    if not runs:
-        raise CellError("No run has started, so there is no log.")
-    run = next((run for run in reversed(runs) if run.name == name or run.name.startswith(name)), None)
-    if run is None:
-        raise CellError(f"This kernel has no run {name}. It has {phrases.listing(each.name for each in runs[::-1])}.")
-    label = _rank(run, number).label if number is not None else None
-    run.transcript.gather(open_lines=True)
+def show_log(journal: Journal, run: str, ranks: Sequence[RankPlan], number: int | None, cwd: Path, call: Call) -> None:
+    label = _rank_of(run, ranks, number).label if number is not None else None
 
     def pieces() -> Iterator[str]:
-        return filter(None, run.transcript.journal.pieces(label if len(run.ranks) > 1 else None))
+        return filter(None, journal.pieces(label if len(ranks) > 1 else None))
 
     if not (size := sum(map(len, pieces()))):
-        call.screen.note(f"{label or run.name} has printed nothing.")
+        call.screen.note(f"{label or run} has printed nothing.")
     elif size <= SHOWN_LOG_LIMIT or call.screen.takes_floods:
         _write_at_a_pace(pieces(), call)
     else:
-        path = run.home.output.with_name(f"{run.name}{f'-{label}' if label else ''}.log")
+        path = cwd / HOME_FOLDER / f"{run}{f'-{label}' if label else ''}.log"
         try:
             path.parent.mkdir(exist_ok=True)
             with open(path, "w", encoding="utf-8") as file:
@@ -51,12 +47,12 @@ def show_logs(argument: str, runs: Sequence[Run], call: Call) -> None:
 
 
 def fetch(argument: str, run: Run | None, call: Call) -> None:
-    name, number = _name_and_rank("fetch", argument)
+    name, number = name_and_rank("fetch", argument)
     if not name:
         raise CellError("%fetch needs a path in the pod, or a variable that holds one, as in %fetch checkpoints.")
     if run is None or run.folders is None or run.pool.closed:
         raise CellError(f"There is nothing to fetch from: {run.ended if run else 'no run has started'}.")
-    pod = (_rank(run, number) if number is not None else run.lead or run.ranks[0]).pod
+    pod = (_rank_of(run.name, run.ranks, number) if number is not None else run.lead or run.ranks[0]).pod
     folders = run.pool.folders[pod]
     cwd = ("" if run.pool.group.shares_files else folders.workspace) + str(run.folders[0])
     places = (
@@ -66,7 +62,10 @@ def fetch(argument: str, run: Run | None, call: Call) -> None:
         if name in run.names and not run.gone:
             as_path = f"__import__('pathlib').Path({name})"
             answer = run.ask(
-                [run.lead if number is None and run.lead else _rank(run, number or 0)], "value", as_path, call
+                [run.lead if number is None and run.lead else _rank_of(run.name, run.ranks, number or 0)],
+                "value",
+                as_path,
+                call,
             )
             places[:0] = answer[0].header.get("paths", {}).values()
         local = next(filter(None, (run.home.fetch(pod, place, name, call) for place in places)), None)
@@ -86,7 +85,7 @@ def change_folder(argument: str) -> None:
         raise CellError(f"%cd cannot go there: {error}. Correct the path.") from None
 
 
-def _name_and_rank(command: str, argument: str) -> tuple[str, int | None]:
+def name_and_rank(command: str, argument: str) -> tuple[str, int | None]:
     try:
         words = shlex.split(argument.replace("--rank=", "--rank "), comments=True)
         number = None
@@ -94,18 +93,18 @@ def _name_and_rank(command: str, argument: str) -> tuple[str, int | None]:
             at = words.index("--rank")
             number = int(words[at + 1])
             del words[at : at + 2]
-        if any(word.startswith("--") for word in words):
+        if any(word.startswith("--") for word in words) or (number is not None and command not in _USAGES):
             raise ValueError
     except (ValueError, IndexError):
-        usage = "%logs [RUN] [--rank N]" if command == "logs" else "%fetch PATH [--rank N]"
+        usage = _USAGES.get(command, f"%{command} [RUN]")
         raise CellError(f"Cannot read `%{command} {phrases.excerpt(argument)}`. Write {usage}.") from None
     return " ".join(words), number
 
 
-def _rank(run: Run, number: int) -> RankPlan:
-    if not 0 <= number < len(run.ranks):
-        raise CellError(f"Run {run.name} has no rank {number}. Its ranks are 0 to {len(run.ranks) - 1}.")
-    return run.ranks[number]
+def _rank_of(run: str, ranks: Sequence[RankPlan], number: int) -> RankPlan:
+    if not 0 <= number < len(ranks):
+        raise CellError(f"Run {run} has no rank {number}. Its ranks are 0 to {len(ranks) - 1}.")
+    return ranks[number]
 
 
 def _write_at_a_pace(pieces: Iterator[str], call: Call) -> None:

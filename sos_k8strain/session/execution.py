@@ -1,42 +1,35 @@
 """One cell, from the moment that it is sent to the ranks until each has finished it or gone."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.board import State
 from sos_k8strain.model.errors import Interrupted, PoolError
-from sos_k8strain.runtime.wire import Frame, frame
+from sos_k8strain.runtime.crew import STRAGGLER_SECONDS
+from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.progress import Progress
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import Pool
 
-_STRAGGLER_SECONDS = 2.0  # after one rank fails, for the others to meet the same error by themselves
-_STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
-_LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
-_RECONNECT_SECONDS = 300.0
+RECONNECT_SECONDS = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
 Asked = list[Mapping[str, int]]  # commands whose reply may be an error
 _STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted", "stuck": "ended"}
 
 
-def interrupt_command(lead: int | None, *, ends_stuck_ranks: bool = True) -> Frame:
-    patience = (_STOP_SECONDS, _LEAD_STOP_SECONDS) if ends_stuck_ranks else (None, None)
-    return frame("interrupt", lead=lead, patience=patience[0], lead_patience=patience[1])
-
-
 class Execution:
-    def __init__(self, pool: Pool, ranks: Sequence[RankPlan], dead: Mapping[int, Ending]) -> None:
+    def __init__(self, pool: Pool, ranks: Sequence[RankPlan], dead: Mapping[int, Ending], file: str | None) -> None:
+        self.file = file  # None, where another kernel sent it
         self.endings: dict[int, Ending] = {}  # in the order of their arrival
         self.busy = {rank.rank for rank in ranks if rank.rank not in dead}
         self.interrupt_sent = False
-        self.seconds = 0.0
+        self.seconds = 0.0  # before it is followed, how long it has run already
         self._pool = pool
         self._ranks = ranks
-        self._lead = min(self.busy, default=None)
         self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
 
     def hear_from(self, rank: int) -> None:
@@ -49,46 +42,62 @@ class Execution:
             self.endings[rank] = ending
 
     def state(self, call: Call) -> State:
-        if self.busy or self._pool.lost:
-            return "lost"
+        causes = {ending.cause for ending in self.endings.values()}
+        if self.busy:
+            return "detached" if self._pool.is_detached and not self.is_cut_short else "lost"
+        if "timeout" in causes:
+            return "failed"
         if all(ending.kind == "finished" for ending in self.endings.values()):
             return "finished"
-        return "interrupted" if call.interrupted else "failed"
+        return "interrupted" if call.interrupted or "user" in causes else "failed"
 
-    def follow(self, asked: Asked, transcript: Transcript, call: Call, activity: str | None) -> None:
+    @property
+    def is_cut_short(self) -> bool:
+        """A pod that goes after its ranks have finished does not end the cell for the others."""
+        return bool(self._pool.lost) and any(self._ranks[rank].pod in self._pool.lost for rank in self.busy)
+
+    def follow(
+        self, asked: Asked, transcript: Transcript, call: Call, activity: str | None, chore: Callable[[Call], None]
+    ) -> None:
         """A cell of our own has an `activity`, which is shown in place of the live display."""
-        progress = Progress(transcript, call.screen, self._rank_states, has_board=not activity)
+        progress = Progress(transcript, call.screen, self._rank_states, has_board=not activity, seconds=self.seconds)
         try:
-            self._wait(asked, progress, call, activity)
+            self._wait(asked, progress, call, activity, chore)
         finally:
             call.screen.waiting(None)
             self.seconds = progress.seconds
             progress.finish(self.state(call))
 
-    def _wait(self, asked: Asked, progress: Progress, call: Call, activity: str | None) -> None:
+    def _wait(
+        self, asked: Asked, progress: Progress, call: Call, activity: str | None, chore: Callable[[Call], None]
+    ) -> None:
         pool = self._pool
         failed_at = user_at = None
         connected_at = time.monotonic()
-        while self.busy and not pool.lost:
+        while self.busy and not self.is_cut_short:
             pool.listen()
             if self.busy:
+                chore(call)
                 progress.tick("stopping" if self.interrupt_sent else "running")
             asked = [each for each in asked if not pool.lost and pool.answers(each) is None]
             now = time.monotonic()
             if failed_at is None and any(ending.kind != "finished" for ending in self.endings.values()):
                 failed_at = now
+            if call.interrupted and pool.is_detached:
+                raise Interrupted("Stopped waiting, and the run goes on. %stop would end it.")
             if user_at is None and call.interrupted:
                 user_at = now
-            if not self.interrupt_sent and (user_at or (failed_at and now - failed_at > _STRAGGLER_SECONDS)):
+            if not self.interrupt_sent and (user_at or (failed_at and now - failed_at > STRAGGLER_SECONDS)):
                 self.interrupt_sent = True
-                pool.send_all(interrupt_command(self._lead))
+                pool.send_all(frame("interrupt", cause="failure" if failed_at else "user"))
             if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
                 raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
             if not pool.down:
                 connected_at = now
-            elif now - connected_at > _RECONNECT_SECONDS:
-                limit = phrases.duration(_RECONNECT_SECONDS)
-                raise PoolError(f"Gave up the run after {limit}{pool.trouble()}. Check your network, and run it again.")
+            elif now - connected_at > RECONNECT_SECONDS:
+                pool.is_detached = True
+                waited = phrases.duration(RECONNECT_SECONDS) + pool.trouble()
+                raise PoolError(f"Left the run detached after {waited}. Once your network is back, %wait follows it.")
             if now - connected_at > 1:
                 call.screen.waiting(f"Reconnecting{pool.trouble()} [{phrases.duration(now - connected_at)}]")
             else:
@@ -100,6 +109,6 @@ class Execution:
     def _state_of(self, rank: RankPlan) -> State:
         if ending := self.endings.get(rank.rank):
             return _STATES.get(ending.kind, "failed")
-        if rank.rank not in self.busy or self._pool.lost:
+        if rank.rank not in self.busy or self.is_cut_short:
             return "lost" if rank.pod in self._pool.lost else "ended"
         return "reconnecting" if rank.pod in self._pool.down else "stopping" if self.interrupt_sent else "running"

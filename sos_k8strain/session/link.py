@@ -5,24 +5,56 @@ import select
 import socket
 import threading
 import time
+from typing import Any, NamedTuple
 
-from sos_k8strain.backends.contract import PodGroup
+from sos_k8strain.backends.contract import DELETED_FATE, SILENT_FATE, PodGroup
 from sos_k8strain.model.errors import K8sTrainError
-from sos_k8strain.model.stream import SILENCE_SECONDS, Stream
-from sos_k8strain.runtime.wire import PROTOCOL, Frame, FrameReader, WireError, frame
+from sos_k8strain.model.stream import Stream
+from sos_k8strain.runtime import farewell
+from sos_k8strain.runtime.wire import PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, FrameReader, WireError, frame
 from sos_k8strain.session.inbox import Inbox
 
 _RETRY_SECONDS = (0.02, 5.0)
 _FULL_INBOX_SECONDS = 0.02
+_DOUBT_SECONDS = 30.0  # for a pod that seems to have stopped answering to come back
+_FAREWELL_LINES = 5
+
+
+class Credentials(NamedTuple):
+    token: str
+    holder: str  # tells this kernel from another that has the token
+    takes_over: bool
+
+
+class _Unanswered(TimeoutError):
+    """A connection was made, and no agent spoke on it."""
+
+
+def peek(group: PodGroup, pod: str, token: str) -> dict[str, Any]:
+    """Where the pod's run stands. This disturbs no kernel that is attached. Raises OSError."""
+    with contextlib.closing(group.connect(pod)) as stream:
+        stream.send(frame("hello", protocol=PROTOCOL, token=token, after=0, peek=True).pack())
+        reader = FrameReader()
+        try:
+            while (answer := reader.pop()) is None:
+                reader.feed(stream.receive())
+        except WireError as error:
+            raise ConnectionError(str(error)) from None
+    if answer.type != "state":
+        raise ConnectionRefusedError(answer.header.get("reason"))
+    return answer.header
 
 
 class Link:
-    """Besides the agent's events it posts its own: `up`, `down`, `gap` and, last of all, `lost`."""
+    """Besides the agent's events it posts its own: `up`, `down`, `gap`, `farewell` and, last of all, `lost`."""
 
-    def __init__(self, group: PodGroup, pod: str, token: str, inbox: Inbox) -> None:
+    def __init__(self, group: PodGroup, pod: str, credentials: Credentials, inbox: Inbox) -> None:
+        """One that takes over must be `up` before it is given a command, because it goes on with the last one's ids."""
+        self.is_displaced = False
         self._group = group
         self._pod = pod
-        self._token = token
+        self._token, self._holder, self._takes_over = credentials
+        self._doubted_at: float | None = None
         self._inbox = inbox
         self._lock = threading.Lock()
         self._untaken: dict[int, Frame] = {}
@@ -65,19 +97,46 @@ class Link:
         while not self._closed.is_set():
             try:
                 with contextlib.closing(self._group.connect(self._pod)) as stream:
-                    if refusal := self._converse(stream):
-                        return f"refused the connection: {refusal}"
+                    if fate := self._converse(stream):
+                        return fate
             except (OSError, WireError, K8sTrainError) as error:
                 self._inbox.put(self._pod, frame("down", reason=str(error)))
-                with contextlib.suppress(K8sTrainError):  # an unreachable cluster says nothing of the pod
-                    if not self._closed.is_set() and (fate := self._group.fate(self._pod)):
-                        return fate
+                if not self._closed.is_set() and (fate := self._fate(error)):
+                    return fate
                 self._closed.wait(self._retry_delay)
                 self._retry_delay = min(self._retry_delay * 1.5, _RETRY_SECONDS[1])
         return "was released"
 
+    def _fate(self, error: Exception) -> str | None:
+        try:
+            fate = self._group.fate(self._pod)
+        except K8sTrainError:  # an unreachable cluster says nothing of the pod
+            self._doubted_at = None
+            return None
+        if not fate and isinstance(error, _Unanswered):
+            fate = f"{SILENT_FATE} (it is listed as running, but its agent says nothing)"
+        if not fate or fate.startswith(SILENT_FATE):
+            self._doubted_at = (self._doubted_at or time.monotonic()) if fate else None
+            return fate if self._doubted_at and time.monotonic() - self._doubted_at >= _DOUBT_SECONDS else None
+        if fate != DELETED_FATE:
+            self._read_farewell()
+        return fate
+
+    def _read_farewell(self) -> None:
+        """What happened while there was no connection, from the log of a pod that has ended since."""
+        with contextlib.suppress(K8sTrainError):
+            lines = (line.partition(" ")[2] for line in self._group.log(self._pod, _FAREWELL_LINES))
+            if found := farewell.read(lines, self._token):
+                self._last_event = found.state["since"] if self._takes_over else self._last_event
+                self._inbox.put(self._pod, frame("farewell", **found.state))
+                for event in found.events:
+                    if event.header["seq"] > self._last_event:
+                        self._deliver(event)
+
     def _converse(self, stream: Stream) -> str | None:
-        stream.send(frame("hello", protocol=PROTOCOL, token=self._token, after=self._last_event).pack())
+        """Returns the pod's fate, if it has come out."""
+        hello = frame("hello", protocol=PROTOCOL, token=self._token, holder=self._holder, after=self._last_event)
+        stream.send(hello.with_fields(take=self._takes_over).pack())
         reader = FrameReader()
         sent: int | None = None  # nothing is sent until the agent says how far it has come
         heard_at = time.monotonic()
@@ -91,13 +150,15 @@ class Link:
                 reader.feed(stream.receive())
                 heard_at = time.monotonic()
             elif time.monotonic() - heard_at >= SILENCE_SECONDS:
-                raise TimeoutError(f"nothing heard for {SILENCE_SECONDS:.0f} s")
+                raise (_Unanswered if sent is None else TimeoutError)(f"nothing heard for {SILENCE_SECONDS:.0f} s")
             while message := reader.pop():
                 if message.type == "refused":
-                    return str(message.header["reason"])
+                    self.is_displaced = message.header["reason"] == TAKEN
+                    return TAKEN if self.is_displaced else f"refused the connection: {message.header['reason']}"
+                if message.type == "leaving":
+                    return self._group.fate(self._pod)
                 if message.type == "welcome":
-                    sent, self._retry_delay = message.header["id"], _RETRY_SECONDS[0]
-                    self._inbox.put(self._pod, frame("up"))
+                    sent = self._take_welcome(message)
                 if message.type in ("welcome", "ack"):
                     with self._lock:
                         self._untaken = {id: each for id, each in self._untaken.items() if id > message.header["id"]}
@@ -105,6 +166,14 @@ class Link:
                 else:
                     self._deliver(message)
         return None
+
+    def _take_welcome(self, welcome: Frame) -> int:
+        if self._takes_over:
+            with self._lock:
+                self._last_command, self._last_event = welcome.header["id"], welcome.header["after"]
+        self._takes_over, self._retry_delay, self._doubted_at = False, _RETRY_SECONDS[0], None
+        self._inbox.put(self._pod, frame("up"))
+        return int(welcome.header["id"])
 
     def _send_after(self, sent: int, stream: Stream) -> int:
         with self._lock:

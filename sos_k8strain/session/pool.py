@@ -1,30 +1,32 @@
 """A pool: a back end's pods, a link to each, and the ways to wait on them."""
 
 import concurrent.futures
+import contextlib
 import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sos_k8strain.backends.contract import IDLE_FATE, Pod, PodGroup
 from sos_k8strain.frameworks.layout import Host
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.screen import Screen
-from sos_k8strain.runtime.wire import HEARTBEAT_SECONDS, Frame, frame
-from sos_k8strain.session.background import Background
+from sos_k8strain.runtime.wire import HEARTBEAT_SECONDS, TAKEN, Frame, frame
+from sos_k8strain.session.background import REQUEST_ADVICE, REQUEST_SECONDS, Background
 from sos_k8strain.session.call import TICK_SECONDS, Call, Wait
 from sos_k8strain.session.inbox import Inbox
-from sos_k8strain.session.link import Link
+from sos_k8strain.session.link import Credentials, Link
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 60.0  # time to notice a dead connection and make a new one
+BRIEFEST_IDLE = 1.0  # long enough for a pod to answer the command that sets it
 NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
-_REQUEST_SECONDS = 120.0  # a sign-in plugin may be waiting for the user
+_TAKEOVER_SECONDS = 120.0  # time for a link to conclude that a pod has stopped answering
 _REMOVAL_SECONDS = 15.0
 
 
@@ -39,6 +41,10 @@ class Folders(NamedTuple):
     root: str
     output: str
     workspace: str
+
+    @classmethod
+    def told_in(cls, fields: Mapping[str, Any]) -> "Folders":
+        return cls(*(str(fields.get(key, "/")) for key in cls._fields))
 
 
 class Pool:
@@ -56,12 +62,15 @@ class Pool:
         self.requirements: object = None  # what %packages last installed
         self.pip_lines: set[tuple[str, ...]] = set()
         self.abandoned = False  # a cell was given up, and may still be running in it
+        self.is_detached = False  # whether its pods stay when it is closed
         self.idle = 0.0
         self.active_at = time.monotonic()
         self.listener: Callable[[str, Frame], None] = lambda pod, event: None
         self.token = secrets.token_hex(32)
         self._inbox = Inbox()
         self._links: dict[str, Link] = {}
+        self._greeted: set[str] = set()
+        self._farewells: dict[str, Mapping[str, Any]] = {}
         self._replies: dict[tuple[str, int], Frame] = {}
         # One thread, so that a removal comes after a creation that was interrupted.
         self._requests = Background()
@@ -72,19 +81,52 @@ class Pool:
     def closed(self) -> bool:
         return self._removal is not None
 
-    def connect(self, pods: Mapping[str, Pod]) -> None:
+    @property
+    def is_anothers(self) -> bool:
+        return any(link.is_displaced for link in self._links.values())
+
+    def connect(self, pods: Mapping[str, Pod], *, takes_over: bool = False) -> None:
         self.pods = pods
+        credentials = Credentials(self.token, secrets.token_hex(8), takes_over)
         with self._closing:
             self._require_open()
-            self._links = {label: Link(self.group, label, self.token, self._inbox) for label in self.labels}
+            self._links = {label: Link(self.group, label, credentials, self._inbox) for label in self.labels}
+
+    def take_over(self, pods: Mapping[str, Pod], call: Call) -> dict[str, Mapping[str, Any]]:
+        """Replays each pod's latest cell to the listener, and returns where it stands. Pods may have ended."""
+        self.connect(pods, takes_over=True)
+        with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
+            while len(self._greeted | self.lost.keys()) < len(self.labels):
+                wait.what = "the pods to answer" + self.trouble()
+                wait.tick()
+                self.listen()
+        states = {
+            **self._farewells,
+            **self.ask_the_living(call, "the run's output", frame("recall")),
+            **self._farewells,
+        }
+        self.folders = {pod: Folders.told_in(states.get(pod, {})) for pod in self.labels}
+        return states
+
+    def ask_the_living(self, call: Call, what: str, command: Frame) -> dict[str, Mapping[str, Any]]:
+        asked = {pod: self.send(pod, command) for pod in self.labels if pod not in self.lost}
+        answers = {}
+        for pod, number in asked.items():
+            with contextlib.suppress(RunLost):
+                answers[pod] = self.collect(call, what, {pod: number})[pod].header
+        return dict(answers)
 
     def prepare(self, call: Call, idle: float) -> dict[str, Host]:
         """Checks that every agent answers, and learns what a new run needs to know."""
         self._replies.clear()  # to requests that were interrupted
-        answers = self.collect(call, "the pods to answer", self.send_all(frame("prepare", idle=idle)))
+        self.active_at = time.monotonic()
+        asked = {
+            pod: self.send(pod, frame("prepare", idle=idle, ballast=self.pods[pod].ballast)) for pod in self.labels
+        }
+        answers = self.collect(call, "the pods to answer", asked)
         self.idle = idle
         for pod, answer in answers.items():
-            self.folders[pod] = Folders(*(answer.header[key] for key in Folders._fields))
+            self.folders[pod] = Folders.told_in(answer.header)
             self.shipped |= {name: 0 for name in answer.header["altered"] if name in self.shipped}
         for key in {key for answer in answers.values() for key in answer.header["changed"]} & self.copies.keys():
             del self.copies[key]
@@ -117,9 +159,9 @@ class Pool:
 
     def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
         """The replies to commands, once all are in."""
-        if self.lost:
-            raise RunLost(self.loss())
-        if any(key not in self._replies for key in asked.items()):
+        if awaited := {pod for pod, number in asked.items() if (pod, number) not in self._replies}:
+            if awaited & self.lost.keys():
+                raise RunLost(self.loss())
             return None
         answers = {pod: self._replies.pop((pod, number)) for pod, number in asked.items()}
         for pod, answer in answers.items():
@@ -136,7 +178,10 @@ class Pool:
         for pod, event in self._inbox.take_all(timeout):
             if event.type == "reply":
                 self._replies[pod, event.header["to"]] = event
+            elif event.type == "farewell":
+                self._farewells[pod] = event.header
             elif event.type == "up":
+                self._greeted.add(pod)
                 self.down.pop(pod, None)
             elif event.type == "down":
                 self.down[pod] = event.header["reason"]
@@ -149,7 +194,9 @@ class Pool:
         return next((f" (no connection to {pod}: {reason})" for pod, reason in self.down.items()), "")
 
     def loss(self) -> str:
-        pod, fate = next(iter(self.lost.items()))
+        pod, fate = min(self.lost.items(), key=lambda each: each[1] == IDLE_FATE)
+        if fate == TAKEN:
+            return fate
         if fate == IDLE_FATE:
             return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
         return f"{pod} {fate}"
@@ -161,7 +208,7 @@ class Pool:
 
     def request(self, call: Call, what: str, work: Callable[[], T]) -> T:
         """Does slow back-end work in another thread, so that the wait can be shown and interrupted."""
-        with call.wait(what, _REQUEST_SECONDS, "Check that `kubectl get pods` works.") as wait:
+        with call.wait(what, REQUEST_SECONDS, REQUEST_ADVICE) as wait:
             return self.outcome(self.submit(work), wait)
 
     def outcome(self, future: Future[T], wait: Wait) -> T:
@@ -171,12 +218,13 @@ class Pool:
         return future.result()
 
     def close(self, screen: Screen) -> str | None:
-        """Removes the pods. Returns why that could not be seen done, if so."""
+        """Removes the pods, unless they are detached or taken. Returns why that could not be seen done, if so."""
         with self._closing:
             if self._removal is None:
                 for link in self._links.values():
                     link.close()
-                self._removal = self._requests.submit(self.group.remove, last=True)
+                they_stay = self.is_detached or self.is_anothers
+                self._removal = self._requests.submit((lambda: None) if they_stay else self.group.remove, last=True)
         # A call of its own, because cleaning up after an interrupt must not be cut short by it.
         try:
             with Call(screen).wait("the pods to be removed", _REMOVAL_SECONDS, "") as wait:

@@ -9,6 +9,7 @@ from sos_k8strain.frameworks.layout import Host
 from sos_k8strain.model.errors import PoolError, RunLost
 from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.session import sites
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Pool
 from sos_k8strain.session.startup import start_pool
@@ -35,6 +36,7 @@ class Pools:
             except RunLost:
                 self.notice_loss(call)
         pool = self._next = Pool(group, spec.pods)
+        sites.remember(group.locator)
         make_room = functools.partial(self.release, call, "its pods made room for a new run's")
         try:
             start_pool(pool, call, self.current, make_room)
@@ -70,6 +72,12 @@ class Pools:
         self._on_release(pool, reason, call)
         self.current = None
         return _close(pool, call)
+
+    def let_go(self, call: Call) -> None:
+        """The current pool goes on by itself."""
+        if pool := self.current:
+            pool.is_detached, self.current = True, None
+            _close(pool, call)
 
     def close(self) -> None:
         for pool in (self.current, self._next):

@@ -37,6 +37,7 @@ def plan_preload(spec: RunSpec, code: str, roots: Sequence[Path], modules: Seque
         "per_run": FRAMEWORKS[spec.framework].per_run,
         "files": [file for package in packages for file in PRELOADABLE[package].files],
         "folders": [str(root) for root in roots],
+        "own_folders": sorted(each for each in imports_of(code).folders if each.startswith("/")),
         "refusal": "packages were installed for this run" if installs else None,
     }
     missed = sorted({_package(name) for name in imports_of(code).modules} & PRELOADABLE.keys() - packages.keys())

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from sos_k8strain.backends import BACKENDS, load_backend
 from sos_k8strain.cell import configuration
 from sos_k8strain.cell.resolution import Catalog, resolve
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.model.home import configuration_folder
 from sos_k8strain.model.spec import RunSpec
 
 _CATALOG = Catalog(FRAMEWORKS, BACKENDS)
@@ -24,9 +23,8 @@ class Project:
 
     def configuration_files(self) -> list[Path]:
         """Those that exist, weakest first."""
-        home = Path(os.environ.get("K8STRAIN_HOME") or platformdirs.user_config_dir("k8strain")).expanduser()
         nearby = (folder / "k8strain.toml" for folder in (self.folder, *self.folder.parents))
-        candidates = (home / "config.toml", next(filter(os.path.exists, nearby), None))
+        candidates = (configuration_folder() / "config.toml", next(filter(os.path.exists, nearby), None))
         return [path for path in candidates if path and os.path.exists(path)]
 
     def spec(self, header: Layer, problems: list[str]) -> RunSpec:

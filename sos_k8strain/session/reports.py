@@ -7,11 +7,13 @@ from typing import Any
 from sos_k8strain.model import phrases
 from sos_k8strain.session.pool import Pool
 from sos_k8strain.session.run import Run
+from sos_k8strain.session.transfer.homecoming import shown
 
 
 def headline(run: Run) -> str:
     ranks = phrases.count(len(run.ranks), f"{run.spec.framework} rank")
-    return f"Run {run.name}: {ranks} on {run.pool.group.place}"
+    output = run.home.place.keeps_log and (run.home.place.claim or shown(run.home.output))
+    return f"Run {run.name}: {ranks} on {run.pool.group.place}" + (f", with output_dir in {output}" if output else "")
 
 
 def status(run: Run | None, pool: Pool | None, inputs: Collection[str]) -> str:

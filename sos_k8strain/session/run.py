@@ -5,16 +5,18 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from sos_k8strain.backends.contract import IDLE_FATE, STARVED_FATE, Pod
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import Interrupted, PoolError, RunLost
+from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.crew import GRACE_SECONDS
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.runtime.wire import Frame, frame
 from sos_k8strain.session import outcome
 from sos_k8strain.session.call import Call
-from sos_k8strain.session.execution import Execution, interrupt_command
+from sos_k8strain.session.execution import Asked, Execution
 from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import ANSWER_SECONDS, Pool
@@ -42,19 +44,29 @@ class Code:
     delivery: Delivery = NOTHING
     echo: bool = False  # whether its last value is shown
     activity: str | None = None  # what code of our own is doing
+    timeout: float | None = None
 
 
 class Run:
     def __init__(
-        self, name: str, spec: RunSpec, pool: Pool, ranks: Sequence[RankPlan], shipment: Shipment, cwd: Path
+        self,
+        record: RunRecord,
+        spec: RunSpec,
+        pool: Pool,
+        ranks: Sequence[RankPlan],
+        shipment: Shipment,
+        home: Homecoming,
     ) -> None:
-        self.name = name
+        self.record = record
+        self.name = record.name
         self.spec = spec
         self.pool = pool
         self.ranks = ranks
         self.shipment = shipment
-        self.home = Homecoming(name, pool, cwd)
+        self.home = home
         self.transcript = Transcript(labelled=len(ranks) > 1)
+        self.saw_it_all = True  # whether the transcript has all that the run printed
+        self.fault: str | None = None  # what ended its last cell, if running it again might help
         self.origin = ""  # how the lead's process was made
         self.preload_advice = ""
         self.cells = 0
@@ -72,10 +84,10 @@ class Run:
         self.saved_in = pool.labels[0]
         self.evaluated = False  # whether an expression may have changed a variable since it was saved
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
-        self._execution = Execution(pool, (), {})
+        self._execution = Execution(pool, ranks, {}, None)
         self._copy_written = False
         self._has_left = False
-        self._unanswered: list[Mapping[str, int]] = []
+        self._unanswered: Asked = []
 
     @property
     def survivors(self) -> list[RankPlan]:
@@ -93,16 +105,46 @@ class Run:
             return self.ended or self.pool.loss()
         return None if self.lead else "none of its ranks is left"
 
-    def start(self, copies: frozenset[str], preload: Preload, cwd: Path) -> None:
-        """Does not wait: the first cell follows on its heels, and hears of any failure."""
+    @property
+    def absence(self) -> str | None:
+        """The same, as a clause."""
+        if self.pool.is_detached and not self.pool.lost:
+            return f"the run is detached (`%attach {self.name}` reaches its ranks)"
+        return self.gone and f"the run is gone ({self.gone})"
+
+    @property
+    def is_busy(self) -> bool:
+        return any(self.ranks[rank].pod not in self.pool.lost for rank in self._execution.busy)
+
+    def start(self, copies: frozenset[str], preload: Preload, cwd: Path, call: Call) -> None:
+        """Waits only for a lasting output_dir. Otherwise the first cell follows at once, and hears of any failure."""
         pool = self.pool
         pool.listener = self._hear
         pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
-        command = frame("start", run=self.name, world_size=len(self.ranks), copies=sorted(pool.copies))
+        command = frame(
+            "start", run=self.name, world_size=len(self.ranks), attempt=self.record.attempt, copies=sorted(pool.copies)
+        )
         command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
         self.preload_advice = preload.advice
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
-        self._unanswered = [{pod: pool.send(pod, command.with_fields(ranks=ranks)) for pod, ranks in plans.items()}]
+        place = self.home.place
+        asked = {
+            pod: pool.send(pod, command.with_fields(ranks=ranks, **place.start_fields(self.record, pod)))
+            for pod, ranks in plans.items()
+        }
+        if not place.as_output:
+            self._unanswered = [asked]
+            return
+        pool.collect(call, "the pods to open output_dir", asked)
+        pool.folders = {pod: each._replace(output=place.in_pod or each.output) for pod, each in pool.folders.items()}
+        self.home.restore(call)
+
+    def take_over(self, pods: Mapping[str, Pod], call: Call) -> None:
+        """Catches up with a cell that another kernel, or an earlier life of this run, sent."""
+        self.pool.listener, self.saw_it_all = self._hear, False
+        states = self.pool.take_over(pods, call).values()
+        self.cells = max((int(state["cell"]) for state in states), default=1)
+        self._execution.seconds = max((float(state["seconds"]) for state in states), default=0)
 
     def move(self, cwd: Path, imports: Path) -> None:
         """Only a change is passed on, so that a cell's own chdir lasts."""
@@ -112,43 +154,71 @@ class Run:
 
     def execute(self, code: Code, call: Call, advise: Callable[[Ending], str] = lambda _: "") -> None:
         """Returns when every rank has finished the cell or gone."""
-        execution = self._execution = Execution(self.pool, self.ranks, self.dead)
-        if self.cells == 0:  # a rank that died as it started has failed this cell
-            execution.endings.update(self.dead)
         told = self.state() if self.cells else ""
+        self.follow(call, self._send(code), code.activity, advise, told)
+
+    def hand_over(self, code: Code, call: Call) -> None:
+        """Returns once every pod has the cell."""
+        for asked in self._send(code):
+            self.pool.collect(call, "the pods to take the cell", asked)
+        self.status, self.saw_it_all = "detached", False
+
+    def _send(self, code: Code) -> Asked:
+        self._execution = Execution(self.pool, self.ranks, self.dead, code.file)
+        if self.cells == 0:  # a rank that died as it started has failed this cell
+            self._execution.endings.update(self.dead)
         self.cells += not code.activity
         self.saved, self.refused, self.evaluated, self._copy_written = {}, set(), False, False
         self.pip_lines = {}
         self.bound |= code.delivery.inputs
         self.transcript.begin_cell()
+        self.home.begin_cell()
         for pod, commands in code.delivery.commands.items():
             for command in commands:
                 self.pool.send(pod, command)
-        lead = self.lead and self.lead.rank
-        asked = self.pool.send_all(frame("execute", code.text.encode(), file=code.file, lead=lead, echo=code.echo))
+        command = frame("execute", code.text.encode(), file=code.file, number=self.cells, timeout=code.timeout)
+        asked = self.pool.send_all(command.with_fields(lead=self.lead and self.lead.rank, echo=code.echo))
         unanswered, self._unanswered = [*self._unanswered, asked], []
+        return unanswered
+
+    def follow(
+        self,
+        call: Call,
+        asked: Asked,
+        activity: str | None = None,
+        advise: Callable[[Ending], str] = lambda _: "",
+        told: str = "",
+    ) -> None:
+        """`told` is the run's state as the user knew it before this cell."""
+        execution, pool = self._execution, self.pool
         try:
-            execution.follow(unanswered, self.transcript, call, code.activity)
+            execution.follow(asked, self.transcript, call, activity, self.home.while_running)
         except BaseException:  # the ranks may still be in this cell, and the next would take their results
-            self.pool.abandoned = True
+            pool.abandoned = True
             raise
         finally:
             state = execution.state(call)
             self.status = "succeeded" if state == "finished" else state
             self.seconds += execution.seconds
             if execution.seconds > _BRIEF_SECONDS:
-                self.pool.send_all(frame("keep"))  # the idle time counts from here in every pod
-        if self.pool.lost:
-            raise RunLost(self.pool.loss())
+                pool.send_all(frame("keep"))  # the idle time counts from here in every pod
+        if execution.busy:
+            raise RunLost(pool.loss())
         if self._copy_written:
             call.screen.note(_COPY_WRITTEN)
         endings = list(execution.endings.values())
         self.broken |= outcome.is_broken(endings)
+        self.fault = outcome.fault_of(endings)
         stopped, several = state == "interrupted", len(self.ranks) > 1
-        is_news = not code.activity and self.state() != told  # a cell of a broken run begins by saying so
+        is_news = not activity and self.state() != told  # a cell of a broken run begins by saying so
         aftermath = self.state() if is_news else "" if self.broken else self._after_interrupt(stopped)
         if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=aftermath, advise=advise):
             raise error
+
+    def note_loss(self) -> None:
+        fates = self.pool.lost.values()
+        is_own_doing = any(fate.startswith(STARVED_FATE) for fate in fates) or set(fates) <= {IDLE_FATE}
+        self.fault = None if is_own_doing or self.pool.is_anothers else self.pool.loss()
 
     def ask(
         self, ranks: Sequence[RankPlan], what: str, text: str, call: Call, limit: float = ANSWER_SECONDS
@@ -159,12 +229,12 @@ class Run:
         try:
             return [answer for each in asked for answer in self.pool.collect(call, text or what, each, limit).values()]
         except (Interrupted, PoolError):
-            self.pool.send_all(interrupt_command(None, ends_stuck_ranks=False))
+            self.pool.send_all(frame("interrupt", cause=None))
             raise
 
     def state(self) -> str:
         """What a user should know before running another cell; empty if all is well."""
-        if not self.broken or not self.spec.stay_warm:
+        if not self.broken or not self._goes_on:
             return ""
         alive = [rank.label for rank in self.survivors]
         if not alive:
@@ -178,7 +248,11 @@ class Run:
         """Ends the ranks, and brings home what they leave. If that fails at first, it raises and ends nothing."""
         pool = self.pool
         try:
-            if not (pool.lost or pool.abandoned or self._has_left):
+            if pool.abandoned or self._has_left or pool.is_anothers:
+                pass
+            elif pool.lost:
+                self.home.salvage(call)
+            else:
                 self.home.rescue_output(call, ranks_have_ended=False)
                 self.ended = self.ended or reason
                 self._dismiss_ranks(call, grace)
@@ -186,6 +260,11 @@ class Run:
         except RunLost:
             pass  # there is nothing left to save
         self.ended, self._has_left = self.ended or reason, True
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether cells can follow."""
+        return self.spec.stay_warm and not self.pool.lost and not self.pool.is_detached
 
     def _dismiss_ranks(self, call: Call, grace: float) -> None:
         """They run their exit handlers and close their files."""
@@ -197,28 +276,31 @@ class Run:
                 self.home.notice(pod, answer.header["has_output"])
 
     def _after_interrupt(self, stopped: bool) -> str:
-        if not stopped or not self.spec.stay_warm:
+        if not stopped or not self._goes_on:
             return ""
         return _STOPPED_APART if len(self.ranks) > 1 else "The rank keeps its variables."
 
     def _hear(self, pod: str, event: Frame) -> None:
-        fields = event.header
+        fields, execution = event.header, self._execution
         if event.type == "gap":
             self.transcript.add_gap(pod)
-        if fields.get("run") != self.name:
+        if fields.get("run") != self.name or "rank" not in fields:
             return
         rank = self.ranks[fields["rank"]]
-        self._execution.hear_from(rank.rank)
+        execution.hear_from(rank.rank)
         if event.type == "output":
             self.transcript.add_output(rank, event)
         elif event.type == "display":
             self.transcript.add_display(event)
         elif event.type == "exited":
-            ending = self.dead.setdefault(rank.rank, outcome.from_exit(rank.label, fields))
+            ending = self.dead.setdefault(rank.rank, outcome.ending_of(rank.label, fields))
             self.broken = True
-            self._execution.settle(rank.rank, ending)
-        elif event.type == "done":
-            self._execution.settle(rank.rank, outcome.from_done(rank.label, fields, self._execution.interrupt_sent))
+            if fields.get("earlier"):
+                execution.busy.discard(rank.rank)
+            else:
+                execution.settle(rank.rank, ending)
+        elif event.type == "done" and execution.file in (None, fields["file"]):  # a farewell repeats the last cell's
+            execution.settle(rank.rank, outcome.ending_of(rank.label, fields))
             self._note_results(pod, event)
         if "has_output" in fields:
             self.home.notice(pod, fields["has_output"])

@@ -24,6 +24,22 @@ def test_release_leaves_no_process_and_no_file(driver, project):
     assert not os.listdir(os.environ["TMPDIR"])
 
 
+def test_a_daemon_that_a_cell_starts_ends_with_the_pool(driver):
+    driver.run(
+        "%preload=false\nimport subprocess\npid = subprocess.Popen(['sleep', '600'], start_new_session=True).pid"
+    )
+    pid = driver.take("pid")
+    driver.run("%release")
+    assert not is_running(pid)
+
+
+def test_a_home_that_cannot_be_written_stops_only_detaching(driver, project, monkeypatch):
+    (project / "file").write_text("")
+    monkeypatch.setenv("K8STRAIN_HOME", str(project / "file/home"))
+    assert driver.run("print(1)").stdout == "1\n"
+    assert "Set K8STRAIN_HOME" in str(driver.fail("%worker=1;%detach=true"))
+
+
 def test_a_killed_agent_takes_its_busy_ranks_with_it(driver):
     driver.run("%worker=1" + WITH_A_CHILD)
     pids = driver.take("pids")

@@ -6,7 +6,8 @@ import struct
 import pytest
 from support.outside import eventually
 
-from sos_k8strain.backends.local import LocalPods
+from sos_k8strain.backends.local.files import PoolFiles
+from sos_k8strain.backends.local.pods import LocalPods
 from sos_k8strain.runtime.events import REPLAY_BYTES
 from sos_k8strain.runtime.wire import PROTOCOL, FrameReader, frame
 
@@ -34,7 +35,7 @@ class Caller:
 
 @pytest.fixture
 def dial():
-    pods = LocalPods(["worker-0"], "test")
+    pods = LocalPods(["worker-0"], PoolFiles.new("k8strain-test"), 60)
     with contextlib.ExitStack() as stack:
         stack.callback(pods.remove)
         pods.create("secret")
@@ -59,6 +60,18 @@ def test_a_wrong_hello_is_refused_and_does_not_displace_the_kernel(dial, hello, 
     assert reason in dial(**hello).until("refused")[-1].header["reason"]
     kernel.send(frame("prepare", id=1, idle=60))
     assert kernel.until("reply")[-1].header["cpus"] > 0
+
+
+def test_a_peek_disturbs_nobody_and_another_kernel_must_take_over(dial):
+    first = dial(holder="first")
+    first.send(START, frame("execute", b"print(1)", id=2, file="cell.py", lead=0, echo=False))
+    first.until("done")
+    state = dial(peek=True).until("state")[-1].header
+    assert (state["run"], state["status"], state["watched"]) == ("r", "succeeded", True)
+    assert "token" in dial(peek=True, token="guess").until("refused")[-1].header["reason"]
+    assert "another kernel" in dial(holder="second").until("refused")[-1].header["reason"]
+    assert output(dial(holder="second", take=True).until("done")) == b"1\n"
+    assert "another kernel" in dial(holder="first").until("refused")[-1].header["reason"]
 
 
 def test_nothing_large_is_read_before_the_token(dial):

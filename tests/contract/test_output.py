@@ -90,7 +90,8 @@ def test_a_flood_is_thinned_visibly_and_the_log_is_whole(driver, project, monkey
     assert driver.run("%logs --rank 0").stdout == "[worker-0] second\n"
     numbers = [line for line in driver.run(f"%logs {first} --rank 1").stdout.splitlines() if "warning" not in line]
     assert numbers == [f"[worker-1] {n}" for n in range(30_000)]
-    assert first in str(driver.fail("%logs other"))
+    assert "There is no run other" in str(driver.fail("%logs other"))
+    assert first in driver.run("%runs").stdout
     monkeypatch.setattr(commands, "SHOWN_LOG_LIMIT", 1000)
     assert f"k8strain-output/{first}.log" in driver.run(f"%logs {first}", takes_floods=False).notes[0]
     assert (project / f"k8strain-output/{first}.log").read_text().count("\n") == 60_002

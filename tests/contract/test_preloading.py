@@ -159,6 +159,37 @@ def test_a_failed_import_is_the_cell_s_own_error_and_a_slow_one_can_be_interrupt
     assert driver.run("%worker=1\nprint(1)").stdout == "1\n"
 
 
+def test_ordinary_edits_keep_the_template_and_its_late_modules(driver, install, project):
+    install("import os\nos.environ.get('HOME')\ntry: import tree\nexcept ImportError: pass", "fake_late")
+    install("import colorsys, os\na = b = os.getpid()\ndef use(): import fake_late")
+    driver.run("%worker=1\nimport fake")  # compiling it changes the folder, as an installation would
+    first = driver.run("%worker=1\nfrom fake import a, use\nuse(); print(a)").stdout
+    (project / "colorsys.npy").write_text("")
+    edited = "%worker=1;%sync=*.*\nimport os\nfrom fake import b\nhome = os.environ['HOME']\nprint(b)"
+    assert driver.run(edited).stdout == driver.run(edited).stdout == first
+    driver.run("%worker=1\nimport os")
+    assert driver.fail("%worker=1\nfrom fake import mistyped").name == "ImportError"
+    driver.run(edited)
+    assert origin(driver) == "forked, with fake, fake_late preloaded."
+    (project / "tree.py").write_text("")
+    driver.run(edited)
+    assert origin(driver) == "forked, with fake preloaded."
+
+
+def test_forks_and_new_interpreters_agree_on_folders_and_on_variables_not_yet_set(driver, install, project):
+    install("print('installed')")
+    (project / "src").mkdir()
+    (project / "src/mine.py").write_text("")
+    code = "import os\nprint(os.environ.get('MODE'))\nos.environ['MODE'] = '1'\nimport fake, mine"
+    for preload in ("false", "true"):
+        shown = driver.run(f"%worker=1;%preload={preload};%sync=src;%environ=PYTHONPATH=src\n{code}")
+        assert shown.lines == ["None", "installed"]
+    elsewhere = "os.environ['PYTHONPATH'].split(':')[1] + '/elsewhere'"
+    driver.run(f"os.mkdir(folder := {elsewhere})\nwith open(folder + '/fake.py', 'w') as file: file.write('print(2)')")
+    folder = driver.take("folder")
+    assert driver.run(f"%worker=1\nimport sys\nsys.path.insert(0, {folder!r})\nimport fake").stdout == "2\n"
+
+
 def test_a_killed_template_costs_no_rank(driver):
     code = """import glob, os
 for process in glob.glob("/proc/[0-9]*"):

@@ -1,27 +1,12 @@
 """The ways to a cluster, and what happens when a connection or a pod goes."""
 
 import base64
-import contextlib
 import io
 import json
 import zipfile
-from urllib.parse import urlsplit
 
-import pytest
 from support.driver import interrupt_when
 from support.outside import ROOT, eventually
-from support.proxy import Proxy
-
-
-@pytest.fixture
-def proxy(namespace):
-    with namespace.edited_kubeconfig() as config:
-        cluster = config["clusters"][0]["cluster"]
-        server = urlsplit(cluster["server"])
-        made = Proxy(server.hostname, server.port or 443)
-        cluster |= {"server": f"https://127.0.0.1:{made.port}", "tls-server-name": server.hostname}
-    with contextlib.closing(made):
-        yield made
 
 
 def test_cut_connections_lose_no_line_and_repeat_no_cell(proxy, driver):
@@ -42,15 +27,13 @@ def test_cut_connections_lose_no_line_and_repeat_no_cell(proxy, driver):
 
 def test_a_cell_says_that_it_is_reconnecting_and_can_be_given_up(proxy, driver):
     driver.run("%worker=1\nx = 1")
-    proxy.open = False
-    proxy.cut()
+    proxy.go_away()
 
     def reopen(shown):
         proxy.open |= any(text.startswith("Reconnecting (no connection to worker-0") for text in shown.waits)
 
     assert driver.run("print(x)", reopen).stdout == "1\n"
-    proxy.open = False
-    proxy.cut()
+    proxy.go_away()
     assert "the run was given up" in str(driver.fail("print(x)", interrupt_when(lambda shown: shown.waits)))
     assert "will end by themselves once idle" in driver.shown.notes[-1]
 

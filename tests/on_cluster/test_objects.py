@@ -3,8 +3,7 @@
 import json
 
 from support.driver import interrupt_when
-from support.outside import code_block, eventually
-from support.wheels import make_wheel
+from support.outside import eventually
 
 
 def test_a_pool_is_indexed_jobs_that_keep_the_run_s_code_and_leave_nothing(namespace, driver):
@@ -19,7 +18,9 @@ def test_a_pool_is_indexed_jobs_that_keep_the_run_s_code_and_leave_nothing(names
     pod = namespace.ours("pods")[-1]
     amounts = {"cpu": "100m", "memory": "200Mi"}
     assert pod["spec"]["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
-    eventually(lambda: namespace.kubectl("logs", pod["metadata"]["name"]) == "[worker-1] hello\n", "the pod's log")
+    eventually(
+        lambda: namespace.kubectl("logs", pod["metadata"]["name"]).endswith("\n[worker-1] hello\n"), "the pod's log"
+    )
 
     def stored_code():
         return json.loads(namespace.kubectl("get", "configmap", run, "-o", "json"))["data"]
@@ -53,21 +54,13 @@ def test_a_slow_start_renews_the_deadline(namespace, driver, monkeypatch):
     assert driver.fail("%worker=1\n%nodeSelector=no=such-node", interrupt_once_renewed).name == "KeyboardInterrupt"
 
 
-def test_secrets_claims_node_selectors_and_shared_memory(namespace, driver):
+def test_secrets_claims_node_selectors_and_shared_memory(namespace, claim, driver):
     node = namespace.get("nodes")[-1]["metadata"]["name"]
-    claim = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    folder = {"path": f"/run/{namespace.name}", "type": "DirectoryOrCreate"}
     namespace.create("Secret", "keys", stringData={"API_KEY": "hunter2"})
-    namespace.create(
-        "PersistentVolume", namespace.name, spec={**claim, "capacity": {"storage": "1Mi"}, "hostPath": folder}
-    )
-    try:
-        request = {"volumeName": namespace.name, "resources": {"requests": {"storage": "1Mi"}}}
-        namespace.create("PersistentVolumeClaim", "data", spec=claim | request)
-        driver.run(
-            f"""%nodeSelector=kubernetes.io/hostname={node}
+    driver.run(
+        f"""%nodeSelector=kubernetes.io/hostname={node}
 %secret=keys
-%volume=data:/data;%volume=data:/view:ro
+%volume=work:/data;%volume=work:/view:ro
 import os
 open("/data/file", "w").write("stored")
 shm = os.statvfs("/dev/shm")
@@ -79,9 +72,7 @@ found = {{
     "shm is large": shm.f_blocks * shm.f_frsize > 64 << 20,
     "token": os.path.exists("/var/run/secrets/kubernetes.io"),
 }}"""
-        )
-    finally:
-        namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
+    )
     expected = {"key": "hunter2", "file": "stored", "read-only": True, "shm": "tmpfs", "shm is large": True}
     assert driver.take("found") == {**expected, "token": False}
     assert driver.pods()[0].endswith(f" on {node}")
@@ -109,22 +100,6 @@ def test_a_gpu_request_is_scheduled_and_gives_a_rank_per_gpu(namespace, driver):
     finally:
         driver.close()
         pretend({"nvidia.com/gpu": None, "k8strain.test/widget": None})
-
-
-def test_the_documented_patch_passes_pod_security_restricted(namespace, driver, project):
-    namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
-    assert 'violates PodSecurity "restricted' in str(driver.fail("%worker=1"))
-    (project / "k8strain.toml").write_text(code_block("docs/configuration.md", "runAsNonRoot"))
-    (project / "data").write_text("1")
-    driver.give(data=project / "data")
-    assert (
-        driver.run("%worker=1\nimport os\nopen('out', 'w')\nprint(os.getuid(), data.read_text())").stdout == "1000 1\n"
-    )
-    installed = driver.run(
-        f"%pip install --no-index {make_wheel(project, 'tiny')}\nos.mkdir(os.path.expanduser('~/mine'))\n!tiny"
-    )
-    assert (installed.stdout.splitlines()[-1], installed.stderr) == ("tiny ran", "")
-    assert "k8strain.output_dir" in driver.fail("data.write_text('2')").report
 
 
 def test_what_manifest_prints_is_valid(namespace, driver):

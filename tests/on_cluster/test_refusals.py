@@ -33,6 +33,26 @@ def test_a_bad_patch(refusal, project):
     assert 'unknown field "spec.template.spec.toleration"' in refusal("%worker=1")
     (project / "k8strain.toml").write_text('[[podTemplate.spec.containers]]\nenv = [{name = "PATH", value = "/none"}]')
     assert "has no python3" in refusal("%worker=1")
+    volume = 'podTemplate.spec.volumes = [{name = "a", secret.secretName = "absent"}]\n'
+    mount = 'podTemplate.spec.containers = [{volumeMounts = [{name = "a", mountPath = "/a"}]}]'
+    (project / "k8strain.toml").write_text(volume + mount)
+    assert 'secret "absent" not found' in refusal("%worker=1")
+
+
+def test_too_old_a_python(refusal, project):
+    """The image's Python is made to give an old version. tests/agent runs a real 3.9."""
+    run = "runpy.run_path('/k8strain/agent/boot.py', run_name='__main__')"
+    start = f"import runpy, sys; sys.version_info = (3, 8, 10); {run}"
+    (project / "k8strain.toml").write_text(
+        f'podTemplate.spec.containers = [{{command = ["python3", "-c", "{start}"]}}]'
+    )
+    assert "needs Python 3.9 or later, and this image has 3.8" in refusal("%worker=1")
+
+
+def test_a_detached_run_needs_the_rights_to_reach_it_again(refusal, namespace, driver):
+    namespace.withdraw_right("get", "secrets")
+    assert "you may not get secrets, so a detached run could not be reached" in refusal("%worker=1;%detach=true")
+    assert k8strain("doctor").returncode == 0
 
 
 def test_missing_rights(refusal, namespace):

@@ -7,6 +7,7 @@ from sos_k8strain.runtime.codec import decode
 from sos_k8strain.runtime.parcels import pack
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.session import Session
+from support.outside import eventually
 
 
 class Shown:
@@ -54,6 +55,21 @@ def interrupt_when(condition):
     return on_show
 
 
+def once(condition, action):
+    done = []
+
+    def on_show(shown):
+        if not done and condition(shown):
+            done.append(True)
+            action()
+
+    return on_show
+
+
+def lines_of(shown, label):
+    return [line.removeprefix(f"[{label}] ") for line in shown.stdout.splitlines() if line.startswith(f"[{label}] ")]
+
+
 class Driver:
     def __init__(self):
         self.session = Session()
@@ -77,6 +93,13 @@ class Driver:
         self.shown = Shown()
         parcel = self.session.value(name, self.shown.call)
         return decode(parcel.data, parcel.paths, pickles=parcel.pickles)
+
+    @property
+    def run_name(self):
+        return self.session.run.name
+
+    def await_status(self, name, text):
+        eventually(lambda: text in self.run(f"%status {name}").stdout, f"the status {text!r}", 240)
 
     def pods(self):
         """Each rank's pod, as %status names it."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sos_k8strain.backends.kubernetes.diagnosis import job_delay, pod_delay
+from sos_k8strain.backends.kubernetes.diagnosis import fate_of, fate_told_by, job_delay, pod_delay, silence_of
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,25 @@ def test_a_webhook_that_is_down_gets_time_and_a_suspended_job_says_so():
     assert job_delay("worker-0", 1, {"reason": "FailedCreate", "message": 'failed calling webhook "a"'}).patience
     suspended = job_delay("worker-0", 1, {"reason": "Suspended", "message": "Job suspended"})
     assert (suspended.refusal, "Job suspended" in suspended.waiting) == ("", True)
+
+
+def test_a_container_that_is_killed_whole_for_memory_names_its_limit():
+    """As under cgroup v2. The test cluster's v1 kills the one process."""
+    ended = {"name": "k8strain", "state": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}}
+    spec = {"containers": [{"name": "k8strain", "resources": {"limits": {"memory": "2Gi"}}}]}
+    fate = fate_of({"metadata": {}, "spec": spec, "status": {"containerStatuses": [ended]}})
+    assert fate == "ran out of memory (OOMKilled, at its limit of 2Gi); raise %memory="
+
+
+@pytest.mark.parametrize(
+    ("containers", "words"), [("True", "stopped answering (its node a is NotReady)"), ("False", None)]
+)
+def test_a_lost_node_is_told_from_a_sidecar_that_is_not_ready(containers, words):
+    conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": containers}]
+    assert silence_of({"spec": {"nodeName": "a"}, "status": {"conditions": conditions}}) == words
+
+
+def test_a_pod_that_has_gone_is_explained_by_its_events():
+    events = [{"reason": "Killing"}, {"reason": "Preempted", "message": "Preempted by pod a"}]
+    assert fate_told_by(events) == "was evicted (Preempted: Preempted by pod a)"
+    assert fate_told_by(events[:1]) == "was deleted"

@@ -117,7 +117,7 @@ def test_settings_that_add_up():
         ("%worker=2,%cpu=1", "join the settings on a line with ';'"),
         ("%conda install timm", "Use %pip install"),
         ("import os\n%time f()", "line 2: %time is IPython's"),
-        ("%retries=3", "%retries is not a setting"),
+        ("%replicas=3", "%replicas is not a setting"),
         ("%framework=torch", "did you mean pytorch?"),
         ("%backend=k8s", "did you mean kubernetes?"),
         ("%worker=two", "a whole number from 0 to 256, not 'two'"),
@@ -146,7 +146,7 @@ def test_settings_that_add_up():
         ("%\u017fh ls", "cannot read"),  # a long s, which Unicode's case folding takes for an s
         ("%%time\nx = 1", "cell magic"),
         ("%release\nx = 1", "needs a cell of its own"),
-        ("%status now", "takes nothing after it"),
+        ("%runs now", "takes nothing after it"),
         ("x = '\ud83d'", "a broken character"),
         pytest.param("#" * (CELL_LIMIT + 1), "the limit is 512.0 KiB", id="huge"),
     ],

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.kubernetes import manifests, rights
 from sos_k8strain.backends.kubernetes.manifests import Json
-from sos_k8strain.backends.kubernetes.pods import KubernetesPods, agent_sources
+from sos_k8strain.backends.kubernetes.pods import KubernetesPods, agent_sources, find_pools
 from sos_k8strain.kube.api import Api
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model import phrases
@@ -17,6 +18,12 @@ from sos_k8strain.model.spec import RunSpec
 class KubernetesBackend:
     def locate(self, spec: RunSpec, pool: str) -> KubernetesPods:
         return KubernetesPods(Api(find_target(spec.context, spec.namespace)), spec, pool)
+
+    def pools(self, spec: RunSpec) -> list[FoundPool]:
+        return find_pools(Api(find_target(spec.context, spec.namespace)), spec)
+
+    def check_detaching(self, spec: RunSpec) -> None:
+        rights.require(Api(find_target(spec.context, spec.namespace)), to_start=False)
 
     def manifests(self, spec: RunSpec, pool: str, run: str, code: Mapping[str, str]) -> list[Json]:
         sources = agent_sources()
@@ -43,10 +50,11 @@ class KubernetesBackend:
             findings.append(Finding(f"The cluster at {api.target.server} answers; the namespace is {namespace}"))
             for right in rights.RIGHTS:
                 if right in missing:
-                    findings.append(Finding(f"You may not {right} (to {right.purpose})", rights.remedy(namespace)))
+                    fault = f"You may not {right} (to {right.purpose})"
+                    findings.append(Finding(fault, rights.remedy(namespace), optional=not right.to_start))
                 else:
                     findings.append(Finding(f"You may {right} (to {right.purpose})"))
-            if not missing:
+            if not any(right.to_start for right in missing):
                 api.create(manifests.job(spec, spec.roles[0], unique_name("k8strain")), dry_run=True)
                 findings.append(Finding("The cluster accepts this configuration's Job, in a dry run"))
         except ClusterError as error:

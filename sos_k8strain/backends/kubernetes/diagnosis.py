@@ -3,10 +3,20 @@
 import re
 from collections.abc import Callable
 
-from sos_k8strain.backends.contract import Pod, Progress, describe_exit
-from sos_k8strain.backends.kubernetes.manifests import CONTAINER, ROLE_LABEL, Json
+from sos_k8strain.backends.contract import (
+    DELETED_FATE,
+    IDLE_FATE,
+    SILENT_FATE,
+    STARVED_FATE,
+    Pod,
+    Progress,
+    describe_exit,
+)
+from sos_k8strain.backends.kubernetes.manifests import BALLAST_FOLDER, CONTAINER, POOL_LABEL, ROLE_LABEL, Json
 from sos_k8strain.kube.api import quantity
 from sos_k8strain.model import phrases
+from sos_k8strain.runtime.agent import EXIT_IDLE
+from sos_k8strain.runtime.farewell import MARK
 
 _IMAGE_REMEDY = "Check %image=. A private registry needs imagePullSecrets in the configuration's podTemplate."
 _HOPELESS = {
@@ -20,9 +30,10 @@ _PASSING = re.compile(
     r"|Service Unavailable|Bad Gateway|ImagePullBackOff(?!.*ErrImagePull)",
     re.IGNORECASE,
 )
+_AS_ROOT = "set podTemplate.spec.securityContext.runAsUser = 0 in the configuration"
+_KILLED = 137
 _PASSING_SECONDS = 90
 _QUOTA_SECONDS = 10  # pods that were released just before still count
-DELETED = "was deleted"
 # What another pool's pods can be in the way of, besides quantities.
 _CROWDING = {
     "Too many pods": "pods",
@@ -45,25 +56,47 @@ def as_running(pod: Json) -> Pod | None:
     holds = {"pods", *(name for each in spec["containers"] for name in each["resources"].get("requests", {}))}
     if any("persistentVolumeClaim" in volume for volume in spec["volumes"]):
         holds.add("claims")
-    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", pod["status"]["podIP"], frozenset(holds))
+    ballast = f"{BALLAST_FOLDER}/ballast" if len(spec["containers"]) > 1 else None  # a webhook has added one
+    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", pod["status"]["podIP"], frozenset(holds), ballast)
 
 
 def fate_of(pod: Json) -> str | None:
     status = pod["status"]
+    if _container_state(pod).get("terminated", {}).get("exitCode") == EXIT_IDLE:
+        return IDLE_FATE
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         return f"was evicted ({_words(disruption)})"
     if pod["metadata"].get("deletionTimestamp"):
-        return DELETED
+        return DELETED_FATE
     if status.get("phase") == "Failed" and status.get("reason"):
         return f"failed ({_words(status)})"
     if ended := _container_state(pod).get("terminated"):
-        if ended.get("reason") == "OOMKilled" and ended["exitCode"]:
-            return "ran out of memory (OOMKilled); raise %memory="
+        if ended.get("reason") == "OOMKilled" and ended["exitCode"] == _KILLED:
+            ours = next(each for each in pod["spec"]["containers"] if each["name"] == CONTAINER)
+            limit = ours["resources"].get("limits", {}).get("memory")
+            return f"{STARVED_FATE} (OOMKilled{f', at its limit of {limit}' if limit else ''}); raise %memory="
         if "executable file not found" in ended.get("message", ""):
-            return "has no python3 on its image's PATH; choose another with %image="
-        last_words = ended.get("message", "").strip().rpartition("\n")[2] if ended.get("reason") != "Completed" else ""
+            return f"has no python3 on its image's PATH; choose another with %image=. If only root sees it, {_AS_ROOT}"
+        if ended.get("reason") == "StartError" and "permission denied" in ended.get("message", "").lower():
+            return f"cannot run its image's python3 as a user other than root; {_AS_ROOT}"
+        last_words = ended.get("message", "").strip().rpartition("\n")[2]
+        last_words = "" if last_words.startswith(MARK) else last_words
         return describe_exit(ended["exitCode"]) + (f": {phrases.excerpt(last_words, 300)}" if last_words else "")
     return "failed before its agent started" if status.get("phase") == "Failed" else None
+
+
+def fate_told_by(events: list[Json]) -> str:
+    """For a pod that has gone. An eviction through the API, as by a drain, leaves no event."""
+    told = (each for each in events if each.get("reason") in ("Preempted", "TaintManagerEviction", "Evicted"))
+    return next((f"was evicted ({_words(each)})" for each in told), DELETED_FATE)
+
+
+def silence_of(pod: Json) -> str | None:
+    """When a node stops reporting, the cluster marks its pods as not ready, and can say nothing new of containers."""
+    is_marked = _condition(pod, "Ready", "False") and _condition(pod, "ContainersReady", "True")
+    if is_marked and not pod["spec"].get("readinessGates"):
+        return f"{SILENT_FATE} (its node {pod['spec']['nodeName']} is NotReady)"
+    return None
 
 
 def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
@@ -84,6 +117,9 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
         return Progress(waiting=f"{label} has no node yet")
     event = latest_event()
     words = _words(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
+    absent = re.search(r'FailedMount.*: (?:secret|configmap) "([^"]*)" not found', words)
+    if absent and not absent[1].startswith(pod["metadata"]["labels"][POOL_LABEL]):  # ours come just after the Job
+        return Progress(refusal=f"{label} cannot start ({words}). Check the configuration's podTemplate.")
     return Progress(waiting=f"{label} is starting as {name} ({words})", short_of=_short_of(words))
 
 

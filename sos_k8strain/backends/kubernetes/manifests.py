@@ -5,7 +5,10 @@ from typing import Any
 
 from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.kubernetes.merging import merge
-from sos_k8strain.model.spec import POD_FOLDER, Role, RunSpec
+from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
+from sos_k8strain.model.record import RunRecord
+from sos_k8strain.model.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
+from sos_k8strain.runtime.agent import BALLAST_BYTES
 
 Json = dict[str, Any]
 
@@ -15,9 +18,10 @@ AGENT_PORT = 19717
 POOL_LABEL = "sos-k8strain/pool"
 ROLE_LABEL = "sos-k8strain/role"
 RUN_LABEL = "sos-k8strain/run"
+RECORD_ANNOTATION = "sos-k8strain/record"
+BALLAST_FOLDER = f"{POD_FOLDER}/ballast"
 # Pods that never start have no agent to end them. The kernel renews this while it waits, and then lifts it.
 LEASE_SECONDS = 180
-_TTL_SECONDS = 24 * 3600  # an idle pool's logs can be read the next morning
 
 
 def job_name(pool: str, role: str) -> str:
@@ -37,7 +41,7 @@ def job(spec: RunSpec, role: Role, pool: str) -> Json:
             # other pods, and nothing would tell which one went first.
             "backoffLimitPerIndex": 0,
             "activeDeadlineSeconds": LEASE_SECONDS,
-            "ttlSecondsAfterFinished": _TTL_SECONDS,
+            "ttlSecondsAfterFinished": round(spec.ttl),
             "template": pod_template(spec, role, pool),
         },
     }
@@ -58,6 +62,16 @@ def code_config_map(pool: str, run: str, code: Mapping[str, str]) -> Json:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": dict(code)}
 
 
+def run_config_map(pool: str, record: RunRecord, code: Mapping[str, str]) -> Json:
+    metadata = {"name": run_config_map_name(record), "annotations": {RECORD_ANNOTATION: record.to_json()}}
+    return dict(merge(code_config_map(pool, record.name, code), {"metadata": metadata}))
+
+
+def run_config_map_name(record: RunRecord) -> str:
+    """The last attempt's may still be there."""
+    return f"{record.name}-{record.attempt}" if record.attempt else record.name
+
+
 def owned_by(manifest: Json, owner: Json) -> Json:
     reference = {"apiVersion": "batch/v1", "kind": "Job", **{key: owner["metadata"][key] for key in ("name", "uid")}}
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}
@@ -69,11 +83,20 @@ def pod_template(spec: RunSpec, role: Role, pool: str) -> Json:
     for patch in spec.pod_patches:
         containers = [{"name": CONTAINER, **each} for each in patch.get("spec", {}).get("containers", [])]
         template = merge(template, {**patch, "spec": {**patch.get("spec", {}), "containers": containers}})
-    template = merge(template, _settings(spec, role, pool))
+    template = with_least_privilege(_with_native_sidecars(merge(template, _settings(spec, role, pool))))
     # A site that names an account means the pods to use it.
     if "serviceAccountName" not in template["spec"]:
         template["spec"].setdefault("automountServiceAccountToken", False)
     return dict(template)
+
+
+def _with_native_sidecars(template: Json) -> Json:
+    """Kubernetes ends this kind when our container has ended. Any other would keep the pod running."""
+    ours, *others = template["spec"]["containers"]
+    if not others:
+        return template
+    starters = [*template["spec"].get("initContainers", []), *({**each, "restartPolicy": "Always"} for each in others)]
+    return {**template, "spec": {**template["spec"], "containers": [ours], "initContainers": starters}}
 
 
 def _labels(pool: str) -> dict[str, str]:
@@ -89,6 +112,7 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
         "k8strain-agent": (f"{POD_FOLDER}/agent", {"configMap": {"name": f"{pool}-agent"}}),
         "k8strain-token": (f"{POD_FOLDER}/token", {"secret": {"secretName": f"{pool}-token"}}),
         "k8strain-pool": (f"{POD_FOLDER}/pool", {"emptyDir": {}}),
+        "k8strain-ballast": (BALLAST_FOLDER, {"emptyDir": {"sizeLimit": str(BALLAST_BYTES)}}),
         # A container's own is 64 MB, too small for DataLoader workers and NCCL.
         "k8strain-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
     }
@@ -102,7 +126,6 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
             f"--token-file={POD_FOLDER}/token/token",
             f"--patience={START_SECONDS + LEASE_SECONDS}",
             f"--port={AGENT_PORT}",
-            "--mirror",
         ],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
@@ -119,23 +142,27 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
 
 
 def _settings(spec: RunSpec, role: Role, pool: str) -> Json:
-    claims = dict.fromkeys(volume.claim for volume in spec.volumes)
-    names = {claim: f"k8strain-claim-{index}" for index, claim in enumerate(claims)}
+    output = [Volume(spec.output.claim, OUTPUT_MOUNT, read_only=False)] if spec.output and spec.output.claim else []
+    volumes = [*spec.volumes, *output]
+    names = {claim: f"k8strain-claim-{index}" for index, claim in enumerate(dict.fromkeys(v.claim for v in volumes))}
+    written = {volume.claim for volume in volumes if not volume.read_only}
     container = {
         "name": CONTAINER,
         "image": spec.image,
         "resources": {kind: dict(role.resources) for kind in ("requests", "limits") if role.resources},
         "envFrom": [{"secretRef": {"name": name}} for name in spec.secrets],
         "volumeMounts": [
-            {"name": names[volume.claim], "mountPath": volume.path, "readOnly": volume.read_only}
-            for volume in spec.volumes
+            {"name": names[volume.claim], "mountPath": volume.path, "readOnly": volume.read_only} for volume in volumes
         ],
     }
     pod = {
         "restartPolicy": "Never",
         "nodeSelector": dict(spec.node_selector),
         "containers": [_without_blanks(container)],
-        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()],
+        "volumes": [
+            {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": claim not in written}}
+            for claim, name in names.items()
+        ],
     }
     return {"metadata": {"labels": {**_labels(pool), ROLE_LABEL: role.name}}, "spec": _without_blanks(pod)}
 

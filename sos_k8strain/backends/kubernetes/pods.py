@@ -1,16 +1,18 @@
 """One pool's pods on a cluster."""
 
+import base64
 import dataclasses
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from sos_k8strain.backends.contract import RUNTIME_FOLDER, Pod, Progress
+from sos_k8strain.backends.contract import DELETED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
-from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 
 _CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
@@ -28,7 +30,8 @@ class KubernetesPods:
         origin = f"context {target.context}" if target.context else "this pod's cluster"
         self.place = f"kubernetes ({origin}, namespace {target.namespace})"
         self.site = f"{target.server} {target.namespace}"
-        self.shape = (target, [manifests.job(spec, role, "") for role in spec.roles])
+        self.shape: object = (target, [manifests.job(spec, role, "") for role in spec.roles])
+        self.locator = {"backend": spec.backend, "context": target.context, "namespace": target.namespace}
         self._api = api
         self._spec = spec
         self._pool = pool
@@ -39,12 +42,17 @@ class KubernetesPods:
         self._pod_names: dict[str, str] = {}
         self._code_sizes: Counter[str] = Counter()
 
+    @classmethod
+    def found(cls, api: Api, spec: RunSpec, pool: str, owner: Json, pods: dict[str, Json]) -> "KubernetesPods":
+        group = cls(api, spec, pool)
+        group.shape = object()  # what its pods were made from is not known
+        group._attempted, group._owner = True, {"metadata": owner}
+        group._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
+        return group
+
     def create(self, token: str) -> None:
         # Asked first, because without some of these a pool could be neither used nor removed.
-        if missing := rights.missing_rights(self._api):
-            namespace = self._api.target.namespace
-            lacking = phrases.listing(map(str, missing), "or", most=len(rights.RIGHTS))
-            raise ClusterError(f"In namespace {namespace} you may not {lacking}. {rights.remedy(namespace)}")
+        rights.require(self._api, to_start=True)
         # The lead's Job comes first and owns the rest, so that nothing ever exists without a deadline.
         lead, *others = (manifests.job(self._spec, role, self._pool) for role in self._spec.roles)
         self._created_at = self._renewed_at = time.monotonic()
@@ -64,24 +72,40 @@ class KubernetesPods:
             return Progress(waiting=str(error))
 
     def connect(self, label: str) -> Tunnel:
+        if label not in self._pod_names:
+            raise ConnectionError(f"it {DELETED_FATE}")
         return Tunnel(self._api, self._pod_names[label], manifests.AGENT_PORT)
 
     def confirm(self) -> None:
         self._set_deadline(None)
 
     def fate(self, label: str) -> str | None:
-        pods = self._api.find("pods", fieldSelector=f"metadata.name={self._pod_names[label]}")
-        return diagnosis.fate_of(pods[0]) if pods else diagnosis.DELETED
+        name = self._pod_names.get(label)
+        pods = self._api.find("pods", fieldSelector=f"metadata.name={name}") if name else []
+        if pods:
+            return diagnosis.fate_of(pods[0]) or diagnosis.silence_of(pods[0])
+        return diagnosis.fate_told_by(
+            self._api.find("events", fieldSelector=f"involvedObject.name={name}") if name else []
+        )
 
-    def keep_code(self, run: str, file: str, code: str) -> None:
-        size = len(file) + len(code.encode())
-        if run not in self._code_sizes:
-            self._api.create(manifests.owned_by(manifests.code_config_map(self._pool, run, {file: code}), self._owner))
-        elif self._code_sizes[run] + size <= _CODE_LIMIT:
-            self._api.patch("configmaps", run, {"data": {file: code}})
-        else:
-            raise ClusterError(f"The ConfigMap {run} is full.")
-        self._code_sizes[run] += size
+    def keep_run(self, record: RunRecord, file: str, code: str) -> None:
+        self._api.create(manifests.owned_by(manifests.run_config_map(self._pool, record, {file: code}), self._owner))
+        self._code_sizes[record.name] = len(file) + len(code.encode())
+
+    def keep_code(self, record: RunRecord, file: str, code: str) -> None:
+        name, size = manifests.run_config_map_name(record), len(file) + len(code.encode())
+        if self._code_sizes[record.name] + size > _CODE_LIMIT:
+            raise ClusterError(f"The ConfigMap {name} is full.")
+        self._api.patch("configmaps", name, {"data": {file: code}})
+        self._code_sizes[record.name] += size
+
+    def token(self) -> str:
+        secret = self._api.get("secrets", manifests.token_secret(self._pool, "")["metadata"]["name"])
+        return base64.b64decode(secret["data"]["token"]).decode()
+
+    def log(self, label: str, tail: int | None = None) -> Iterator[str]:
+        name = self._pod_names.get(label)
+        return self._api.log(name, manifests.CONTAINER, tail) if name else iter(())
 
     def remove(self) -> None:
         # Also after a create that gave no answer: the Job may exist all the same.
@@ -92,7 +116,7 @@ class KubernetesPods:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
         pods = {diagnosis.label_of(pod): pod for pod in found}
         if vanished := sorted(self._pod_names.keys() - pods.keys()):
-            return Progress(refusal=f"{vanished[0]} {diagnosis.DELETED}.")
+            return Progress(refusal=f"{vanished[0]} {DELETED_FATE}.")
         self._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
@@ -121,3 +145,27 @@ class KubernetesPods:
     def _set_deadline(self, seconds: int | None) -> None:
         for job in self._jobs:
             self._api.patch("jobs", job, {"spec": {"activeDeadlineSeconds": seconds}})
+
+
+def find_pools(api: Api, spec: RunSpec) -> list[FoundPool]:
+    records: dict[str, list[RunRecord]] = defaultdict(list)
+    owners: dict[str, Json] = {}
+    for metadata in api.find_metadata("configmaps", labelSelector=manifests.RUN_LABEL):
+        record = RunRecord.from_json(metadata.get("annotations", {}).get(manifests.RECORD_ANNOTATION, ""))
+        if record and metadata.get("ownerReferences") and (pool := metadata["labels"].get(manifests.POOL_LABEL)):
+            records[pool].append(record)
+            owners[pool] = metadata["ownerReferences"][0]
+    pods: dict[str, dict[str, Json]] = defaultdict(dict)
+    for pod in api.find("pods", labelSelector=manifests.POOL_LABEL) if records else ():
+        pods[pod["metadata"]["labels"][manifests.POOL_LABEL]][diagnosis.label_of(pod)] = pod
+    found = []
+    for pool, runs in records.items():
+        runs.sort(key=lambda record: record.started)
+        group = KubernetesPods.found(
+            api, dataclasses.replace(spec, roles=runs[-1].roles), pool, owners[pool], pods[pool]
+        )
+        running = {label: each for label, pod in pods[pool].items() if (each := diagnosis.as_running(pod))}
+        fates = {label: diagnosis.fate_of(pod) for label, pod in pods[pool].items()}
+        ended = {label: fates.get(label) or DELETED_FATE for label in runs[-1].pods if label not in running}
+        found.append(FoundPool(group, runs, running, ended))
+    return found

@@ -1,9 +1,12 @@
 """The rights that this back end uses. A test holds deploy/role.yaml to this table."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from sos_k8strain.kube.api import Api
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import ClusterError
 
 
 class Right(NamedTuple):
@@ -11,6 +14,7 @@ class Right(NamedTuple):
     group: str
     resource: str
     purpose: str
+    to_start: bool = True  # the others are for runs whose kernel has gone
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}"
@@ -28,14 +32,25 @@ RIGHTS = (
     Right("create", "", "configmaps", "ship the agent and keep a run's code"),
     Right("patch", "", "configmaps", "add a run's later cells"),
     Right("create", "", "secrets", "give the agent its token"),
+    Right("list", "", "configmaps", "find runs again", to_start=False),
+    Right("get", "", "secrets", "attach to them", to_start=False),
+    Right("get", "", "pods/log", "read their logs and results", to_start=False),
 )
 
 
-def missing_rights(api: Api) -> list[Right]:
+def missing_rights(api: Api, rights: Sequence[Right] = RIGHTS) -> list[Right]:
     api.credentials()  # first, so that a failing sign-in plugin runs once
     with ThreadPoolExecutor(max_workers=4) as threads:
-        allowed = list(threads.map(lambda right: api.allows(right.verb, right.group, right.resource), RIGHTS))
-    return [right for right, held in zip(RIGHTS, allowed, strict=True) if not held]
+        allowed = list(threads.map(lambda right: api.allows(right.verb, right.group, right.resource), rights))
+    return [right for right, held in zip(rights, allowed, strict=True) if not held]
+
+
+def require(api: Api, *, to_start: bool) -> None:
+    if missing := missing_rights(api, [right for right in RIGHTS if right.to_start == to_start]):
+        namespace = api.target.namespace
+        lacking = phrases.listing(map(str, missing), "or", most=len(RIGHTS))
+        purpose = "" if to_start else ", so a detached run could not be reached again"
+        raise ClusterError(f"In namespace {namespace} you may not {lacking}{purpose}. {remedy(namespace)}")
 
 
 def remedy(namespace: str) -> str:

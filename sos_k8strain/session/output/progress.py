@@ -14,13 +14,20 @@ _REDRAW_SECONDS = (0.25, 2.0)  # at first, and in a long cell
 
 class Progress:
     def __init__(
-        self, transcript: Transcript, screen: Screen, states: Callable[[], Mapping[str, State]], *, has_board: bool
+        self,
+        transcript: Transcript,
+        screen: Screen,
+        states: Callable[[], Mapping[str, State]],
+        *,
+        has_board: bool,
+        seconds: float = 0,
     ) -> None:
         self._has_board = has_board
         self._transcript = transcript
         self._screen = screen
         self._states = states
-        self._began = self._drawn_at = time.monotonic()
+        self._drawn_at = time.monotonic()
+        self._began = self._drawn_at - seconds
         self._shown: object = None
 
     @property

@@ -48,6 +48,11 @@ class Transcript:
         drawn = ((label, bar) for (_, label, _), (_, source) in sorted(self._sources.items()) for bar in source.bars)
         return [f"[{label}] {bar}" if label else bar for label, bar in drawn][:_MOST_BARS]
 
+    def begin_attempt(self, note: str) -> None:
+        """The new ranks' output must not join the dead ones' unfinished lines."""
+        self._sources.clear()
+        self.journal.add("attempt", f"[{note}]\n")
+
     def add_output(self, rank: RankPlan, event: Frame) -> None:
         stream, seconds = event.header["stream"], event.header["at"]
         if stream == "metrics":

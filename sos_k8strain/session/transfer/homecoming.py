@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import Interrupted, PoolError, TransferError
+from sos_k8strain.model.errors import Interrupted, PoolError, RunLost, TransferError
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.transfer.output_place import HOME_FOLDER, OutputPlace
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten, TooMuch
 from sos_k8strain.session.transfer.survey import PATH_LIMIT, SIZE_LIMIT
+from sos_k8strain.session.transfer.syncing import Syncer
 
-HOME_FOLDER = "k8strain-output"
 _AFTER_INTERRUPT_LIMIT = 16 << 20  # an interrupt has to return soon
 
 
 class Homecoming:
-    def __init__(self, run: str, pool: Pool, cwd: Path) -> None:
-        self.output = cwd / HOME_FOLDER / run
+    def __init__(self, run: str, pool: Pool, cwd: Path, place: OutputPlace) -> None:
+        self.place = place
+        self.output = place.home
         self.lead_pods = {pool.labels[0]}  # those whose output_dir comes home
         self._pending: set[str] = set()  # pods whose output_dir may differ from what is here
         self._ever_written: set[str] = set()
@@ -26,9 +28,22 @@ class Homecoming:
         self._cwd = cwd
         self._pool = pool
         self._retriever = Retriever(pool)
+        self._syncer = Syncer(run, pool, place.home, self._retriever) if place.is_synced else None
         self._given_up: set[str] = set()
         self._told: set[str] = set()
         self._has_stood_in_the_way = False
+
+    def restore(self, call: Call) -> None:
+        if self._syncer and self._syncer.restore(call):
+            self._told.update(self._pool.labels)  # that they hold files is no news
+
+    def begin_cell(self) -> None:
+        if self._syncer:
+            self._syncer.begin_cell()
+
+    def while_running(self, call: Call) -> None:
+        if self._syncer:
+            self._syncer.now_and_then(call)
 
     def notice(self, pod: str, has_output: bool) -> None:
         """Ranks of that pod have been at work."""
@@ -38,10 +53,26 @@ class Homecoming:
 
     def bring_output(self, call: Call) -> None:
         """After a cell. A failure is only told: the cell's own result stands."""
-        if trouble := self._pull_outputs(_AFTER_INTERRUPT_LIMIT if call.interrupted else SIZE_LIMIT, call):
+        if self._syncer and self.place.keeps_log:
+            self._syncer.bring_logs(call)
+        limit = _AFTER_INTERRUPT_LIMIT if call.interrupted else None if self._syncer else SIZE_LIMIT
+        if trouble := self._pull_outputs(limit, call):
             advice = "It is copied when the run ends, or by `%fetch k8strain.output_dir`."
             call.screen.note(f"output_dir is not all home yet: {trouble}. {advice}")
         self._tell_of_other_pods(call)
+
+    def salvage(self, call: Call) -> None:
+        """From the pods that are left, when one has gone."""
+        pool = self._pool
+        self._pending |= {pool.labels[0]} - pool.lost.keys() if self._syncer else set()
+        if missed := self._pending & self.lead_pods & {*pool.lost, *pool.down} - self._given_up:
+            self._given_up |= missed
+            call.screen.note(
+                f"Some of output_dir may not be home, because {phrases.listing(sorted(missed))} went first. "
+                "With %output=pvc://CLAIM/folder, files do not depend on a pod."
+            )
+        with contextlib.suppress(RunLost):
+            self.bring_output(call)
 
     def _tell_of_other_pods(self, call: Call) -> None:
         if others := sorted(self._pending - self.lead_pods - self._told):
@@ -71,13 +102,16 @@ class Homecoming:
         output = PurePosixPath(self._pool.folders[pod].output)
         local = {literal: self._original(pod, path) for literal, path in remote.items()}
         in_output = [literal for literal, path in remote.items() if path.is_relative_to(output)]
-        if not gone or pod not in self._pending:
+        if not gone or not (pod in self._pending or self.place.claim):
             local |= {literal: self._place_for(pod, remote[literal]) for literal in in_output}
         due = [literal for literal, place in local.items() if place is None]
         if due and gone:
-            raise TransferError(
-                f"the run is gone ({gone}), and {paths[due[0]]} was not copied home. Save files in k8strain.output_dir"
+            advice = (
+                f"It is in {self.place.claim}"
+                if self.place.claim and due[0] in in_output
+                else "Save files in k8strain.output_dir"
             )
+            raise TransferError(f"{gone}, and {paths[due[0]]} was not copied home. {advice}")
         if len(due) > PATH_LIMIT:
             raise TransferError(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it here")
         try:
@@ -131,7 +165,8 @@ class Homecoming:
 
     def _place_for(self, pod: str, path: PurePosixPath) -> Path:
         folders = self._pool.folders[pod]
-        if path.is_relative_to(folders.output) and pod == self._pool.labels[0]:  # a later lead must not overwrite it
+        # A later lead must not overwrite the first one's.
+        if path.is_relative_to(folders.output) and (self.place.in_pod or pod == self._pool.labels[0]):
             return self.output / path.relative_to(folders.output)
         bases = (folders.workspace + str(self._cwd), os.path.dirname(folders.output), folders.workspace, "/")
         return self._fetched / pod / path.relative_to(next(filter(path.is_relative_to, bases)))

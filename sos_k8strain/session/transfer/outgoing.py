@@ -18,6 +18,8 @@ OUTPUT_DIR = "k8strain.output_dir"
 
 def take(run: Run, expression: str, call: Call) -> Parcel:
     """Raises TransferError with text that completes "x cannot leave K8sTrain: ..."."""
+    if run.status == "detached" and expression != "run_info":
+        raise TransferError(f"the run is detached, and its cell has not been seen to end. Run `%wait {run.name}` first")
     try:
         if expression.startswith(BY_RANK):
             return _of_every_rank(run, expression.removeprefix(BY_RANK), call)
@@ -29,7 +31,9 @@ def take(run: Run, expression: str, call: Call) -> Parcel:
     except CodecError as error:
         raise TransferError(str(error)) from None
     pod, parcel = of_the_lead(run, expression, call)
-    return parcel._replace(paths=run.home.localise(pod, parcel.paths, expression, call, run.gone), pickles=run.pickles)
+    return parcel._replace(
+        paths=run.home.localise(pod, parcel.paths, expression, call, run.absence), pickles=run.pickles
+    )
 
 
 def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, Parcel]:
@@ -41,7 +45,7 @@ def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, Parcel]:
         return run.saved_in, run.saved[expression]
     if run.gone or run.lead is None:
         raise TransferError(
-            f"the run is gone ({run.gone}), and its last cell saved no such value. Only variables of up to "
+            f"{run.absence}, and its last cell saved no such value. Only variables of up to "
             f"{phrases.size(SAVED_EACH)} each and {phrases.size(SAVED_IN_ALL)} in all outlive a run, "
             "and files in k8strain.output_dir"
         )
@@ -50,7 +54,7 @@ def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, Parcel]:
 
 def _of_every_rank(run: Run, expression: str, call: Call) -> Parcel:
     if run.gone:
-        raise TransferError(f"the run is gone ({run.gone}), and only the lead's values outlive it")
+        raise TransferError(f"{run.absence}, and only the lead's values outlive it")
     if run.dead:
         dead = phrases.listing(run.ranks[rank].label for rank in run.dead)
         raise TransferError(f"{dead} died, so there is no value for every rank. Ask for the lead's alone")

@@ -53,8 +53,7 @@ class Retriever:
             path: each for path, each in self._copied.items() if each.pod == pod and each.remote.is_relative_to(remote)
         }
         room = None if limit is None else limit + sum(each.entry.size or 0 for each in known.values())
-        asked = {pod: self._pool.send(pod, frame("list", path=str(remote), limit=room))}
-        entries = _read_listing(self._pool.collect(call, f"the list of {local.name}", asked)[pod].body)
+        entries = self._list(pod, remote, local, room, call)
         if not entries and not mirror:
             return None
         places = {local / entry.name: entry for entry in entries}
@@ -65,14 +64,32 @@ class Retriever:
         if limit is not None and sum(sizes) > limit:
             raise TooMuch(f"it is over {phrases.size(limit)}")
         try:
-            for path in sorted(known, reverse=True):
-                if path not in places or (places[path].size is None) != (known[path].entry.size is None):
-                    self._remove(path)
+            retyped = {
+                path
+                for path in known.keys() & places
+                if (places[path].size is None) != (known[path].entry.size is None)
+            }
+            gone = sorted(known.keys() - places | retyped, reverse=True)
+            in_the_way = {path for path in gone if not retyped.isdisjoint((path, *path.parents))}
+            for path in filter(in_the_way.__contains__, gone):
+                self._remove(path)
             if due:
                 self._copy(pod, remote, local, due, call)
+            for path in gone:  # only now: an old checkpoint must stay until the new one is here
+                if path not in in_the_way:
+                    self._remove(path)
         except OSError as error:
             raise TransferError(f"it cannot be written here ({error}). Mend that") from None
         return sizes if entries else None
+
+    def take_as_copied(self, pod: str, remote: PurePosixPath, local: Path, call: Call) -> None:
+        """For files that have just gone the other way."""
+        for entry in self._list(pod, remote, local, None, call):
+            self._copied[local / entry.name] = _Copied(pod, remote / entry.name, entry, mark(str(local / entry.name)))
+
+    def _list(self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call) -> list[Entry]:
+        asked = {pod: self._pool.send(pod, frame("list", path=str(remote), limit=limit))}
+        return _read_listing(self._pool.collect(call, f"the list of {local.name}", asked)[pod].body)
 
     def _is_current(self, path: Path, entry: Entry) -> bool:
         """An edit here stands until the pod's file changes."""
@@ -102,6 +119,8 @@ class Retriever:
         with contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents:
             for path, entry in files.items():
                 if _write_whole(path, (next(contents) for _ in range(0, entry.size or 1, BATCH_BYTES))):
+                    with contextlib.suppress(OSError, OverflowError):  # so that the newest there is the newest here
+                        os.utime(path, ns=(entry.version, entry.version))
                     self._copied[path] = _Copied(pod, remote / entry.name, entry, mark(str(path)))
                 else:
                     unsettled.append(path.name)

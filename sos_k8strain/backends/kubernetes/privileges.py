@@ -1,0 +1,27 @@
+"""What a pod needs to pass Pod Security `restricted`, where the site's patch has not chosen otherwise."""
+
+from typing import Any
+
+from sos_k8strain.backends.kubernetes.merging import merge
+
+Json = dict[str, Any]
+
+USER = 1000
+
+
+def with_least_privilege(template: Json) -> Json:
+    pod = template["spec"]
+    ours, *others = pod["containers"]
+    site = {**pod.get("securityContext", {}), **ours.get("securityContext", {})}
+    if site.get("runAsUser") == 0 or site.get("runAsNonRoot") is False or site.get("privileged"):
+        return template  # whoever asks for root wants what it can do
+    identity: Json = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    # With `runAsNonRoot` alone, a site leaves the user to the image, or to the cluster, as OpenShift wants.
+    if not site.keys() & {"runAsUser", "runAsNonRoot"}:
+        identity |= {"runAsUser": USER, "runAsGroup": USER}
+    claims = [volume["persistentVolumeClaim"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume]
+    if (user := site.get("runAsUser", identity.get("runAsUser"))) and not all(each.get("readOnly") for each in claims):
+        identity |= {"fsGroup": user, "fsGroupChangePolicy": "OnRootMismatch"}  # a new disk belongs to root
+    powers = {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
+    pod = merge({"securityContext": identity}, pod)
+    return {**template, "spec": {**pod, "containers": [merge(powers, ours), *others]}}

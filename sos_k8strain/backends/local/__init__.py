@@ -1,0 +1,1 @@
+"""Stand-ins for pods: the same agent, as processes on this machine."""

@@ -1,0 +1,66 @@
+"""What is stored with a run, so that any kernel can find it again. It holds nothing secret."""
+
+import dataclasses
+import getpass
+import json
+import re
+import socket
+from dataclasses import dataclass
+
+from sos_k8strain.model.spec import ROLES, Output, Role
+
+FORMAT_VERSION = 1
+_MOST_PODS, _MOST_RANKS_PER_POD = 256, 64
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    attempt: int
+    framework: str
+    roles: tuple[Role, ...]
+    image: str
+    owner: str
+    folder: str  # the notebook's
+    started: float  # seconds since 1970
+    idle: float
+    stay_warm: bool
+    output: Output | None
+
+    @property
+    def pods(self) -> list[str]:
+        return [pod for role in self.roles for pod in role.pods]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "RunRecord | None":
+        """None for another format, or for what is no record. Others can write these, and names become paths here."""
+        try:
+            fields = json.loads(text)
+            output = fields["output"]
+            record = cls(
+                **{name: str(fields[name]) for name in ("name", "framework", "image", "owner", "folder")},
+                attempt=int(fields["attempt"]),
+                roles=tuple(Role(each["name"], int(each["count"]), int(each["nproc"]), {}) for each in fields["roles"]),
+                started=float(fields["started"]),
+                idle=float(fields["idle"]),
+                stay_warm=bool(fields["stay_warm"]),
+                output=output and Output(str(output["path"]), output["claim"] and str(output["claim"])),
+            )
+            is_sound = fields["format"] == FORMAT_VERSION and re.fullmatch("[a-z0-9-]{1,63}", record.name)
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            return None
+        return record if is_sound and record.roles and all(map(_is_sound, record.roles)) else None
+
+
+def _is_sound(role: Role) -> bool:
+    return role.name in ROLES and 0 < role.count <= _MOST_PODS and 0 < role.nproc <= _MOST_RANKS_PER_POD
+
+
+def this_user() -> str:
+    try:
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    except (KeyError, OSError):  # a UID with no name
+        return f"someone@{socket.gethostname()}"

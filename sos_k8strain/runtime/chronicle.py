@@ -1,0 +1,51 @@
+"""Takes all that happens in a pod to those who need it: the kernel now, a kernel later, and the logs."""
+
+from __future__ import annotations
+
+from . import farewell
+from .events import EventLog
+from .ledger import Ledger
+from .logbook import Logbook
+from .wire import Frame
+
+
+class Chronicle:
+    def __init__(self, logbook: Logbook) -> None:
+        self.events = EventLog()
+        self.ledger = Ledger()
+        self.logbook = logbook
+
+    def begin_run(self, run: str, ranks: list[int]) -> None:
+        self.ledger.begin_run(run, ranks, self.events.newest)
+        self.logbook.begin_run(run)
+
+    def begin_cell(self, file: str, number: int) -> None:
+        self.ledger.begin_cell(file, number, self.events.newest)
+        self.logbook.withdraw_farewell()
+
+    def add(self, event: Frame, label: str) -> None:
+        is_dismissal = event.type == "exited" and self.ledger.is_closed
+        self.events.append(event, accounts=event.type != "reply" and not is_dismissal)
+        if event.type == "output" and event.header["stream"] != "metrics":
+            self.logbook.add(label, event.body)
+        if self.ledger.hear(event) and self.logbook.keeps:
+            self.logbook.keep_farewell(self._farewell(""))
+
+    def recall(self) -> None:
+        """The kernel that saw the endings may be gone, and they may have left the buffer since."""
+        for event in self.ledger.endings:
+            self.events.append(event)
+
+    def end_run(self, status: str) -> None:
+        was_running = self.ledger.state["status"] == "running"
+        self.ledger.close(status)
+        if was_running and self.logbook.keeps:
+            self.logbook.keep_farewell(self._farewell(""))
+
+    def end(self, key: str) -> None:
+        self.logbook.end(self._farewell(key))
+
+    def _farewell(self, key: str) -> str:
+        numbered = enumerate(self.ledger.endings, self.events.newest + 1)
+        endings = [event.with_fields(seq=seq).pack() for seq, event in numbered]
+        return farewell.write(self.ledger.state, self.events.account_after(self.ledger.since), endings, key)

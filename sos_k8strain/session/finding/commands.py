@@ -1,0 +1,164 @@
+"""The commands that take a run's name: `%status`, `%runs`, `%logs`, `%wait`, `%attach` and `%stop`."""
+
+import contextlib
+
+from sos_k8strain.frameworks.layout import ranks_of
+from sos_k8strain.model.errors import CellError, K8sTrainError, PoolError, RunLost
+from sos_k8strain.session import reports
+from sos_k8strain.session.background import awaited
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.commands import name_and_rank, show_log
+from sos_k8strain.session.finding import tables, takeover
+from sos_k8strain.session.finding.logs import log_of
+from sos_k8strain.session.finding.search import Search
+from sos_k8strain.session.finding.sighting import Sighting
+from sos_k8strain.session.run import Run
+from sos_k8strain.session.runs import Runs
+from sos_k8strain.session.transfer.inputs import Inputs
+
+
+class RunCommands:
+    def __init__(self, runs: Runs, inputs: Inputs, search: Search, call: Call) -> None:
+        self._runs = runs
+        self._inputs = inputs
+        self._search = search
+        self._call = call
+
+    def carry_out(self, command: str, argument: str) -> str | None:
+        """Returns the text to show, if the command has not shown it."""
+        name, rank = name_and_rank(command, argument)
+        name = name.lower()
+        if command == "logs":
+            self._logs(name, rank)
+            return None
+        if command == "runs":
+            return self._list()
+        return {"status": self._status, "wait": self._wait, "attach": self._attach, "stop": self._stop}[command](name)
+
+    def _own(self, name: str) -> Run | None:
+        """A run of which this kernel knows more than any log."""
+        run = self._known(name)
+        return run if run and not (run.pool.is_detached or run.pool.is_anothers) else None
+
+    def _known(self, name: str) -> Run | None:
+        waited = self._runs.waited_for
+        return waited if waited and waited.name.startswith(name) else self._runs.named(name)
+
+    def _find(self, name: str, *, whole_name_only: bool = False) -> Sighting:
+        run = self._known(name)
+        return self._search.named(run.name if run else name, whole_name_only=whole_name_only)
+
+    def _list(self) -> str:
+        own = [run for run in self._runs.known if self._own(run.name)]
+        found = [each for each in self._search.latest() if not self._own(each.record.name)]
+        return tables.runs_table(own, found) if own or found else "There are no runs."
+
+    def _status(self, name: str) -> str:
+        runs = self._runs
+        if run := self._own(name):
+            return reports.status(run, runs.pools.current, self._inputs.names)
+        if name or self._known(name):
+            return tables.status_of(self._find(name))
+        status = reports.status(None, runs.pools.current, self._inputs.names)
+        with contextlib.suppress(CellError):  # a mistake in the configuration, which the first run tells of
+            if found := [each for each in self._search.latest(only_mine=True) if not each.is_watched]:
+                return f"{status}\nRuns from this folder that no kernel holds:\n{tables.runs_table([], found)}"
+        return status
+
+    def _logs(self, name: str, rank: int | None) -> None:
+        run = self._own(name)
+        if run and (run.saw_it_all or run.pool.closed):
+            run.transcript.gather(open_lines=True)
+            show_log(run.transcript.journal, run.name, run.ranks, rank, self._search.cwd, self._call)
+            return
+        found = self._search.best_account(self._find(name))
+        journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
+        if missing:
+            self._call.screen.note(missing)
+        show_log(journal, found.record.name, ranks_of(found.record.roles), rank, self._search.cwd, self._call)
+
+    def _wait(self, name: str) -> str | None:
+        if run := self._own(name):
+            return f"No cell of {run.name} is running. Its last one {_past(run.status)}."
+        found = self._find(name)
+        if found.is_watched:
+            raise CellError(
+                f"Another kernel is attached to {found.record.name}, or waiting for it. %logs and %status show how it "
+                "is going, and %attach takes it from that kernel."
+            )
+        self._follow_detached(self._take_over(self._search.best_account(found)))
+        return None
+
+    def _attach(self, name: str) -> str | None:
+        if (run := self._own(name)) and not run.ended:
+            self._runs.waited_for = None
+            return f"Cells continue {run.name} already."
+        runs, call = self._runs, self._call
+        run = self._take_over(self._search.best_account(self._find(name)))
+        if run.pool.lost:
+            call.screen.note(f"No cell can continue {run.name}: {run.pool.loss()}. This is what it left.")
+            self._follow_detached(run)
+            return None
+        try:
+            runs.pools.release(call, "%attach took another run in its place")
+        except BaseException:
+            takeover.let_go(run, call)
+            raise
+        runs.add(run, None)
+        runs.pools.current, run.pool.is_detached = run.pool, False
+        call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt or this kernel's shutdown stops it.")
+        with runs.tending(run, call):
+            run.follow(call, [])
+        return None
+
+    def _stop(self, name: str) -> str:
+        runs, call = self._runs, self._call
+        if (run := self._own(name)) and run.pool is runs.pools.current and run is runs.current:
+            takeover.stop(run, call)
+            runs.pools.let_go(call)
+            runs.any_cell_starts |= runs.starting_line is None
+        elif run:
+            return f"Run {run.name} has ended already: {run.ended}."
+        elif not (found := self._find(name, whole_name_only=True)).pool.running:
+            return f"Run {found.record.name} has ended already. Its status is {found.status}."
+        elif (run := self._stop_found(found)) is None:
+            return f"Removed the pods of {found.record.name}, with their logs, because they did not answer."
+        return f"Stopped {run.name}. %logs and %wait still show what it left."
+
+    def _stop_found(self, found: Sighting) -> Run | None:
+        try:
+            run = self._take_over(found)
+            try:
+                takeover.stop(run, self._call)
+            finally:
+                run.pool.close(self._call.screen)
+        except PoolError:
+            awaited(self._call, "the pods to be removed", found.pool.group.remove)
+            return None
+        return run
+
+    def _take_over(self, found: Sighting) -> Run:
+        run = takeover.take_over(found, self._search.cwd, self._call)
+        earlier = self._runs.named(run.name)
+        # What %get brought before now must not overwrite what the run has made of those names.
+        run.bound = dict(earlier.bound) if earlier else self._inputs.newer_than({})
+        return run
+
+    def _follow_detached(self, run: Run) -> None:
+        call = self._call
+        self._runs.waited_for = run
+        call.screen.note(f"{reports.headline(run)}.")
+        try:
+            run.follow(call, [])
+        except RunLost as cause:
+            advice = "" if run.pool.is_anothers else f" `%logs {run.name}` shows what is left of its output."
+            raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
+        finally:
+            with contextlib.suppress(K8sTrainError):
+                if not run.pool.abandoned:
+                    run.home.salvage(call)
+            takeover.let_go(run, call)
+
+
+def _past(status: str) -> str:
+    return status if status in ("succeeded", "failed") else f"was {status}"

@@ -1,0 +1,52 @@
+"""Finds the runs that kept their logs in an `%output`."""
+
+import dataclasses
+import re
+import tempfile
+from pathlib import Path, PurePosixPath
+
+from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.contract import FoundPool
+from sos_k8strain.backends.local.kept import kept_pools
+from sos_k8strain.model.errors import TransferError
+from sos_k8strain.model.names import unique_name
+from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, Role, RunSpec
+from sos_k8strain.runtime.logbook import KEPT_FOLDER
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.pools import Pools
+from sos_k8strain.session.transfer.output_place import folder_of
+from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
+from sos_k8strain.session.transfer.survey import SIZE_LIMIT
+
+_READER_SECONDS = 60.0  # the reading pod's idle time and TTL, should the kernel die
+
+
+def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, call: Call) -> list[FoundPool]:
+    if not output.claim:
+        return kept_pools(folder_of(output, cwd) / KEPT_FOLDER, str(output))
+    if site.backend == "local":
+        return []
+    copy = tempfile.TemporaryDirectory(prefix="k8strain-logs-")
+    part = run if run and re.fullmatch("[a-z0-9-]+", run) else ""
+    _copy_from_claim(output, part, site, Path(copy.name), call)
+    return kept_pools(Path(copy.name), str(output), anchor=copy)
+
+
+def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, call: Call) -> None:
+    """Only a pod can read a claim, so a small one is started for a moment."""
+    reader = Role("worker", 1, 1, {"cpu": "100m", "memory": "128Mi"})
+    spec = dataclasses.replace(
+        site, roles=(reader,), output=output, volumes=(), secrets=(), idle=_READER_SECONDS, ttl=_READER_SECONDS
+    )
+    pools = Pools(lambda *_: None)
+    try:
+        group = load_backend(spec.backend).locate(spec, unique_name("k8strain"))
+        pool, _, _ = pools.ready(group, spec, call, lambda _: None)
+        remote = PurePosixPath(OUTPUT_MOUNT, output.path, KEPT_FOLDER, part)
+        Retriever(pool).pull(pool.labels[0], remote, folder / part, SIZE_LIMIT, call, mirror=False)
+    except StillWritten:
+        pass  # the logs of a run that goes on, which its pods serve
+    except TransferError as error:
+        raise TransferError(f"The logs in {output} cannot be copied here: {error}. Name one run.") from None
+    finally:
+        pools.close()

@@ -1,0 +1,140 @@
+"""Where to look for runs, and which one a name means."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.backends import BACKENDS, load_backend
+from sos_k8strain.backends.contract import FoundPool
+from sos_k8strain.cell.settings import Layer
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import CellError, ClusterError
+from sos_k8strain.model.record import this_user
+from sos_k8strain.model.spec import Output, RunSpec
+from sos_k8strain.session import sites
+from sos_k8strain.session.background import awaited
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.finding.outputs import pools_in
+from sos_k8strain.session.finding.sighting import Sighting
+from sos_k8strain.session.project import Project
+
+_MOST_LISTED = 30
+
+
+class Search:
+    """Looks where the cell's settings say; with none, on this machine, in the configured back end and where this
+    folder's runs have gone."""
+
+    def __init__(self, header: Layer, working_folder: Callable[[], Path], call: Call) -> None:
+        self._header = header
+        self._given = {each.setting.name for each in header.assignments}
+        self._working_folder = working_folder
+        self._call = call
+        self._places: dict[str, None] = {}
+
+    @functools.cached_property
+    def cwd(self) -> Path:
+        return self._working_folder()
+
+    @functools.cached_property
+    def spec(self) -> RunSpec:
+        problems: list[str] = []
+        spec = Project(self.cwd).spec(self._header, problems)
+        if problems:
+            raise CellError.of(problems)
+        return spec
+
+    def latest(self, *, only_mine: bool = False) -> list[Sighting]:
+        """Each pool's last run, the newest first."""
+        found = [each for each in self._all() if each.record == each.pool.records[-1]]
+        found = [each for each in found if not only_mine or self._is_mine(each)]
+        listed = [each for at, each in enumerate(found) if at < _MOST_LISTED or each.pool.running]
+        return self._looked_at(listed)
+
+    def named(self, name: str, *, whole_name_only: bool = False) -> Sighting:
+        """Part of a name, or none, means the newest of your own from this folder that no kernel is watching."""
+        found = self._all()
+        exact = [each for each in found if each.record.name == name]
+        if not exact and self.spec.output and self.spec.output.claim and name and "output" not in self._given:
+            exact = [each for each in self._kept(self.spec.output, self.spec, name) if each.record.name == name]
+        if exact:
+            return self._looked_at(exact[:1])[0]
+        like = [each for each in found if each.record.name.startswith(name) and each.record == each.pool.records[-1]]
+        mine = [] if whole_name_only else [each for each in like if self._is_mine(each)]
+        if unwatched := next((each for each in mine if not self._looked_at([each])[0].is_watched), None):
+            return unwatched
+        if like:
+            raise CellError(f"Give the run's whole name: {phrases.listing((each.record.name for each in like), 'or')}.")
+        raise CellError(
+            f"There is no run {name or 'of yours'} on {phrases.listing(self._places, 'or')}. "
+            "%runs lists those that there are. To look elsewhere, put %backend=, %namespace= or %output= above it."
+        )
+
+    def best_account(self, found: Sighting) -> Sighting:
+        """Where a pod's log has gone with it, the copy in the run's %output."""
+        output = found.record.output
+        has_gaps = any("run" not in found.states[label] for label in found.pool.fates)
+        if not output or found.pool.running or not has_gaps:
+            return found
+        site = dataclasses.replace(found.site, image=found.record.image)
+        kept = [each for each in self._kept(output, site, found.record.name) if each.record.name == found.record.name]
+        return self._looked_at(kept)[0] if kept else found
+
+    def _is_mine(self, found: Sighting) -> bool:
+        return (found.record.owner, found.record.folder) == (this_user(), str(self.cwd))
+
+    def _looked_at(self, found: list[Sighting]) -> list[Sighting]:
+        def look() -> None:
+            with ThreadPoolExecutor(4) as threads:
+                list(threads.map(lambda each: each.states, found))
+
+        awaited(self._call, "word from the pods", look)
+        return found
+
+    def _all(self) -> list[Sighting]:
+        """The newest first, and each run once, as its last attempt."""
+        output, found = self.spec.output, []
+        if "output" not in self._given:
+            found = [each for site in self._sites() for each in self._at(site)]
+        found.sort(key=lambda each: each.record.attempt, reverse=True)
+        if output and ("output" in self._given or not output.claim):  # reading a claim takes a pod
+            found += self._kept(output, self.spec, None)
+        by_name = {each.record.name: each for each in reversed(found)}
+        return sorted(by_name.values(), key=lambda each: each.record.started, reverse=True)
+
+    def _sites(self) -> list[RunSpec]:
+        if self._given & {"context", "namespace"} and "backend" not in self._given and self.spec.backend == "local":
+            return [dataclasses.replace(self.spec, backend="kubernetes")]
+        if self._given & {"backend", "context", "namespace"}:
+            return [self.spec]
+        locators: list[Any] = [{"backend": "local"}, {}, *sites.remembered()]
+        specs = [
+            dataclasses.replace(self.spec, **each) for each in locators if each.get("backend", "local") in BACKENDS
+        ]
+        return [spec for at, spec in enumerate(specs) if spec not in specs[:at]]
+
+    def _at(self, site: RunSpec) -> list[Sighting]:
+        backend = load_backend(site.backend)
+        try:
+            place = backend.locate(dataclasses.replace(site, roles=()), "").place
+            if place in self._places:
+                return []
+            pools = awaited(self._call, f"the runs on {place}", lambda: backend.pools(site))
+        except ClusterError as error:
+            if self._given:
+                raise
+            self._call.screen.note(f"Runs on {site.backend} are left out. {error}")
+            return []
+        self._places[place] = None
+        return _sightings(pools, site)
+
+    def _kept(self, output: Output, site: RunSpec, name: str | None) -> list[Sighting]:
+        self._places[str(output)] = None
+        return _sightings(pools_in(output, name, site, self.cwd, self._call), site)
+
+
+def _sightings(pools: list[FoundPool], site: RunSpec) -> list[Sighting]:
+    return [Sighting(record, pool, site) for pool in pools for record in pool.records]

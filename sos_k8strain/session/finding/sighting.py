@@ -1,0 +1,65 @@
+"""A run that has been found, and where it stands. Looking disturbs nothing."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from sos_k8strain.backends.contract import FoundPool
+from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.model.record import RunRecord
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.farewell import read_mark
+from sos_k8strain.session.link import peek
+
+REPLACED = "replaced"
+_GRAVEST_FIRST = ("lost", "timed out", "interrupted", "failed", "unreachable", "running", "starting", "succeeded")
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Sighting:
+    record: RunRecord
+    pool: FoundPool
+    site: RunSpec  # with which it was found
+
+    @functools.cached_property
+    def states(self) -> dict[str, Mapping[str, Any]]:
+        """By pod. Slow the first time."""
+        token = ""
+        with contextlib.suppress(K8sTrainError):  # as when the pool is just being removed
+            token = self.pool.group.token() if self.pool.running else ""
+        with ThreadPoolExecutor(_THREADS) as threads:
+            labels = self.record.pods
+            return dict(zip(labels, threads.map(functools.partial(self._state, token), labels), strict=True))
+
+    @property
+    def status(self) -> str:
+        if any(state.get("run", self.record.name) != self.record.name for state in self.states.values()):
+            return REPLACED
+        statuses = {state["status"] for state in self.states.values()}
+        return next((status for status in _GRAVEST_FIRST if status in statuses), "unknown")
+
+    @property
+    def seconds(self) -> float:
+        return max(float(state.get("seconds", 0)) for state in self.states.values())
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a kernel is attached to it, or waiting for it."""
+        return any(state.get("watched") for state in self.states.values())
+
+    def _state(self, token: str, label: str) -> Mapping[str, Any]:
+        group = self.pool.group
+        if label in self.pool.running:
+            with contextlib.suppress(OSError, K8sTrainError):
+                return peek(group, label, token)
+        with contextlib.suppress(K8sTrainError):
+            marks = [read_mark(line.partition(" ")[2]) for line in group.log(label, 1)]
+            if marks and marks[-1] and "status" in marks[-1]:
+                return marks[-1]
+            if label not in self.pool.running:
+                return {"status": "lost"}
+        return {"status": "unreachable"}

@@ -1,0 +1,158 @@
+"""Starts a run from a starting cell, and starts it again after a fault."""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sos_k8strain.backends import load_backend
+from sos_k8strain.cell.parser import Cell
+from sos_k8strain.frameworks.layout import lay_out
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import ClusterError, CodeFailed, PoolError, RunLost
+from sos_k8strain.model.names import unique_name
+from sos_k8strain.model.record import RunRecord, this_user
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.crew import LAST_GRACE_SECONDS
+from sos_k8strain.runtime.wire import frame
+from sos_k8strain.session import reports
+from sos_k8strain.session.background import awaited
+from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.packages import Arguments, Packages
+from sos_k8strain.session.pool import BRIEFEST_IDLE, Pool
+from sos_k8strain.session.preloading import plan_preload
+from sos_k8strain.session.run import Code, Run
+from sos_k8strain.session.runs import Runs
+from sos_k8strain.session.transfer.homecoming import Homecoming
+from sos_k8strain.session.transfer.inputs import Delivery, Inputs
+from sos_k8strain.session.transfer.output_place import check_output, place_output
+from sos_k8strain.session.transfer.shipping import Shipment
+
+FIRST_FILE = "cell-1.py"
+REFUSED_PAUSE_SECONDS = 30.0  # before pods that did not start are asked for again
+
+
+@dataclass(frozen=True)
+class Start:
+    """A `script` is a run of one cell, with its own folder for imports."""
+
+    cell: Cell
+    spec: RunSpec
+    cwd: Path
+    script: Path | None
+
+    @property
+    def imports(self) -> Path:
+        return self.script.parent if self.script else self.cwd
+
+
+class Launch:
+    def __init__(self, start: Start, runs: Runs, inputs: Inputs, packages: Packages, call: Call) -> None:
+        self._start = start
+        self._runs = runs
+        self._inputs = inputs
+        self._packages = packages
+        self._call = call
+        self._name = unique_name(start.spec.name)
+        self._backend = load_backend(start.spec.backend)
+        self._last: Run | None = None  # the latest attempt that got its ranks
+        self._restart_note = ""
+
+    def carry_out(self, execute: Callable[[Run, Code, Call], None]) -> None:
+        spec, call = self._start.spec, self._call
+        if spec.detach:
+            awaited(call, "word of your rights", functools.partial(self._backend.check_detaching, spec))
+        for attempt in range(spec.retries + 1):
+            try:
+                self._attempt(attempt, execute)
+                return
+            except (RunLost, CodeFailed, PoolError, ClusterError) as error:
+                run = self._last if self._last and self._last.record.attempt == attempt else None
+                # Pods that cannot start the first time are a mistake to mend. Later, the fault may still be passing.
+                fault = run.fault if run else attempt and str(error).rstrip(".")
+                if not fault or attempt == spec.retries or call.interrupted:
+                    raise
+            self._restart_note = f"{fault}. Starting again: retry {attempt + 1} of {spec.retries}."
+            call.screen.note(self._restart_note)
+            with call.wait("the moment to try again", 2 * REFUSED_PAUSE_SECONDS, "") as wait:
+                while not run and wait.elapsed < REFUSED_PAUSE_SECONDS:
+                    wait.tick()
+                    time.sleep(TICK_SECONDS)
+
+    def _attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None]) -> None:
+        start, spec, cell, cwd, call = self._start, self._start.spec, self._start.cell, self._start.cwd, self._call
+        shipment = Shipment()
+        shipment.add_synced(spec.sync, cwd)
+        shipment.add_imports(cell.code, start.imports, cwd)
+        group = self._backend.locate(spec, unique_name("k8strain"))
+        place = place_output(spec, self._name, cwd, shares_files=group.shares_files)
+        check_output(place, spec, cwd)
+        record = RunRecord(
+            name=self._name,
+            attempt=attempt,
+            framework=spec.framework,
+            roles=spec.roles,
+            image=spec.image or spec.default_image,
+            owner=this_user(),
+            folder=str(cwd),
+            started=time.time(),
+            idle=spec.idle,
+            stay_warm=spec.stay_warm,
+            output=place.as_output,
+        )
+        furnish = functools.partial(self._furnish, record=record, shipment=shipment)
+        pool, hosts, (delivery, pip_lines) = self._runs.pools.ready(group, spec, call, furnish)
+        self._runs.end_run_in(pool, "a new run replaced it", call)
+        ranks = lay_out(spec, self._name, hosts, attempt)
+        run = Run(record, spec, pool, ranks, shipment, Homecoming(self._name, pool, cwd, place))
+        if self._last:
+            run.transcript, run.seconds = self._last.transcript, self._last.seconds
+            run.transcript.begin_attempt(self._restart_note)
+        self._last = run
+        self._runs.add(run, cell.starting_line)
+        call.screen.note(" ".join([f"{reports.headline(run)}.", *self._backend.caveats(spec)]))
+        with self._runs.tending(run, call):
+            preload = plan_preload(spec, cell.code, shipment.roots, list(shipment.modules), bool(pip_lines))
+            run.start(delivery.copies, preload, cwd, call)
+            run.move(cwd, start.imports)
+            self._packages.install(pip_lines, run, cwd, call)
+            file = start.script.name if start.script else FIRST_FILE
+            code = Code(file, cell.code, delivery, echo=not start.script, timeout=spec.timeout)
+            if spec.detach:
+                self._detach(run, code)
+                return
+            try:
+                execute(run, code, call)
+            finally:
+                if start.script and not (call.interrupted or pool.lost or pool.abandoned):
+                    run.end("its script ended", call, LAST_GRACE_SECONDS)
+                    run.transcript.show(call.screen, everything=True)  # what exit handlers printed
+
+    def _furnish(self, pool: Pool, record: RunRecord, shipment: Shipment) -> tuple[Delivery, list[Arguments]]:
+        spec, cell, cwd, call = self._start.spec, self._start.cell, self._start.cwd, self._call
+        delivery = self._inputs.deliver({}, pool, call)
+        pip_lines = [line for line in self._packages.due(spec, pool, cwd) if line not in cell.pip_lines]
+        for arguments in (*pip_lines, *cell.pip_lines):
+            shipment.add_for_pip(arguments, cwd)
+        shipment.send(pool, call)
+        keep = functools.partial(pool.group.keep_run, record, FIRST_FILE, cell.code)
+        pool.request(call, "the cluster to store the run's code", keep)
+        return delivery, pip_lines
+
+    def _detach(self, run: Run, code: Code) -> None:
+        spec, call = run.spec, self._call
+        try:
+            run.hand_over(code, call)
+            if not spec.stay_warm:
+                run.pool.ask_the_living(call, "the pods to answer", frame("linger", idle=BRIEFEST_IDLE))
+        except BaseException:
+            run.pool.abandoned = True  # some ranks may have the cell, and others not
+            raise
+        run.pool.is_detached = True
+        end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"
+        files = "" if run.home.place.in_pod else ", and output_dir goes with them unless a %wait has copied it home"
+        call.screen.note(
+            f"It is detached: %wait, %logs, %attach and %stop take its name, {run.name}, in any kernel. "
+            f"Its pods end {end} its cell{files}."
+        )

@@ -1,0 +1,80 @@
+"""Makes a folder of this machine last like a claim: it goes to the pods at a run's start, and home as it changes."""
+
+import contextlib
+import os
+import time
+from pathlib import Path, PurePosixPath
+
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import K8sTrainError, TransferError
+from sos_k8strain.runtime.exports import ENTRY_LIMIT, walk
+from sos_k8strain.runtime.folder import KEPT
+from sos_k8strain.runtime.logbook import KEPT_FOLDER
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
+from sos_k8strain.session.transfer.staging import send_files
+
+SYNC_SECONDS = 5.0
+
+
+class Syncer:
+    def __init__(self, run: str, pool: Pool, folder: Path, retriever: Retriever) -> None:
+        self._pool = pool
+        self._folder = folder
+        self._kept = folder / KEPT_FOLDER / run
+        self._retriever = retriever
+        self._lead = pool.labels[0]
+        self._due = time.monotonic() + SYNC_SECONDS
+        self._has_complained = False
+
+    def restore(self, call: Call) -> bool:
+        """Returns whether there was anything to send."""
+        folder = self._folder
+        try:
+            names = sorted(set(os.listdir(folder)) - {KEPT_FOLDER}) if folder.exists() else []
+            entries = [entry for name in names for entry in walk(str(folder / name), name, dotfiles=True)]
+            times = {entry.name: (folder / entry.name).stat().st_mtime_ns for entry in entries}
+        except OSError as error:
+            raise TransferError(f"output_dir cannot go to the pods: {error}. Make it readable.") from None
+        if len(entries) > ENTRY_LIMIT:
+            raise TransferError(f"{folder} holds over {ENTRY_LIMIT:,} files. Put %output on a claim.")
+        if entries:
+            send_files(self._pool, "output", folder, entries, "output_dir", call, times=times)
+            self._retriever.take_as_copied(self._lead, self._remote, folder, call)
+            amount = phrases.files([entry.size for entry in entries if entry.size is not None])
+            call.screen.note(f"output_dir: copied {folder} ({amount}) to {phrases.each_pod(len(self._pool.labels))}.")
+        return bool(entries)
+
+    def begin_cell(self) -> None:
+        self._due = time.monotonic() + SYNC_SECONDS
+        for farewell in self._kept.glob("*.end"):  # or the last cell's results could pass for this one's
+            with contextlib.suppress(OSError):
+                farewell.unlink()
+
+    def now_and_then(self, call: Call) -> None:
+        """While a cell runs. Copying takes half of the time at most, because output is not shown meanwhile."""
+        began = time.monotonic()
+        if began < self._due or self._pool.down or call.interrupted:
+            return
+        try:
+            self._retriever.pull(self._lead, self._remote, self._folder, None, call, mirror=True)
+        except TransferError as error:
+            if not (self._has_complained or isinstance(error, StillWritten)):
+                self._has_complained = True
+                call.screen.note(f"output_dir is not being copied home: {error}.")
+        except K8sTrainError:
+            pass  # the cell itself tells of a lost pod, a lost connection or an interrupt
+        self._due = time.monotonic() + max(SYNC_SECONDS, time.monotonic() - began)
+
+    def bring_logs(self, call: Call) -> None:
+        pool = self._pool
+        for pod in (pod for pod in pool.labels if pod not in {*pool.lost, *pool.down}):
+            with contextlib.suppress(K8sTrainError), call.tidying():
+                self._retriever.pull(
+                    pod, PurePosixPath(pool.folders[pod].root, KEPT), self._kept, None, call, mirror=False
+                )
+
+    @property
+    def _remote(self) -> PurePosixPath:
+        return PurePosixPath(self._pool.folders[self._lead].output)

@@ -1,0 +1,81 @@
+"""Nothing outlasts its idle time and TTL, whenever the kernel is killed."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from support.outside import ROOT, eventually
+
+# Kills itself once the named method has returned. The start-up limits are cut from minutes to seconds.
+KERNEL = """
+import os, pkgutil, sys
+from support.driver import Driver
+from sos_k8strain.backends.kubernetes import manifests
+from sos_k8strain.backends.local import pods
+manifests.LEASE_SECONDS, pods.PATIENCE_SECONDS = 24, 5
+owner, method, count = pkgutil.resolve_name("sos_k8strain." + sys.argv[1]), sys.argv[2], [int(sys.argv[3])]
+original = getattr(owner, method)
+def fatal(*arguments, **options):
+    result = original(*arguments, **options)
+    count[0] -= 1
+    return result if count[0] else os.kill(os.getpid(), 9)
+setattr(owner, method, fatal)
+driver = Driver()
+driver.give(large=os.urandom(2 << 20))
+driver.run(sys.argv[4] + "%master=1;%worker=1;%idle=10s;%ttl=1s\\nimport time; time.sleep(1)")
+"""
+STEPS = [
+    ("session.pool:Pool", "connect", 1),
+    ("session.pool:Pool", "prepare", 1),
+    ("session.pool:Pool", "send_all", 2),  # while an input is copied
+    ("session.run:Run", "start", 1),
+    ("session.run:Run", "_send", 1),
+    ("session.run:Run", "execute", 1),
+]
+
+
+def kill_kernels_at(steps, header=""):
+    environ = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+    for step in steps:
+        done = subprocess.run([sys.executable, "-c", KERNEL, *map(str, step), header], env=environ)
+        assert done.returncode == -signal.SIGKILL, step
+
+
+def test_on_a_cluster(namespace):
+    creations = [("kube.api:Api", "create", count) for count in range(1, 6)]
+    kill_kernels_at([*creations, ("kube.api:Api", "patch", 1), *STEPS])
+    kill_kernels_at([("backends.kubernetes.pods:KubernetesPods", "progress", 3)], "%nodeSelector=no=node\n")
+    assert namespace.ours("jobs")
+    eventually(lambda: not namespace.ours(), "every object to go", 240)
+
+
+@pytest.mark.slow
+def test_on_this_machine(driver, tmp_path):
+    kill_kernels_at([("backends.local.pods:LocalPods", "_start_agent", 1), *STEPS])
+
+    def processes():
+        return subprocess.run(["pgrep", "-f", str(tmp_path / "tmp")], capture_output=True).stdout
+
+    assert processes()
+    eventually(lambda: not processes(), "every process to end")
+    assert not os.listdir(tmp_path / "tmp")
+    time.sleep(1.1)  # their TTL
+    assert driver.run("%runs").stdout == "There are no runs.\n"
+    assert not list((tmp_path / "home").rglob("pool.json"))
+
+
+SIDECAR = '[[podTemplate.spec.containers]]\nname = "helper"\nimage = "{}"\ncommand = ["sleep", "infinity"]'
+
+
+@pytest.mark.parametrize("injected", [False, True])
+def test_a_pod_with_a_sidecar_still_finishes(namespace, cluster, driver, project, monkeypatch, injected):
+    if injected:  # the pod then is as a webhook would leave it
+        monkeypatch.setattr("sos_k8strain.backends.kubernetes.manifests._with_native_sidecars", lambda same: same)
+    (project / "k8strain.toml").write_text(SIDECAR.format(cluster.image))
+    driver.run("%worker=1;%detach=true;%cleanPolicy=all\nprint('hello')")
+    assert len(namespace.ours("pods")[0]["spec"]["containers"]) == 1 + injected
+    eventually(lambda: namespace.ours("pods")[0]["status"]["phase"] in ("Succeeded", "Failed"), "the pod to end", 300)
+    assert injected or driver.run("%logs").stdout == "hello\n"

@@ -1,0 +1,96 @@
+"""Training goes on while the way to the cluster does not."""
+
+import sys
+import threading
+
+from support.driver import lines_of, once
+from support.outside import eventually
+
+COUNT = "import time\nruns = globals().get('runs', 0) + 1\nfor step in range({}): print(step); time.sleep(0.1)"
+# Hands out what a test has put in a file, with an expiry as real plugins give, and counts its calls.
+PLUGIN = """import json, sys
+open(sys.argv[1] + ".calls", "a").write("x")
+status = {"token": open(sys.argv[1]).read(), "expirationTimestamp": "2099-01-01T00:00:00Z"}
+print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
+"""
+
+
+def assert_whole(driver, shown, steps):
+    assert lines_of(shown, "worker-0") == lines_of(shown, "worker-1") == list(map(str, range(steps)))
+    assert any(text.startswith("Reconnecting") for text in shown.waits)
+    assert driver.take("runs") == 1
+
+
+def test_a_silent_stall_and_a_minute_with_no_api_server(proxy, driver):
+    driver.run("%worker=2")
+
+    def trouble():
+        proxy.open = False
+        proxy.stall()
+        threading.Timer(60, setattr, (proxy, "open", True)).start()
+
+    assert_whole(driver, driver.run(COUNT.format(300), once(lambda shown: len(shown.lines) > 10, trouble)), 300)
+
+
+def test_a_plugin_s_token_expires_and_for_a_while_it_gives_no_other(namespace, proxy, driver, tmp_path):
+    def sign_in(name):
+        namespace.create("Secret", name)
+        bound = ("--bound-object-kind=Secret", f"--bound-object-name={name}")
+        (tmp_path / "token").write_text(namespace.kubectl("create", "token", "user", *bound).strip())
+
+    sign_in("first")
+    with namespace.edited_kubeconfig() as config:
+        arguments = ["-c", PLUGIN, str(tmp_path / "token")]
+        plugin = {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never"}
+        config["users"][0]["user"] = {"exec": {**plugin, "command": sys.executable, "args": arguments}}
+    driver.run("%worker=2")
+    namespace.kubectl("delete", "secret", "first")
+    eventually(lambda: not namespace.may("create", "jobs"), "the token to stop working")
+    (tmp_path / "token").unlink()
+    (tmp_path / "token.calls").unlink()
+    cut = once(lambda shown: len(shown.lines) > 10, proxy.cut)
+    renew = once(lambda shown: any("Cannot sign in" in text for text in shown.waits), lambda: sign_in("second"))
+    assert_whole(driver, driver.run(COUNT.format(50), lambda shown: (cut(shown), renew(shown))), 50)
+    assert len((tmp_path / "token.calls").read_text()) <= 3
+
+
+def test_more_output_than_a_pod_keeps_is_a_stated_gap(namespace, proxy, driver):
+    driver.run("%worker=1\nimport os, time")
+    pod = driver.pods()[0].split()[0]
+
+    def flood_unheard():
+        proxy.go_away()
+        namespace.kubectl("exec", pod, "--", "touch", "/tmp/go")
+        eventually(lambda: "] last" in namespace.kubectl("logs", pod, "--tail=1"), "the flood to end")
+        proxy.open = True
+
+    code = "print('first')\nwhile not os.path.exists('/tmp/go'): time.sleep(0.05)\n"
+    shown = driver.run(
+        code + "for n in range(9000): print(n, 'x' * 1000)\nprint('last')", once(lambda s: s.stdout, flood_unheard)
+    )
+    first, _, *rest, last = shown.stdout.splitlines()  # the gap may end within a line
+    numbers = [int(line.split()[0]) for line in rest]
+    assert (first, last, numbers) == ("first", "last", list(range(numbers[0], 9000)))
+    assert numbers[0] > 1
+    assert any("Some output of worker-0 is missing" in note for note in shown.notes)
+
+
+def test_a_laptop_that_sleeps_until_the_pods_have_ended_loses_nothing(namespace, proxy, driver):
+    def sleep():
+        proxy.go_away()
+        eventually(lambda: {pod["status"]["phase"] for pod in namespace.ours("pods")} == {"Succeeded"}, "the end")
+        proxy.open = True
+
+    shown = driver.run("%worker=2;%idle=3s\n" + COUNT.format(30), once(lambda shown: len(shown.lines) > 10, sleep))
+    assert lines_of(shown, "worker-0") == lines_of(shown, "worker-1") == list(map(str, range(30)))
+    assert (driver.take("step"), driver.take("run_info")["status"]) == (29, "succeeded")
+    assert "sat idle" in str(driver.fail("pass"))
+
+
+def test_a_connection_that_stays_away_leaves_the_run_detached(namespace, proxy, driver, monkeypatch):
+    monkeypatch.setattr("sos_k8strain.session.execution.RECONNECT_SECONDS", 2)
+    error = driver.fail("%worker=2\n" + COUNT.format(50), once(lambda shown: shown.lines, proxy.go_away))
+    assert "Left the run detached" in str(error)
+    proxy.open = True
+    driver.await_status(driver.run_name, "Pods: detached")
+    assert lines_of(driver.run("%wait"), "worker-1") == list(map(str, range(50)))

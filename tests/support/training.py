@@ -1,0 +1,28 @@
+"""A DDP cell that saves checkpoints and resumes from them. It needs the input `rate` and the module `shapes`."""
+
+RESUMABLE = """%framework=pytorch;%worker=2
+import os, time
+import torch
+import k8strain, shapes
+
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(shapes.WIDTH, 1))
+optimizer = torch.optim.Adam(model.parameters(), lr=float(rate.read_text()))
+checkpoint, first = k8strain.output_dir / "last.pt", 0
+if checkpoint.exists():
+    first, saved_model, saved_optimizer = torch.load(checkpoint)
+    model.load_state_dict(saved_model)
+    optimizer.load_state_dict(saved_optimizer)
+print("attempt", k8strain.attempt, "from", first)
+for step in range(first, 30):
+    pass  # trouble
+    x = torch.rand(16, shapes.WIDTH, generator=torch.Generator().manual_seed(2 * step + k8strain.rank))
+    optimizer.zero_grad()
+    (model(x) - x.sum(1, keepdim=True)).square().mean().backward()
+    optimizer.step()
+    if step % 10 == 9 and k8strain.rank == 0:
+        torch.save((step + 1, model.state_dict(), optimizer.state_dict()), checkpoint.with_suffix(".new"))
+        checkpoint.with_suffix(".new").replace(checkpoint)
+weights = model.module.weight.tolist()
+"""

@@ -1,0 +1,70 @@
+"""What a run leaves for later kernels. The samples are format 1, which every later release must still read."""
+
+import json
+import os
+import zlib
+from base64 import b64decode
+
+import pytest
+
+from sos_k8strain.model.record import RunRecord
+from sos_k8strain.model.spec import Output
+from sos_k8strain.runtime import farewell
+from sos_k8strain.runtime.wire import frame
+
+RECORD = {
+    "format": 1,
+    "name": "run-abc",
+    "attempt": 0,
+    "framework": "pytorch",
+    "roles": [{"name": "worker", "count": 2, "nproc": 1, "resources": {}}],
+    "image": "a",
+    "owner": "a@b",
+    "folder": "/a",
+    "started": 1.5,
+    "idle": 60.0,
+    "stay_warm": True,
+    "output": {"path": "a", "claim": "work"},
+}
+FAREWELL = [
+    "#k8strain-events EZidAQRUiAqL2rqcmDisO3rOgZlz+JZEIoR0izhvBGKmMEm47O/NEJPL6NUa26NcqVz4eYxlw"
+    "J+uiwL4L2+3cOKJN02yu6vqcfcNFIOJTr0AC5LApnc+1A3BsV59H/Y=\n",
+    '#k8strain {"format": 1, "run": "run-abc", "status": "succeeded", "since": 0}\n',
+]
+
+
+def test_a_record_of_format_1():
+    record = RunRecord.from_json(json.dumps(RECORD))
+    assert (record.pods, record.output) == (["worker-0", "worker-1"], Output("a", "work"))
+    assert json.loads(record.to_json()) == RECORD
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"format": 2},
+        {"name": "../out"},
+        {"roles": []},
+        {"roles": [{"name": "../a", "count": 1, "nproc": 1}]},
+        {"idle": []},
+    ],
+)
+def test_a_record_that_is_not_sound_is_passed_over(change):
+    assert RunRecord.from_json(json.dumps(RECORD | change)) is None
+
+
+def test_a_farewell_of_format_1_opens_only_with_its_key():
+    state, events = farewell.read(FAREWELL, "key")
+    assert (state["status"], events) == ("succeeded", [frame("output", b"hello\n", seq=1)])
+    assert farewell.read(FAREWELL, "another").events == []
+    assert farewell.read([f"[worker-0] {line}" for line in FAREWELL], "key") is None
+    assert farewell.read([*FAREWELL, farewell.mark(run="later")], "key") is None
+    with pytest.raises(zlib.error):
+        zlib.decompress(b64decode(FAREWELL[0].split()[1])[48:])
+
+
+def test_a_farewell_drops_the_oldest_events_to_fit_and_never_the_endings():
+    events = [frame("output", os.urandom(1 << 19), seq=seq).pack() for seq in range(1, 17)]
+    text = farewell.write({"status": "failed"}, events, [frame("done", seq=17).pack()], "key")
+    assert len(text) < 3 << 20
+    assert [event.header["seq"] for event in farewell.read(text.splitlines(), "key").events] == [15, 16, 17]
