@@ -91,6 +91,9 @@ class PodGroup(Protocol):
     def log(self, label: str, tail: int | None = None) -> Iterator[str]:
         """The pod's log, or its last lines, each behind its time and a space. Empty if it has gone."""
 
+    def claim(self) -> None:
+        """From now on, no other kernel's `remove` has any effect, until that one claims the pods."""
+
     def remove(self) -> None:
         """May be called at any stage, and again."""
 

@@ -80,8 +80,8 @@ class Api:
         action = f"create the {manifest['kind']} {manifest['metadata']['name']}"
         return self._request("POST", self.path(manifest["kind"].lower() + "s"), action, query, manifest)
 
-    def patch(self, plural: str, name: str, changes: Json) -> None:
-        self._request("PATCH", self.path(plural, name), f"change {plural}/{name}", {}, changes)
+    def patch(self, plural: str, name: str, changes: Json) -> Json:
+        return self._request("PATCH", self.path(plural, name), f"change {plural}/{name}", {}, changes)
 
     def delete(self, plural: str, name: str) -> None:
         """Deletes all that the object owns, too. An object that has gone already is no error."""

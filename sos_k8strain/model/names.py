@@ -16,3 +16,8 @@ def slug(text: str) -> str:
 def unique_name(text: str) -> str:
     """Two notebooks that use the same name must not meet in one namespace."""
     return slug(text) + "-" + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(6))
+
+
+def is_unique_name(text: str) -> bool:
+    """Whether `unique_name` could have made it."""
+    return bool(re.fullmatch(f"[a-z0-9-]+-[{_SUFFIX_LETTERS}]{{6}}", text))

@@ -3,6 +3,7 @@
 import dataclasses
 import getpass
 import json
+import math
 import re
 import socket
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class RunRecord:
             is_sound = fields["format"] == FORMAT_VERSION and re.fullmatch("[a-z0-9-]{1,63}", record.name)
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None
+        is_sound = is_sound and math.isfinite(record.started + record.idle)
         return record if is_sound and record.roles and all(map(_is_sound, record.roles)) else None
 
 

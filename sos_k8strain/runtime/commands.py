@@ -56,7 +56,7 @@ class Commands:
             port=machine.free_port(),
             cpus=machine.usable_cpus(),
             machine=machine.identity(),
-            **{**self._folder.places, "output": self._folder.own_output},
+            **self._folder.places,
             changed=self._folder.copies.changed(),
             altered=self._folder.workspace.changed(),
         )
@@ -84,7 +84,9 @@ class Commands:
         self._chronicle.ledger.folders = self._folder.places
         if keep := fields.get("keep"):
             folder = keep["folder"] or self._folder.kept
-            self._chronicle.logbook.keep_in(folder, keep["stem"], fields["run"], keep["record"])
+            self._chronicle.logbook.keep_in(
+                folder, keep["stem"], fields["run"], keep["record"], is_remote=bool(keep["folder"])
+            )
         place = (lambda folder: folder) if fields.get("shared") else self._folder.workspace.folder_for
         cwd, plan = place(fields["cwd"]) if "cwd" in fields else None, None
         if preload := fields.get("preload"):
@@ -106,7 +108,7 @@ class Commands:
     def _execute(self, command: Frame) -> Frame:
         fields = command.header
         file = self._folder.write_cell(fields["file"], command.body)
-        self._chronicle.begin_cell(fields["file"], fields.get("number", 0))
+        self._chronicle.begin_cell(fields["file"], fields.get("number", 1))
         self._crew.execute(file, fields["lead"], echo=fields["echo"], timeout=fields.get("timeout"))
         return frame("reply")
 

@@ -24,6 +24,7 @@ class EventLog:
         self._limit = limit
         self._recent: dict[int, _Entry] = {}
         self._spared: dict[int, bytes] = {}
+        self._replies: list[int] = []
         self._oldest = 1
         self._newest = 0
         self._written = 0
@@ -38,8 +39,9 @@ class EventLog:
         self._newest += 1
         data = event.with_fields(seq=self._newest).pack()
         self._recent[self._newest] = _Entry(data, self._written, event.type in ("output", "display"), accounts)
-        self._written += len(data) + _OVERHEAD
-        # The newest entry does not count: one large reply must not push out unsent output.
+        # A reply may hold a file's content. It is dropped once seen, and must not push out any output.
+        self._written += (len(data) if accounts else 0) + _OVERHEAD
+        self._replies += [] if accounts else [self._newest]
         while self._recent[self._newest].offset - self._recent[self._oldest].offset > self._limit:
             entry = self._recent.pop(self._oldest)
             if not entry.is_output and self._oldest > self._seen:
@@ -48,6 +50,10 @@ class EventLog:
 
     def mark_seen(self, seq: int) -> None:
         self._seen = max(self._seen, seq)
+        for number in self._replies:
+            if number <= seq and number in self._recent:
+                self._recent[number] = self._recent[number]._replace(data=_blank(number))
+        self._replies = [number for number in self._replies if number > seq]
         self._spared = {number: data for number, data in self._spared.items() if number > seq}
 
     def next_after(self, seq: int) -> tuple[int, bytes] | None:
@@ -62,8 +68,12 @@ class EventLog:
     def account_after(self, seq: int) -> list[bytes]:
         """A blank stands for each event of no use, so that a jump in the numbers still means lost output."""
         recent = ((number, entry) for number, entry in self._recent.items() if number > seq)
-        return [entry.data if entry.accounts else frame("blank", seq=number).pack() for number, entry in recent]
+        return [entry.data if entry.accounts else _blank(number) for number, entry in recent]
 
     def bytes_after(self, seq: int) -> int:
         entry = self._recent.get(max(seq + 1, self._oldest))
         return self._written - entry.offset if entry else 0
+
+
+def _blank(seq: int) -> bytes:
+    return frame("blank", seq=seq).pack()

@@ -11,6 +11,7 @@ from .trees import inside, remove_tree, write_text
 from .workspace import Workspace
 
 COPIES = "inputs"
+OUTPUT = "run/output"
 KEPT = "run/kept"
 
 
@@ -19,7 +20,7 @@ class PoolFolder:
         self.root = os.path.realpath(root)
         self._run = os.path.join(self.root, "run")
         self._cells = os.path.join(self._run, "cells")
-        self.output = self.own_output = os.path.join(self._run, "output")
+        self.output = self.own_output = os.path.join(self.root, OUTPUT)
         self.kept = os.path.join(self.root, KEPT)  # for a %output that only the kernel can write to
         self.copies = Copies(os.path.join(self.root, COPIES))
         self.workspace = Workspace(os.path.join(self.root, "work"))

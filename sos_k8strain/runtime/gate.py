@@ -100,6 +100,9 @@ class Gate:
                 self._heard_at = time.monotonic()
                 if message.type == "seen":
                     self._events.mark_seen(message.header["seq"])
+                elif message.type == "goodbye":
+                    self._heard_at = -SILENCE_SECONDS
+                    peer.send(message.pack())
                 elif message.header["id"] > self._last_command:
                     self._last_command = message.header["id"]
                     self._obey(message)
@@ -121,6 +124,8 @@ class Gate:
             answer = frame(
                 "state", **self._ledger.state, watched=bool(self._kernel and not self._kernel.closed and is_heard)
             )
+        elif fields.get("take") and self._ledger.run not in (None, fields["take"]):
+            answer = frame("refused", reason=f"it holds the run {self._ledger.run}")
         elif self._holder not in (None, fields.get("holder")) and not fields.get("take"):
             answer = frame("refused", reason=TAKEN)
         else:

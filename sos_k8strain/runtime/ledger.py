@@ -24,7 +24,9 @@ class Ledger:
     @property
     def state(self) -> dict[str, Any]:
         seconds = (time.monotonic() if self._busy and not self.is_closed else self._ended) - self._began
-        progress = {"status": self._status, "seconds": round(seconds, 3), "since": self.since}
+        # Cell 0 is our own, such as the installing of packages.
+        status = "starting" if self._status == "succeeded" and not self._cell["cell"] else self._status
+        progress = {"status": status, "seconds": round(seconds, 3), "since": self.since}
         return {"run": self.run, **self._cell, **progress, **self.folders}
 
     @property

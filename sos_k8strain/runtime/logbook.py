@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 
 from . import farewell
+from .errands import Errands
 from .lines import Labeller
 from .trees import write_text
 
@@ -16,6 +17,7 @@ KEPT_FOLDER = ".k8strain"
 RECORD_FILE = "run.json"
 OLDER_SUFFIX = ".1"
 _ROTATE_BYTES = 16 << 20
+_LAST_WRITE_SECONDS = 3.0
 
 
 def kept_stem(pod: str, attempt: int) -> str:
@@ -56,8 +58,12 @@ class Logbook:
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
         self._labeller = Labeller()
+        self._errands = Errands()
         self._kept: LogFile | None = None
         self._kept_farewell = ""
+        self._is_remote = False
+        self._unkept: list[str] = []  # held back while the disk is behind
+        self._unkept_size = 0
 
     @property
     def keeps(self) -> bool:
@@ -68,10 +74,10 @@ class Logbook:
         self._kept = None
         self._write(farewell.mark(run=run))
 
-    def keep_in(self, folder: str, stem: str, run: str, record: str) -> None:
+    def keep_in(self, folder: str, stem: str, run: str, record: str, *, is_remote: bool) -> None:
         """Raises OSError if nothing can be written there."""
-        self._replace(os.path.join(folder, RECORD_FILE), record)
-        self._kept = LogFile(os.path.join(folder, f"{stem}.log"), rotates=False)
+        _replace(os.path.join(folder, RECORD_FILE), record)
+        self._kept, self._is_remote = LogFile(os.path.join(folder, f"{stem}.log"), rotates=False), is_remote
         self._kept.write(farewell.mark(run=run))
         self._kept_farewell = os.path.join(folder, f"{stem}.end")
 
@@ -81,26 +87,43 @@ class Logbook:
     def flush(self, *, everything: bool = False) -> None:
         if text := self._labeller.take(everything=everything):
             self._write(text)
-            if self._kept:
-                self._kept.write(text)
+        if self._kept and text and self._unkept_size < _ROTATE_BYTES:
+            self._unkept.append(text)
+            self._unkept_size += len(text)
+        if self._kept and self._unkept and (everything or self._errands.is_idle):
+            gap = "[Some output is missing here, because this disk fell behind.]\n" * (
+                self._unkept_size >= _ROTATE_BYTES
+            )
+            self._keep(self._kept.write, "".join(self._unkept) + gap)
+            self._unkept, self._unkept_size = [], 0
 
     def keep_farewell(self, text: str) -> None:
         self.flush(everything=True)
-        with contextlib.suppress(OSError):
-            self._replace(self._kept_farewell, stamped(text))
+        self._keep(_replace, self._kept_farewell, stamped(text))
 
     def withdraw_farewell(self) -> None:
         """If the pod dies in this cell, the last one's results must not pass for it."""
         if self._kept:
-            with contextlib.suppress(OSError):
-                os.unlink(self._kept_farewell)
+            self._keep(os.unlink, self._kept_farewell)
 
     def end(self, text: str) -> None:
         self.flush(everything=True)
         self._write(text)
+        self._errands.finish(_LAST_WRITE_SECONDS)
 
-    @staticmethod
-    def _replace(path: str, text: str) -> None:
-        partial = f"{path}.{os.urandom(4).hex()}"  # pods may share the folder
-        write_text(partial, text)
-        os.replace(partial, path)
+    def _keep(self, write: Callable[..., object], *arguments: str) -> None:
+        def attempt() -> None:
+            with contextlib.suppress(OSError):
+                write(*arguments)
+
+        # The pod's own disk is written at once, because the kernel reads it as soon as a cell has ended.
+        if self._is_remote:
+            self._errands.add(attempt)
+        else:
+            attempt()
+
+
+def _replace(path: str, text: str) -> None:
+    partial = f"{path}.{os.urandom(4).hex()}"  # pods may share the folder
+    write_text(partial, text)
+    os.replace(partial, path)

@@ -84,7 +84,7 @@ class Execution:
             if failed_at is None and any(ending.kind != "finished" for ending in self.endings.values()):
                 failed_at = now
             if call.interrupted and pool.is_detached:
-                raise Interrupted("Stopped waiting, and the run goes on. %stop would end it.")
+                raise Interrupted("Stopped waiting, and the run goes on. %stop, with its name, would end it.")
             if user_at is None and call.interrupted:
                 user_at = now
             if not self.interrupt_sent and (user_at or (failed_at and now - failed_at > STRAGGLER_SECONDS)):

@@ -8,22 +8,22 @@ import time
 from typing import Any, NamedTuple
 
 from sos_k8strain.backends.contract import DELETED_FATE, SILENT_FATE, PodGroup
-from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.model.stream import Stream
 from sos_k8strain.runtime import farewell
 from sos_k8strain.runtime.wire import PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, FrameReader, WireError, frame
 from sos_k8strain.session.inbox import Inbox
 
+REFUSED_FATE = "refused the connection"
 _RETRY_SECONDS = (0.02, 5.0)
 _FULL_INBOX_SECONDS = 0.02
 _DOUBT_SECONDS = 30.0  # for a pod that seems to have stopped answering to come back
-_FAREWELL_LINES = 5
+_FAREWELL_LINES = 1000  # a node counts a long line once for every 8 or 16 KiB
 
 
 class Credentials(NamedTuple):
     token: str
     holder: str  # tells this kernel from another that has the token
-    takes_over: bool
+    takes_over: str | None  # the name of the run
 
 
 class _Unanswered(TimeoutError):
@@ -54,6 +54,7 @@ class Link:
         self._group = group
         self._pod = pod
         self._token, self._holder, self._takes_over = credentials
+        self._heard_on = time.time()  # the wall clock, which goes on while a laptop sleeps
         self._doubted_at: float | None = None
         self._inbox = inbox
         self._lock = threading.Lock()
@@ -64,7 +65,9 @@ class Link:
         self._closed = threading.Event()
         self._alarm, self._alarm_button = socket.socketpair()
         self._alarm_button.setblocking(False)
-        threading.Thread(target=self._serve, name=f"k8strain link {pod}", daemon=True).start()
+        self._says_goodbye = False
+        self._thread = threading.Thread(target=self._serve, name=f"k8strain link {pod}", daemon=True)
+        self._thread.start()
 
     def send(self, command: Frame) -> int:
         """Never blocks. Returns the number that a reply will carry."""
@@ -74,7 +77,12 @@ class Link:
             self._wake()
             return self._last_command
 
-    def close(self) -> None:
+    def await_goodbye(self, deadline: float) -> None:
+        self._thread.join(max(deadline - time.monotonic(), 0))
+
+    def close(self, *, says_goodbye: bool) -> None:
+        """A port-forward takes a second to pass on a hang-up, in which the run would still count as watched."""
+        self._says_goodbye = says_goodbye
         self._closed.set()
         with self._lock:
             self._wake()
@@ -84,11 +92,8 @@ class Link:
             self._alarm_button.send(b"!")
 
     def _serve(self) -> None:
-        try:
-            reason = self._stay_connected()
-        except Exception as error:  # a dead thread would leave its cell waiting for ever
-            reason = f"cannot be followed ({error!r})"
-        self._inbox.put(self._pod, frame("lost", reason=reason))
+        reason = self._stay_connected()
+        self._inbox.put(self._pod, frame("lost", reason=reason, unheard=time.time() - self._heard_on))
         with self._lock:
             self._alarm.close()
             self._alarm_button.close()
@@ -99,7 +104,7 @@ class Link:
                 with contextlib.closing(self._group.connect(self._pod)) as stream:
                     if fate := self._converse(stream):
                         return fate
-            except (OSError, WireError, K8sTrainError) as error:
+            except Exception as error:  # whatever a sign-in plugin raises, it is no reason to give up the pod
                 self._inbox.put(self._pod, frame("down", reason=str(error)))
                 if not self._closed.is_set() and (fate := self._fate(error)):
                     return fate
@@ -110,7 +115,7 @@ class Link:
     def _fate(self, error: Exception) -> str | None:
         try:
             fate = self._group.fate(self._pod)
-        except K8sTrainError:  # an unreachable cluster says nothing of the pod
+        except Exception:  # an unreachable cluster says nothing of the pod
             self._doubted_at = None
             return None
         if not fate and isinstance(error, _Unanswered):
@@ -124,7 +129,7 @@ class Link:
 
     def _read_farewell(self) -> None:
         """What happened while there was no connection, from the log of a pod that has ended since."""
-        with contextlib.suppress(K8sTrainError):
+        with contextlib.suppress(Exception):  # a cell that is not seen to end leaves the log where it is
             lines = (line.partition(" ")[2] for line in self._group.log(self._pod, _FAREWELL_LINES))
             if found := farewell.read(lines, self._token):
                 self._last_event = found.state["since"] if self._takes_over else self._last_event
@@ -154,9 +159,10 @@ class Link:
             while message := reader.pop():
                 if message.type == "refused":
                     self.is_displaced = message.header["reason"] == TAKEN
-                    return TAKEN if self.is_displaced else f"refused the connection: {message.header['reason']}"
+                    return TAKEN if self.is_displaced else f"{REFUSED_FATE}: {message.header['reason']}"
                 if message.type == "leaving":
                     return self._group.fate(self._pod)
+                self._heard_on = time.time()
                 if message.type == "welcome":
                     sent = self._take_welcome(message)
                 if message.type in ("welcome", "ack"):
@@ -165,13 +171,17 @@ class Link:
                     stream.send(frame("seen", seq=self._last_event).pack())
                 else:
                     self._deliver(message)
+        if self._says_goodbye and sent is not None:
+            stream.send(frame("goodbye").pack())
+            while all(message.type != "goodbye" for message in iter(reader.pop, None)):
+                reader.feed(stream.receive())
         return None
 
     def _take_welcome(self, welcome: Frame) -> int:
         if self._takes_over:
             with self._lock:
                 self._last_command, self._last_event = welcome.header["id"], welcome.header["after"]
-        self._takes_over, self._retry_delay, self._doubted_at = False, _RETRY_SECONDS[0], None
+        self._takes_over, self._retry_delay, self._doubted_at = None, _RETRY_SECONDS[0], None
         self._inbox.put(self._pod, frame("up"))
         return int(welcome.header["id"])
 

@@ -82,6 +82,10 @@ def is_broken(endings: Sequence[Ending]) -> bool:
     return any(ending.fatal for ending in endings) or len({ending.place for ending in endings}) > 1
 
 
+def never_began(label: str) -> Ending:
+    return Ending(label, "died", "never got the cell, because its kernel ended first. Run the cell again")
+
+
 def fault_of(endings: Sequence[Ending]) -> str | None:
     """What killed a rank, if running the cell again might help."""
     if any(each.shortage or each.cause in ("user", "timeout") for each in endings):

@@ -10,16 +10,16 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sos_k8strain.backends.contract import IDLE_FATE, Pod, PodGroup
+from sos_k8strain.backends.contract import DELETED_FATE, IDLE_FATE, Pod, PodGroup
 from sos_k8strain.frameworks.layout import Host
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import K8sTrainError, PoolError, RunLost
+from sos_k8strain.model.errors import CellError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.screen import Screen
 from sos_k8strain.runtime.wire import HEARTBEAT_SECONDS, TAKEN, Frame, frame
 from sos_k8strain.session.background import REQUEST_ADVICE, REQUEST_SECONDS, Background
 from sos_k8strain.session.call import TICK_SECONDS, Call, Wait
 from sos_k8strain.session.inbox import Inbox
-from sos_k8strain.session.link import Credentials, Link
+from sos_k8strain.session.link import REFUSED_FATE, Credentials, Link
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ BRIEFEST_IDLE = 1.0  # long enough for a pod to answer the command that sets it
 NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
 _TAKEOVER_SECONDS = 120.0  # time for a link to conclude that a pod has stopped answering
 _REMOVAL_SECONDS = 15.0
+_GOODBYE_SECONDS = 2.0
 
 
 class Copy(NamedTuple):
@@ -56,6 +57,7 @@ class Pool:
         self.pods: Mapping[str, Pod] = {}
         self.down: dict[str, str] = {}  # pods with no connection now, and why
         self.lost: dict[str, str] = {}  # pods that have ended, and how
+        self.unheard = 0.0  # the longest that a lost pod had been out of reach, in seconds
         self.folders: dict[str, Folders] = {}
         self.copies: dict[str, Copy] = {}  # by key
         self.shipped: dict[str, int] = {}  # the version of each file in the workspace
@@ -85,21 +87,31 @@ class Pool:
     def is_anothers(self) -> bool:
         return any(link.is_displaced for link in self._links.values())
 
-    def connect(self, pods: Mapping[str, Pod], *, takes_over: bool = False) -> None:
+    @property
+    def may_have_finished(self) -> bool:
+        """Whether the lost pods could have ended their cell, and then themselves, with nobody there to hear it."""
+        endings = {IDLE_FATE, DELETED_FATE} if self.unheard >= self.idle else {IDLE_FATE}
+        return bool(self.lost) and set(self.lost.values()) <= endings
+
+    def connect(self, pods: Mapping[str, Pod], *, takes_over: str | None = None) -> None:
         self.pods = pods
         credentials = Credentials(self.token, secrets.token_hex(8), takes_over)
         with self._closing:
             self._require_open()
             self._links = {label: Link(self.group, label, credentials, self._inbox) for label in self.labels}
 
-    def take_over(self, pods: Mapping[str, Pod], call: Call) -> dict[str, Mapping[str, Any]]:
+    def take_over(self, run: str, pods: Mapping[str, Pod], call: Call) -> dict[str, Mapping[str, Any]]:
         """Replays each pod's latest cell to the listener, and returns where it stands. Pods may have ended."""
-        self.connect(pods, takes_over=True)
+        self.connect(pods, takes_over=run)
         with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
             while len(self._greeted | self.lost.keys()) < len(self.labels):
                 wait.what = "the pods to answer" + self.trouble()
                 wait.tick()
                 self.listen()
+        if refusal := next((f"{pod} {fate}" for pod, fate in self.lost.items() if fate.startswith(REFUSED_FATE)), None):
+            raise CellError(f"{run} cannot be reached: {refusal}. %runs shows what the pods hold.")
+        if len(self.lost) < len(self.labels):
+            self.request(call, "the cluster to note who holds the pods", self.group.claim)
         states = {
             **self._farewells,
             **self.ask_the_living(call, "the run's output", frame("recall")),
@@ -188,6 +200,7 @@ class Pool:
             elif event.type == "lost":
                 self.down.pop(pod, None)
                 self.lost[pod] = event.header["reason"]
+                self.unheard = max(self.unheard, event.header["unheard"])
             self.listener(pod, event)
 
     def trouble(self) -> str:
@@ -221,10 +234,12 @@ class Pool:
         """Removes the pods, unless they are detached or taken. Returns why that could not be seen done, if so."""
         with self._closing:
             if self._removal is None:
-                for link in self._links.values():
-                    link.close()
                 they_stay = self.is_detached or self.is_anothers
-                self._removal = self._requests.submit((lambda: None) if they_stay else self.group.remove, last=True)
+                for link in self._links.values():
+                    link.close(says_goodbye=they_stay)
+                self._removal = self._requests.submit(
+                    self._await_goodbyes if they_stay else self.group.remove, last=True
+                )
         # A call of its own, because cleaning up after an interrupt must not be cut short by it.
         try:
             with Call(screen).wait("the pods to be removed", _REMOVAL_SECONDS, "") as wait:
@@ -234,6 +249,11 @@ class Pool:
         except K8sTrainError as error:
             return str(error).rstrip()
         return None
+
+    def _await_goodbyes(self) -> None:
+        deadline = time.monotonic() + _GOODBYE_SECONDS
+        for link in self._links.values():
+            link.await_goodbye(deadline)
 
     def _keep_warm(self) -> None:
         """An agent whose own ranks have finished cannot know that the rest of the pool is still at work."""

@@ -5,13 +5,14 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from sos_k8strain.backends.contract import IDLE_FATE, STARVED_FATE, Pod
+from sos_k8strain.backends.contract import STARVED_FATE, Pod
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import Interrupted, PoolError, RunLost
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.crew import GRACE_SECONDS
+from sos_k8strain.runtime.folder import OUTPUT
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.runtime.wire import Frame, frame
 from sos_k8strain.session import outcome
@@ -132,19 +133,24 @@ class Run:
             pod: pool.send(pod, command.with_fields(ranks=ranks, **place.start_fields(self.record, pod)))
             for pod, ranks in plans.items()
         }
+        for pod, folders in pool.folders.items():
+            pool.folders[pod] = folders._replace(output=place.in_pod or f"{folders.root}/{OUTPUT}")
         if not place.as_output:
             self._unanswered = [asked]
             return
         pool.collect(call, "the pods to open output_dir", asked)
-        pool.folders = {pod: each._replace(output=place.in_pod or each.output) for pod, each in pool.folders.items()}
         self.home.restore(call)
 
     def take_over(self, pods: Mapping[str, Pod], call: Call) -> None:
         """Catches up with a cell that another kernel, or an earlier life of this run, sent."""
         self.pool.listener, self.saw_it_all = self._hear, False
-        states = self.pool.take_over(pods, call).values()
-        self.cells = max((int(state["cell"]) for state in states), default=1)
-        self._execution.seconds = max((float(state["seconds"]) for state in states), default=0)
+        states = self.pool.take_over(self.name, pods, call)
+        self.cells = max([1, *(int(state["cell"]) for state in states.values())])
+        self._execution.seconds = max((float(state["seconds"]) for state in states.values()), default=0)
+        for rank in self.ranks:
+            if rank.pod in states and states[rank.pod]["cell"] < self.cells:
+                self._execution.settle(rank.rank, outcome.never_began(rank.label))
+                self.saved = {} if rank.pod == self.saved_in else self.saved
 
     def move(self, cwd: Path, imports: Path) -> None:
         """Only a change is passed on, so that a cell's own chdir lasts."""
@@ -216,9 +222,10 @@ class Run:
             raise error
 
     def note_loss(self) -> None:
-        fates = self.pool.lost.values()
-        is_own_doing = any(fate.startswith(STARVED_FATE) for fate in fates) or set(fates) <= {IDLE_FATE}
-        self.fault = None if is_own_doing or self.pool.is_anothers else self.pool.loss()
+        pool = self.pool
+        is_starved = any(fate.startswith(STARVED_FATE) for fate in pool.lost.values())
+        self.fault = None if is_starved or pool.may_have_finished or pool.is_anothers or not pool.lost else pool.loss()
+        pool.is_detached |= pool.may_have_finished and bool(self._execution.busy)  # its logs may have the results
 
     def ask(
         self, ranks: Sequence[RankPlan], what: str, text: str, call: Call, limit: float = ANSWER_SECONDS
@@ -251,7 +258,7 @@ class Run:
             if pool.abandoned or self._has_left or pool.is_anothers:
                 pass
             elif pool.lost:
-                self.home.salvage(call)
+                pool.is_detached |= not self.home.salvage(call)
             else:
                 self.home.rescue_output(call, ranks_have_ended=False)
                 self.ended = self.ended or reason

@@ -77,6 +77,9 @@ class Runs:
                 f"This cell would continue the run {run.name}, which is detached. `%attach {run.name}` takes it back, "
                 "and a header such as %worker=1 starts another."
             )
+        if run.pool.is_detached and run.status == "lost" and run.pool.may_have_finished:
+            where = f", with %output={run.home.place.claim} above it," if run.home.place.claim else ""
+            return RunLost(f"The cell was not seen to end: {run.ended}. `%wait {run.name}`{where} shows what it left.")
         if self.starting_line is None:
             self.any_cell_starts = True
             remedy = "The next cell starts a new run: run this notebook's K8sTrain cells again, from the first."

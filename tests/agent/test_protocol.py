@@ -70,7 +70,8 @@ def test_a_peek_disturbs_nobody_and_another_kernel_must_take_over(dial):
     assert (state["run"], state["status"], state["watched"]) == ("r", "succeeded", True)
     assert "token" in dial(peek=True, token="guess").until("refused")[-1].header["reason"]
     assert "another kernel" in dial(holder="second").until("refused")[-1].header["reason"]
-    assert output(dial(holder="second", take=True).until("done")) == b"1\n"
+    assert "holds the run r" in dial(holder="second", take="older").until("refused")[-1].header["reason"]
+    assert output(dial(holder="second", take="r").until("done")) == b"1\n"
     assert "another kernel" in dial(holder="first").until("refused")[-1].header["reason"]
 
 

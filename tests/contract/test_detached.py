@@ -3,6 +3,7 @@
 import pytest
 from support.driver import interrupt_when, lines_of
 from support.outside import eventually, k8strain
+from support.wheels import make_wheel
 
 from sos_k8strain.model.errors import TransferError
 
@@ -51,13 +52,13 @@ def test_a_detached_run_outlives_its_kernel_and_is_watched_and_stopped_from_anot
 
 def test_waiting_gives_results_and_attaching_gives_the_ranks(driver, new_driver, project):
     driver.run("%worker=2\naccuracy = 'old'")
-    name = detach(driver, SHORT + "(k8strain.output_dir / 'model').write_text('weights');")
+    name = detach(driver, SHORT + "(k8strain.output_dir / 'model').write_text('weights' * 2_000_000);")
     with pytest.raises(TransferError, match=f"%wait {name}"):
         driver.take("accuracy")
     assert lines_of(driver.run("%wait"), "worker-1") == STEPS
     assert (driver.take("accuracy"), driver.take("run_info")["status"]) == (0.5, "succeeded")
     assert len(driver.take("run_metrics")) == 40
-    assert (driver.take("k8strain.output_dir") / "model").read_text() == "weights"
+    assert (driver.take("k8strain.output_dir") / "model").stat().st_size == 14_000_000
 
     other = new_driver()
     assert name in other.run("%status").stdout
@@ -72,7 +73,8 @@ def test_waiting_gives_results_and_attaching_gives_the_ranks(driver, new_driver,
 
 @pytest.mark.parametrize("ending", ["", "\nraise ValueError('no luck')"])
 def test_logs_results_and_errors_outlive_the_pods(driver, new_driver, ending):
-    name = detach(driver, SHORT + ending, "%cleanPolicy=all")
+    bulk = "import os\nglobals().update((f'noise{n}', os.urandom(50_000)) for n in range(10))\n"
+    name = detach(driver, bulk + SHORT + ending, "%cleanPolicy=all")
     other = new_driver()
     other.await_status(name, "Pods: ended")
     assert ("Status: failed" if ending else "Status: succeeded") in other.shown.stdout
@@ -82,6 +84,7 @@ def test_logs_results_and_errors_outlive_the_pods(driver, new_driver, ending):
         assert "No cell can continue" in other.run("%attach").notes[0]
     assert lines_of(other.shown, "worker-0") == STEPS
     assert (other.take("accuracy"), len(other.take("run_metrics"))) == (0.5, 40)
+    assert len(other.take("noise9")) == 50_000
     assert k8strain("logs", name, "--rank", "1").stdout.splitlines() == [f"[worker-1] {step}" for step in STEPS]
 
 
@@ -136,6 +139,38 @@ def test_the_timeout_and_a_failure_stop_ranks_with_nobody_watching(driver, new_d
     error = other.fail(f"%wait {timed}")
     assert (error.name, error.exit_code) == ("TimeoutError", 124)
     assert other.fail(f"%wait {driver.run_name}").name == "ZeroDivisionError"
+
+
+def test_waiting_for_one_run_never_mixes_up_another_s_values_or_stops_it(driver):
+    names = {}
+    for rate in (1, 2):
+        driver.give(rate=rate)
+        names[rate] = detach(driver, "pass")
+    driver.run("%worker=1\nrate = 3")
+    driver.run(f"%wait {names[1]}")
+    assert driver.take("rate") == 1
+    driver.run(f"%wait {driver.run_name}")
+    assert driver.take("rate") == 3
+    driver.run(f"%wait {names[2]}")
+    assert f"Stopped {driver.run_name}" in driver.run("%stop").stdout
+    assert "Pods: detached" in driver.run(f"%status {names[2]}").stdout
+
+
+@pytest.mark.parametrize("step", ["Run.start", "Run.move", "Run.hand_over"])
+def test_a_run_whose_kernel_ended_before_it_sent_the_cell_does_not_pass_for_a_success(
+    driver, new_driver, project, monkeypatch, step
+):
+    def vanish(run, *_):
+        run.pool.is_detached = True
+        raise TransferError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(f"sos_k8strain.session.run.{step}", vanish)
+        driver.fail(f"%worker=1;%detach=true\n%packages=--no-index {make_wheel(project, 'tiny')}\nx = 1")
+    other = new_driver()
+    other.await_status(driver.run_name, "Status: never began")
+    assert "never got the cell" in str(other.fail(f"%wait {driver.run_name}"))
+    assert "Stopped" in other.run(f"%stop {driver.run_name}").stdout
 
 
 def test_what_cannot_work_unwatched_is_refused(driver):

@@ -83,6 +83,11 @@ def test_an_output_folder_fills_while_the_cell_runs_and_keeps_the_log_and_result
     assert other.take("x") == 8
 
 
+def test_a_run_that_is_released_at_once_keeps_its_log_in_its_output(driver, new_driver):
+    driver.run("%worker=2;%output=out;%cleanPolicy=all\nprint('hello')")
+    assert len(new_driver().run(f"%output=out\n%logs {driver.run_name}").lines) == 2
+
+
 def test_an_output_that_cannot_work_leaves_the_run_alive(driver, project, backend):
     (project / "file").write_text("")
     driver.run("%worker=1\nx = 1")

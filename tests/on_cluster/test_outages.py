@@ -94,3 +94,29 @@ def test_a_connection_that_stays_away_leaves_the_run_detached(namespace, proxy, 
     proxy.open = True
     driver.await_status(driver.run_name, "Pods: detached")
     assert lines_of(driver.run("%wait"), "worker-1") == list(map(str, range(50)))
+
+
+def test_a_cell_that_may_have_finished_unheard_is_not_retried_and_its_log_is_not_removed(namespace, proxy, driver):
+    def sleep():
+        proxy.go_away()
+        eventually(lambda: {pod["status"]["phase"] for pod in namespace.ours("pods")} == {"Succeeded"}, "the end")
+        namespace.kubectl("delete", "pod", namespace.ours("pods")[1]["metadata"]["name"])
+        namespace.withdraw_right("get", "pods/log")
+        proxy.open = True
+
+    error = driver.fail("%worker=2;%idle=3s;%retries=1\n" + COUNT.format(30), once(lambda shown: shown.lines, sleep))
+    assert "was not seen to end" in str(error)
+    assert not any("Starting again" in note for note in driver.shown.notes)
+    (job,) = namespace.ours("jobs")
+    assert "deletionTimestamp" not in job["metadata"]
+
+
+def test_a_kernel_that_has_not_heard_of_a_takeover_removes_nothing(namespace, proxy, driver, new_driver, monkeypatch):
+    driver.run("%worker=1\nx = 1")
+    proxy.stall()
+    other = new_driver()
+    other.run(f"%attach {driver.run_name}")
+    monkeypatch.setattr("sos_k8strain.kube.api._STALE_SECONDS", 0)  # its requests take a new connection
+    driver.close()
+    assert other.run("print(x)").stdout == "1\n"
+    assert namespace.ours("jobs")

@@ -26,4 +26,5 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target, heading in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
             text = (page.parent / target).read_text(errors="replace")
-            assert not heading or f"# {heading.replace('-', ' ')}\n" in text.lower().replace("'", ""), (page, target)
+            plain = text.lower().replace("'", "").replace("-", " ")
+            assert not heading or f"# {heading.replace('-', ' ')}\n" in plain, (page, target)

@@ -47,6 +47,7 @@ def test_a_record_of_format_1():
         {"roles": []},
         {"roles": [{"name": "../a", "count": 1, "nproc": 1}]},
         {"idle": []},
+        {"started": float("nan")},
     ],
 )
 def test_a_record_that_is_not_sound_is_passed_over(change):

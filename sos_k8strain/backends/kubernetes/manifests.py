@@ -19,6 +19,7 @@ POOL_LABEL = "sos-k8strain/pool"
 ROLE_LABEL = "sos-k8strain/role"
 RUN_LABEL = "sos-k8strain/run"
 RECORD_ANNOTATION = "sos-k8strain/record"
+HOLDER_ANNOTATION = "sos-k8strain/holder"
 BALLAST_FOLDER = f"{POD_FOLDER}/ballast"
 # Pods that never start have no agent to end them. The kernel renews this while it waits, and then lifts it.
 LEASE_SECONDS = 180

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ class KubernetesPods:
         self._pool = pool
         self._jobs = [manifests.job_name(pool, role.name) for role in spec.roles]
         self._attempted = False
+        self._holder: str | None = None  # None for the kernel that made the pods
         self._owner: Json = {}
         self._created_at = self._renewed_at = 0.0
         self._pod_names: dict[str, str] = {}
@@ -107,10 +109,25 @@ class KubernetesPods:
         name = self._pod_names.get(label)
         return self._api.log(name, manifests.CONTAINER, tail) if name else iter(())
 
+    def claim(self) -> None:
+        self._holder = secrets.token_hex(8)
+        self._api.patch(
+            "jobs", self._jobs[0], {"metadata": {"annotations": {manifests.HOLDER_ANNOTATION: self._holder}}}
+        )
+
     def remove(self) -> None:
         # Also after a create that gave no answer: the Job may exist all the same.
-        if self._attempted:
+        if self._attempted and not self._is_claimed_by_another():
             self._api.delete("jobs", self._jobs[0])
+
+    def _is_claimed_by_another(self) -> bool:
+        try:
+            job = self._api.patch("jobs", self._jobs[0], {})  # which reads it, with no further right
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return False
+        return job["metadata"].get("annotations", {}).get(manifests.HOLDER_ANNOTATION) not in (None, self._holder)
 
     def _read_progress(self) -> Progress:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")

@@ -43,6 +43,10 @@ class PoolFiles:
     def token(self) -> Path:
         return self.folder / "token"
 
+    @property
+    def holder(self) -> Path:
+        return self.folder / "holder"
+
     def create(self, token: str) -> None:
         self.folder.mkdir(mode=0o700, parents=True)
         self.token.write_text(token)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -42,6 +43,7 @@ class LocalPods:
         self._labels = labels
         self._files = files
         self._ttl = ttl
+        self._holder = secrets.token_hex(8)
         self._agents: dict[str, _Agent] = {}
         self._children: dict[str, subprocess.Popen[bytes]] = {}  # none, where another kernel started them
 
@@ -110,7 +112,14 @@ class LocalPods:
     def log(self, label: str, tail: int | None = None) -> Iterator[str]:
         return self._files.log(label, tail)
 
+    def claim(self) -> None:
+        with contextlib.suppress(OSError):
+            self._files.holder.write_text(self._holder)
+
     def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._files.holder.read_text() != self._holder:
+                return
         for number, seconds in ((signal.SIGTERM, GRACE_SECONDS + 4), (signal.SIGKILL, 5)):
             for label in filter(self._is_alive, self._agents):
                 with contextlib.suppress(ProcessLookupError):

@@ -3,7 +3,7 @@
 import contextlib
 
 from sos_k8strain.frameworks.layout import ranks_of
-from sos_k8strain.model.errors import CellError, K8sTrainError, PoolError, RunLost
+from sos_k8strain.model.errors import CellError, PoolError, RunLost
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
@@ -44,9 +44,9 @@ class RunCommands:
         waited = self._runs.waited_for
         return waited if waited and waited.name.startswith(name) else self._runs.named(name)
 
-    def _find(self, name: str, *, whole_name_only: bool = False) -> Sighting:
+    def _find(self, name: str) -> Sighting:
         run = self._known(name)
-        return self._search.named(run.name if run else name, whole_name_only=whole_name_only)
+        return self._search.named(run.name if run else name)
 
     def _list(self) -> str:
         own = [run for run in self._runs.known if self._own(run.name)]
@@ -71,14 +71,17 @@ class RunCommands:
             run.transcript.gather(open_lines=True)
             show_log(run.transcript.journal, run.name, run.ranks, rank, self._search.cwd, self._call)
             return
-        found = self._search.best_account(self._find(name))
+        found = self._find(name)
         journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
+        if (missing or found.record.attempt) and (kept := self._search.kept_copy(found)):
+            journal, missing = log_of(kept)
         if missing:
             self._call.screen.note(missing)
         show_log(journal, found.record.name, ranks_of(found.record.roles), rank, self._search.cwd, self._call)
 
     def _wait(self, name: str) -> str | None:
         if run := self._own(name):
+            self._runs.waited_for = None if run is self._runs.current else self._runs.waited_for
             return f"No cell of {run.name} is running. Its last one {_past(run.status)}."
         found = self._find(name)
         if found.is_watched:
@@ -112,14 +115,17 @@ class RunCommands:
         return None
 
     def _stop(self, name: str) -> str:
+        """Only this kernel's own runs go by part of their name, or by none."""
         runs, call = self._runs, self._call
-        if (run := self._own(name)) and run.pool is runs.pools.current and run is runs.current:
+        run = runs.named(name)
+        run = None if run and run.pool.is_anothers else run
+        if run and run is runs.current and run.pool is runs.pools.current:
             takeover.stop(run, call)
             runs.pools.let_go(call)
             runs.any_cell_starts |= runs.starting_line is None
-        elif run:
+        elif run and not run.pool.is_detached:
             return f"Run {run.name} has ended already: {run.ended}."
-        elif not (found := self._find(name, whole_name_only=True)).pool.running:
+        elif not (found := self._search.named(run.name if run else name, whole_name_only=True)).pool.running:
             return f"Run {found.record.name} has ended already. Its status is {found.status}."
         elif (run := self._stop_found(found)) is None:
             return f"Removed the pods of {found.record.name}, with their logs, because they did not answer."
@@ -133,15 +139,17 @@ class RunCommands:
             finally:
                 run.pool.close(self._call.screen)
         except PoolError:
+            if found.record != found.pool.records[-1]:  # the pods may hold a later run
+                raise
+            awaited(self._call, "the cluster to note who holds the pods", found.pool.group.claim)
             awaited(self._call, "the pods to be removed", found.pool.group.remove)
             return None
         return run
 
     def _take_over(self, found: Sighting) -> Run:
         run = takeover.take_over(found, self._search.cwd, self._call)
-        earlier = self._runs.named(run.name)
         # What %get brought before now must not overwrite what the run has made of those names.
-        run.bound = dict(earlier.bound) if earlier else self._inputs.newer_than({})
+        run.bound = self._inputs.newer_than({})
         return run
 
     def _follow_detached(self, run: Run) -> None:
@@ -154,10 +162,8 @@ class RunCommands:
             advice = "" if run.pool.is_anothers else f" `%logs {run.name}` shows what is left of its output."
             raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
         finally:
-            with contextlib.suppress(K8sTrainError):
-                if not run.pool.abandoned:
-                    run.home.salvage(call)
-            takeover.let_go(run, call)
+            has_more = not run.pool.abandoned and not run.home.salvage(call)
+            takeover.let_go(run, call, keep_warm=has_more)
 
 
 def _past(status: str) -> str:

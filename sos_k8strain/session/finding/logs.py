@@ -37,7 +37,7 @@ def _own_part(found: Sighting, label: str) -> tuple[IO[str], bool]:
     for line in lines:
         text = line.partition(" ")[2]
         if (mark := read_mark(text)) and "status" not in mark:
-            is_inside = mark["run"] == found.record.name
+            is_inside = mark.get("run") == found.record.name
             if not is_whole:
                 file.seek(0)
                 file.truncate()

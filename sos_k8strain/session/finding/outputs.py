@@ -1,7 +1,6 @@
 """Finds the runs that kept their logs in an `%output`."""
 
 import dataclasses
-import re
 import tempfile
 from pathlib import Path, PurePosixPath
 
@@ -27,8 +26,7 @@ def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, call: Ca
     if site.backend == "local":
         return []
     copy = tempfile.TemporaryDirectory(prefix="k8strain-logs-")
-    part = run if run and re.fullmatch("[a-z0-9-]+", run) else ""
-    _copy_from_claim(output, part, site, Path(copy.name), call)
+    _copy_from_claim(output, run or "", site, Path(copy.name), call)
     return kept_pools(Path(copy.name), str(output), anchor=copy)
 
 

@@ -12,6 +12,7 @@ from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, ClusterError
+from sos_k8strain.model.names import is_unique_name
 from sos_k8strain.model.record import this_user
 from sos_k8strain.model.spec import Output, RunSpec
 from sos_k8strain.session import sites
@@ -22,6 +23,7 @@ from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.project import Project
 
 _MOST_LISTED = 30
+_SITE_SETTINGS = {"backend", "context", "namespace"}
 
 
 class Search:
@@ -49,23 +51,23 @@ class Search:
 
     def latest(self, *, only_mine: bool = False) -> list[Sighting]:
         """Each pool's last run, the newest first."""
-        found = [each for each in self._all() if each.record == each.pool.records[-1]]
+        found = _last_of_each_pool(self._with_claim(self._all(), None))
         found = [each for each in found if not only_mine or self._is_mine(each)]
         listed = [each for at, each in enumerate(found) if at < _MOST_LISTED or each.pool.running]
-        return self._looked_at(listed)
+        return [each.held_run() for each in self._looked_at(listed)]
 
     def named(self, name: str, *, whole_name_only: bool = False) -> Sighting:
         """Part of a name, or none, means the newest of your own from this folder that no kernel is watching."""
         found = self._all()
-        exact = [each for each in found if each.record.name == name]
-        if not exact and self.spec.output and self.spec.output.claim and name and "output" not in self._given:
-            exact = [each for each in self._kept(self.spec.output, self.spec, name) if each.record.name == name]
+        if not (exact := [each for each in found if each.record.name == name]):
+            found = self._with_claim(found, name if is_unique_name(name) else None)
+            exact = [each for each in found if each.record.name == name]
         if exact:
             return self._looked_at(exact[:1])[0]
-        like = [each for each in found if each.record.name.startswith(name) and each.record == each.pool.records[-1]]
+        like = [each for each in _last_of_each_pool(found) if each.record.name.startswith(name)]
         mine = [] if whole_name_only else [each for each in like if self._is_mine(each)]
         if unwatched := next((each for each in mine if not self._looked_at([each])[0].is_watched), None):
-            return unwatched
+            return unwatched.held_run()
         if like:
             raise CellError(f"Give the run's whole name: {phrases.listing((each.record.name for each in like), 'or')}.")
         raise CellError(
@@ -75,13 +77,29 @@ class Search:
 
     def best_account(self, found: Sighting) -> Sighting:
         """Where a pod's log has gone with it, the copy in the run's %output."""
-        output = found.record.output
         has_gaps = any("run" not in found.states[label] for label in found.pool.fates)
-        if not output or found.pool.running or not has_gaps:
+        return (has_gaps and self.kept_copy(found)) or found
+
+    def kept_copy(self, found: Sighting) -> Sighting | None:
+        if not found.record.output or found.pool.running:
+            return None
+        name, site = found.record.name, dataclasses.replace(found.site, image=found.record.image)
+        kept = [each for each in self._kept(found.record.output, site, name) if each.record.name == name]
+        return self._looked_at(kept)[0] if kept else None
+
+    def _with_claim(self, found: list[Sighting], name: str | None) -> list[Sighting]:
+        """Reading a claim takes a pod, so one that is only configured is read only for a run's whole name."""
+        output = self.spec.output
+        if not (output and output.claim and ("output" in self._given or (name and self.spec.backend != "local"))):
             return found
-        site = dataclasses.replace(found.site, image=found.record.image)
-        kept = [each for each in self._kept(output, site, found.record.name) if each.record.name == found.record.name]
-        return self._looked_at(kept)[0] if kept else found
+        return _newest_first([*found, *self._kept(output, self._on_a_cluster(), name)])
+
+    def _on_a_cluster(self) -> RunSpec:
+        """For settings that mean nothing anywhere else."""
+        if self.spec.backend != "local" or "backend" in self._given:
+            return self.spec
+        remembered: list[Any] = [] if self._given & {"context", "namespace"} else sites.remembered()
+        return dataclasses.replace(self.spec, **(remembered[0] if len(remembered) == 1 else {"backend": "kubernetes"}))
 
     def _is_mine(self, found: Sighting) -> bool:
         return (found.record.owner, found.record.folder) == (this_user(), str(self.cwd))
@@ -95,21 +113,14 @@ class Search:
         return found
 
     def _all(self) -> list[Sighting]:
-        """The newest first, and each run once, as its last attempt."""
-        output, found = self.spec.output, []
-        if "output" not in self._given:
-            found = [each for site in self._sites() for each in self._at(site)]
+        found = [each for site in self._sites() for each in self._at(site)]
         found.sort(key=lambda each: each.record.attempt, reverse=True)
-        if output and ("output" in self._given or not output.claim):  # reading a claim takes a pod
-            found += self._kept(output, self.spec, None)
-        by_name = {each.record.name: each for each in reversed(found)}
-        return sorted(by_name.values(), key=lambda each: each.record.started, reverse=True)
+        output = self.spec.output
+        return _newest_first(found + (self._kept(output, self.spec, None) if output and not output.claim else []))
 
     def _sites(self) -> list[RunSpec]:
-        if self._given & {"context", "namespace"} and "backend" not in self._given and self.spec.backend == "local":
-            return [dataclasses.replace(self.spec, backend="kubernetes")]
-        if self._given & {"backend", "context", "namespace"}:
-            return [self.spec]
+        if self._given & _SITE_SETTINGS:
+            return [self._on_a_cluster()]
         locators: list[Any] = [{"backend": "local"}, {}, *sites.remembered()]
         specs = [
             dataclasses.replace(self.spec, **each) for each in locators if each.get("backend", "local") in BACKENDS
@@ -124,7 +135,7 @@ class Search:
                 return []
             pools = awaited(self._call, f"the runs on {place}", lambda: backend.pools(site))
         except ClusterError as error:
-            if self._given:
+            if self._given & _SITE_SETTINGS:
                 raise
             self._call.screen.note(f"Runs on {site.backend} are left out. {error}")
             return []
@@ -134,6 +145,16 @@ class Search:
     def _kept(self, output: Output, site: RunSpec, name: str | None) -> list[Sighting]:
         self._places[str(output)] = None
         return _sightings(pools_in(output, name, site, self.cwd, self._call), site)
+
+
+def _newest_first(found: list[Sighting]) -> list[Sighting]:
+    """Of those with one name, the first counts."""
+    by_name = {each.record.name: each for each in reversed(found)}
+    return sorted(by_name.values(), key=lambda each: each.record.started, reverse=True)
+
+
+def _last_of_each_pool(found: list[Sighting]) -> list[Sighting]:
+    return [each for each in found if each.record == each.pool.records[-1]]
 
 
 def _sightings(pools: list[FoundPool], site: RunSpec) -> list[Sighting]:

@@ -37,10 +37,19 @@ class Sighting:
 
     @property
     def status(self) -> str:
-        if any(state.get("run", self.record.name) != self.record.name for state in self.states.values()):
+        if any(state.get("run") not in (None, self.record.name) for state in self.states.values()):
             return REPLACED
         statuses = {state["status"] for state in self.states.values()}
-        return next((status for status in _GRAVEST_FIRST if status in statuses), "unknown")
+        status = next((status for status in _GRAVEST_FIRST if status in statuses), "unknown")
+        return "never began" if status == "starting" and not self.is_watched else status
+
+    def held_run(self) -> "Sighting":
+        """The last record is not the pods' run if the start that stored it was then refused."""
+        names = [state.get("run") for state in self.states.values()]
+        record = next((record for record in reversed(self.pool.records) if record.name in names), self.record)
+        held = Sighting(record, self.pool, self.site)
+        vars(held)["states"] = self.states
+        return held
 
     @property
     def seconds(self) -> float:

@@ -27,7 +27,7 @@ def status_of(found: Sighting) -> str:
     ranks = phrases.count(len(ranks_of(record.roles)), f"{record.framework} rank")
     headline = f"Run {record.name}: {ranks} on {pool.group.place}, started {_ago(record.started)} by {record.owner}."
     if found.status == REPLACED:
-        return f"{headline}\nA later run has replaced it. `%logs {record.name}` shows its output."
+        return f"{headline}\nAnother run has replaced it. `%logs {record.name}` shows its output."
     rows = [
         (label, str(state["status"]), pool.running[label].name if label in pool.running else pool.fates[label])
         for label, state in found.states.items()

@@ -1,6 +1,7 @@
 """Where a run's files go on this machine: its `output_dir`, the Paths that are sent out, and what `%fetch` names."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,7 @@ _AFTER_INTERRUPT_LIMIT = 16 << 20  # an interrupt has to return soon
 class Homecoming:
     def __init__(self, run: str, pool: Pool, cwd: Path, place: OutputPlace) -> None:
         self.place = place
+        self._run = run
         self.output = place.home
         self.lead_pods = {pool.labels[0]}  # those whose output_dir comes home
         self._pending: set[str] = set()  # pods whose output_dir may differ from what is here
@@ -28,7 +30,7 @@ class Homecoming:
         self._cwd = cwd
         self._pool = pool
         self._retriever = Retriever(pool)
-        self._syncer = Syncer(run, pool, place.home, self._retriever) if place.is_synced else None
+        self._syncer = Syncer(run, pool, place, self._retriever) if place.is_synced else None
         self._given_up: set[str] = set()
         self._told: set[str] = set()
         self._has_stood_in_the_way = False
@@ -53,7 +55,7 @@ class Homecoming:
 
     def bring_output(self, call: Call) -> None:
         """After a cell. A failure is only told: the cell's own result stands."""
-        if self._syncer and self.place.keeps_log:
+        if self._syncer:
             self._syncer.bring_logs(call)
         limit = _AFTER_INTERRUPT_LIMIT if call.interrupted else None if self._syncer else SIZE_LIMIT
         if trouble := self._pull_outputs(limit, call):
@@ -61,10 +63,12 @@ class Homecoming:
             call.screen.note(f"output_dir is not all home yet: {trouble}. {advice}")
         self._tell_of_other_pods(call)
 
-    def salvage(self, call: Call) -> None:
-        """From the pods that are left, when one has gone."""
+    def salvage(self, call: Call) -> bool:
+        """From the pods that are left, before they are let go. False if they should stay, for their files."""
         pool = self._pool
-        self._pending |= {pool.labels[0]} - pool.lost.keys() if self._syncer else set()
+        if self._syncer:
+            self._pending |= {pool.labels[0]} - pool.lost.keys()
+            self._syncer.bring_logs(call)
         if missed := self._pending & self.lead_pods & {*pool.lost, *pool.down} - self._given_up:
             self._given_up |= missed
             call.screen.note(
@@ -72,7 +76,11 @@ class Homecoming:
                 "With %output=pvc://CLAIM/folder, files do not depend on a pod."
             )
         with contextlib.suppress(RunLost):
-            self.bring_output(call)
+            if trouble := self._pull_outputs(None, call, tolerated=(StillWritten,)):
+                advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
+                call.screen.note(f"output_dir is not all home: {trouble}. {advice}")
+                return False
+        return True
 
     def _tell_of_other_pods(self, call: Call) -> None:
         if others := sorted(self._pending - self.lead_pods - self._told):
@@ -84,6 +92,8 @@ class Homecoming:
 
     def rescue_output(self, call: Call, *, ranks_have_ended: bool) -> None:
         """Before output_dir is removed. The first failure raises, so that the files are not lost with it."""
+        if self._syncer and ranks_have_ended:
+            self._syncer.bring_logs(call)
         trouble = self._pull_outputs(None, call, tolerated=() if ranks_have_ended else (StillWritten,))
         self._tell_of_other_pods(call)
         if trouble and self._has_stood_in_the_way:
@@ -135,7 +145,11 @@ class Homecoming:
             return known if known.exists() else None
         local = self._place_for(pod, path)
         mirror = path.is_relative_to(output) and pod in self.lead_pods
-        sizes = self._retriever.pull(pod, path, local, limit, call, mirror=mirror)
+        pull = functools.partial(self._retriever.pull, pod, path, local, limit, call, mirror=mirror)
+        try:
+            sizes = pull()
+        except StillWritten:
+            sizes = pull()  # which also brings the new folders that were held back
         if sizes:
             origin = "" if pod == self._pool.labels[0] and mirror else f" from {pod}"
             call.screen.note(f"{what}: copied {phrases.files(sizes)}{origin} to {shown(local)}")

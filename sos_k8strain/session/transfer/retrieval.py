@@ -15,6 +15,7 @@ from sos_k8strain.runtime.trees import mark
 from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.transfer.arrival import Arrival, write_whole
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
 
 _Piece = tuple[str, int, int, int | None]  # a path in the pod, an offset, a size, and the file's version
@@ -41,6 +42,7 @@ class Retriever:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._copied: dict[Path, _Copied] = {}
+        self._ever_unsettled: set[Path] = set()
 
     def pull(
         self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call, *, mirror: bool
@@ -109,23 +111,34 @@ class Retriever:
         total = sum(entry.size or 0 for entry in files.values())
         if total > shutil.disk_usage(local.parent).free:
             raise OSError(f"{local.parent} has less than {phrases.size(total)} free")
-        for folder in sorted(due.keys() - files.keys()):
-            folder.mkdir(exist_ok=True)
-            self._copied[folder] = _Copied(pod, remote / due[folder].name, due[folder], None)
+        folders = sorted(due.keys() - files.keys())
         pieces = [
             piece for each in files.values() for piece in _cut(str(remote / each.name), each.size or 0, each.version)
         ]
-        unsettled = []
-        with contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents:
-            for path, entry in files.items():
-                if _write_whole(path, (next(contents) for _ in range(0, entry.size or 1, BATCH_BYTES))):
-                    with contextlib.suppress(OSError, OverflowError):  # so that the newest there is the newest here
-                        os.utime(path, ns=(entry.version, entry.version))
-                    self._copied[path] = _Copied(pod, remote / entry.name, entry, mark(str(path)))
-                else:
-                    unsettled.append(path.name)
+        copied = list(folders)
+        unsettled: list[Path] = []
+        new = [
+            folder
+            for folder in folders
+            if folder != local and folder not in self._ever_unsettled and not folder.exists()
+        ]
+        with contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents, Arrival(new) as arrival:
+            try:
+                for folder in folders:
+                    arrival.place_for(folder).mkdir(exist_ok=True)
+                for path, entry in files.items():
+                    parts = (next(contents) for _ in range(0, entry.size or 1, BATCH_BYTES))
+                    is_whole = write_whole(arrival.place_for(path), parts, entry.version)
+                    (copied if is_whole else unsettled).append(path)
+                # A folder that is always being written to, as one of logs is, comes as it is the second time.
+                self._ever_unsettled.update(folder for path in unsettled for folder in path.parents)
+                arrival.show(but=self._ever_unsettled)
+            finally:
+                for path in filter(os.path.exists, copied):
+                    self._copied[path] = _Copied(pod, remote / due[path].name, due[path], mark(str(path)))
         if unsettled:
-            raise StillWritten(f"{phrases.listing(unsettled, most=3)} changed during the copy. The rest is in {local}")
+            names = phrases.listing((path.name for path in unsettled), most=3)
+            raise StillWritten(f"{names} changed during the copy. The rest is in {local}")
 
 
 def read_value(pool: Pool, pod: str, file: str, size: int, what: str, call: Call) -> bytes:
@@ -134,22 +147,6 @@ def read_value(pool: Pool, pod: str, file: str, size: int, what: str, call: Call
     if any(part is None for part in parts):
         raise TransferError("its file in the pod was changed. Try again")
     return b"".join(filter(None, parts))
-
-
-def _write_whole(path: Path, parts: Iterator[memoryview | None]) -> bool:
-    """Leaves what was there unless every part comes."""
-    partial = path.with_name(f".{os.urandom(4).hex()}.partial")
-    is_whole = True
-    try:
-        with open(partial, "wb") as file:
-            for part in parts:
-                is_whole &= part is not None
-                file.write(part or b"")
-        if is_whole:
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    return is_whole
 
 
 def _cut(path: str, size: int, version: int | None) -> Iterator[_Piece]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import K8sTrainError, TransferError
@@ -12,17 +12,21 @@ from sos_k8strain.runtime.folder import KEPT
 from sos_k8strain.runtime.logbook import KEPT_FOLDER
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.transfer.output_place import OutputPlace
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
 from sos_k8strain.session.transfer.staging import send_files
 
 SYNC_SECONDS = 5.0
+_LOG_SECONDS = 60.0  # a log is copied whole
 
 
 class Syncer:
-    def __init__(self, run: str, pool: Pool, folder: Path, retriever: Retriever) -> None:
+    def __init__(self, run: str, pool: Pool, place: OutputPlace, retriever: Retriever) -> None:
         self._pool = pool
-        self._folder = folder
-        self._kept = folder / KEPT_FOLDER / run
+        self._keeps_log = place.keeps_log
+        self._logs_due = time.monotonic() + _LOG_SECONDS
+        self._folder = place.home
+        self._kept = place.home / KEPT_FOLDER / run
         self._retriever = retriever
         self._lead = pool.labels[0]
         self._due = time.monotonic() + SYNC_SECONDS
@@ -32,6 +36,8 @@ class Syncer:
         """Returns whether there was anything to send."""
         folder = self._folder
         try:
+            if self._keeps_log:
+                self._kept.mkdir(parents=True, exist_ok=True)  # by which a later kernel knows the folder for this run's
             names = sorted(set(os.listdir(folder)) - {KEPT_FOLDER}) if folder.exists() else []
             entries = [entry for name in names for entry in walk(str(folder / name), name, dotfiles=True)]
             times = {entry.name: (folder / entry.name).stat().st_mtime_ns for entry in entries}
@@ -65,11 +71,13 @@ class Syncer:
                 call.screen.note(f"output_dir is not being copied home: {error}.")
         except K8sTrainError:
             pass  # the cell itself tells of a lost pod, a lost connection or an interrupt
+        if began > self._logs_due:
+            self.bring_logs(call)
         self._due = time.monotonic() + max(SYNC_SECONDS, time.monotonic() - began)
 
     def bring_logs(self, call: Call) -> None:
-        pool = self._pool
-        for pod in (pod for pod in pool.labels if pod not in {*pool.lost, *pool.down}):
+        pool, self._logs_due = self._pool, time.monotonic() + _LOG_SECONDS
+        for pod in (pod for pod in pool.labels if self._keeps_log and pod not in {*pool.lost, *pool.down}):
             with contextlib.suppress(K8sTrainError), call.tidying():
                 self._retriever.pull(
                     pod, PurePosixPath(pool.folders[pod].root, KEPT), self._kept, None, call, mirror=False
