@@ -3,6 +3,8 @@
 import contextlib
 import importlib.metadata
 import runpy
+import sys
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +16,7 @@ from sos_k8strain.model.errors import TransferError
 
 LANGUAGE = "K8sTrain"
 KNOWN_SERIES = "0.24."
+_POLL_SECONDS = 0.2
 _PEER_LANGUAGES = {"SoS", "Python3", "R", LANGUAGE}
 
 
@@ -66,6 +69,7 @@ def install_work_rounds() -> None:
         _get_in_step_first(kernel)
         _move_values_ourselves(kernel)
         _adjust_magic_lines(kernel)
+        _wait_without_polling(kernel)
 
 
 def _get_in_step_first(kernel: Any) -> None:
@@ -85,6 +89,24 @@ def _get_in_step_first(kernel: Any) -> None:
         return await run_cell(*arguments, **options)
 
     kernel.run_cell = run_cell_in_step
+
+
+def _wait_without_polling(kernel: Any) -> None:
+    """While a cell runs, SoS looks for messages a thousand times a second, on cores that local ranks need."""
+    import zmq
+
+    class Clock:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(time, name)
+
+        def sleep(self, seconds: float) -> None:
+            awaits_a_reply = sys._getframe(1).f_locals.get("shell_ended") is False
+            if awaits_a_reply and _find(kernel, kernel.kernel)[1] == LANGUAGE:
+                zmq.select([kernel.KC.iopub_channel.socket, kernel.KC.shell_channel.socket], [], [], _POLL_SECONDS)
+            else:
+                time.sleep(seconds)
+
+    type(kernel).run_cell.__globals__["time"] = Clock()  # its module runs as __main__
 
 
 def _move_values_ourselves(kernel: Any) -> None:

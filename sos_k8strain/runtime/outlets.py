@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import os
 import re
@@ -15,13 +16,21 @@ from .seat import Seat
 from .wire import Frame, FrameReader, WireError, frame
 
 _POST = re.compile(rb"^" + POST_MARK + rb"(post-\w+)\n", re.MULTILINE)
+# Passing on each line of a training loop by itself would take the loop's own cores.
+_REST_SECONDS = 0.2
+_REST_SHARE = 0.25  # of the cell's age, so that a short cell is not held up
+_AFTER_POST_SECONDS = 5.0  # with no rest, because the writer of a post waits for us, and may have more
+_FLOOD_BYTES = 1 << 14  # read in one go, this says that the pipe might fill during a rest
+_PIPE_BYTES = 1 << 18
 
 
 class Outlets:
     def __init__(self, seat: Seat, publish: Callable[[Frame], None]) -> None:
         self._scratch = seat.scratch
         self._publish = publish
-        self._began = time.monotonic()
+        self._began = self._cell_began = time.monotonic()
+        self._rests_until: dict[str, float] = {}
+        self._hurries_until: dict[str, float] = {}
         self._pipes: dict[str, int] = {}
         self._pipes["stdout"], self.stdout = os.pipe()
         self._pipes["stderr"], self.stderr = os.pipe()
@@ -29,10 +38,18 @@ class Outlets:
         self._pipes["metrics"] = os.open(seat.reports, os.O_RDWR)  # as a writer too, so that it never ends
         for fd in self._pipes.values():
             os.set_blocking(fd, False)
+            with contextlib.suppress(OSError):  # only Linux can
+                fcntl.fcntl(fd, getattr(fcntl, "F_SETPIPE_SZ", 1031), _PIPE_BYTES)  # Python 3.9 lacks the name
+
+    def begin_cell(self) -> None:
+        self._cell_began, self._rests_until = time.monotonic(), {}
 
     def watch(self, turn: Turn) -> None:
         for stream, fd in self._pipes.items():
-            turn.when_ready(fd, functools.partial(self._read, stream))
+            if time.monotonic() < (rests_until := self._rests_until.get(stream, 0)):
+                turn.wake_by(rests_until)
+            else:
+                turn.when_ready(fd, functools.partial(self._read_and_rest, stream))
 
     def drain(self, streams: tuple[str, ...] = ("stdout", "stderr", "metrics")) -> None:
         for stream in streams:
@@ -45,6 +62,12 @@ class Outlets:
         for fd in self._pipes.values():
             os.close(fd)
         self._pipes.clear()
+
+    def _read_and_rest(self, stream: str) -> None:
+        if self._read(stream) >= _FLOOD_BYTES:
+            self._hurries_until[stream] = max(self._hurries_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
+        if (now := time.monotonic()) > self._hurries_until.get(stream, 0):
+            self._rests_until[stream] = now + min((now - self._cell_began) * _REST_SHARE, _REST_SECONDS)
 
     def _read(self, stream: str) -> int:
         if stream not in self._pipes:
@@ -63,6 +86,7 @@ class Outlets:
         return len(data)
 
     def _take_post(self, path: str) -> None:
+        self._hurries_until["metrics"] = time.monotonic() + _AFTER_POST_SECONDS
         self.drain(("stdout", "stderr"))
         reader = FrameReader()
         with contextlib.suppress(OSError, WireError):

@@ -73,6 +73,7 @@ class RankProcess:
     def send(self, command: Frame) -> None:
         if command.type == "execute":
             self._executing = True
+            self._outlets.begin_cell()
         elif command.type == "ask":
             self._awaited.add(command.header["id"])
         self._control.send(command.pack())

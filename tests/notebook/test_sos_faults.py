@@ -1,7 +1,9 @@
 """Each work-round in language/sos_internals.py, on and off. When SoS mends a fault, its "off" case fails."""
 
 import importlib.util
+import re
 import sys
+from pathlib import Path
 
 import pytest
 from support.wheels import make_wheel
@@ -44,6 +46,19 @@ def test_a_slow_subkernel_s_first_cell_loses_its_output(mended, start, add_kerne
     add_kernel("python3", {"argv": argv, "display_name": "Python 3", "language": "python"})
     result = start().run("Python3", "import time; time.sleep(1); print('first')")
     assert (result.stdout == "first\n") is mended
+
+
+def test_sos_wakes_a_thousand_times_a_second_while_it_waits(mended, start):
+    notebook = start()
+    notebook.run("K8sTrain", "import time")
+
+    def naps():
+        status = Path(f"/proc/{notebook.manager.provisioner.pid}/status").read_text()
+        return int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", status)[1])
+
+    before = naps()
+    notebook.run("K8sTrain", "time.sleep(3)")
+    assert (naps() - before < 300) is mended
 
 
 def test_an_alias_gets_the_wrong_value(mended, start):

@@ -9,7 +9,7 @@ from sos_k8strain.session.output.transcript import Transcript
 
 QUIET_SECONDS = 2.0  # a cell that reports nothing and ends sooner shows only its own output
 _BAR_SECONDS = 0.3
-_REDRAW_SECONDS = (0.25, 2.0)  # at first, and in a long cell
+_REDRAW_SECONDS = (0.25, 1.0)  # at first, and in a long cell
 
 
 class Progress:
@@ -39,7 +39,7 @@ class Progress:
             self._screen.board(None)  # above the lines that it will be drawn from
         if cleared := self._transcript.show(self._screen):
             self._shown = self._shown and ()
-        pause = min(max(self.seconds / 60, _REDRAW_SECONDS[0]), _REDRAW_SECONDS[1])
+        pause = min(max(self.seconds / 2, _REDRAW_SECONDS[0]), _REDRAW_SECONDS[1])
         if cleared or time.monotonic() - self._drawn_at >= pause:
             self._draw(state)
 
