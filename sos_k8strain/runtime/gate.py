@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hmac
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -12,7 +13,18 @@ from collections.abc import Callable
 from .events import REPLAY_BYTES, EventLog
 from .ledger import Ledger
 from .polling import READ_SIZE, Peer, Turn
-from .wire import FRAME_LIMIT, HEARTBEAT_SECONDS, HELLO_LIMIT, PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, WireError, frame
+from .wire import (
+    ADDRESS_VARIABLE,
+    FRAME_LIMIT,
+    HEARTBEAT_SECONDS,
+    HELLO_LIMIT,
+    PROTOCOL,
+    SILENCE_SECONDS,
+    TAKEN,
+    Frame,
+    WireError,
+    frame,
+)
 
 _HELLO_SECONDS = 10.0
 _NOTICE_SECONDS = 2.0
@@ -122,7 +134,10 @@ class Gate:
         elif fields.get("peek"):
             is_heard = time.monotonic() - self._heard_at < SILENCE_SECONDS
             answer = frame(
-                "state", **self._ledger.state, watched=bool(self._kernel and not self._kernel.closed and is_heard)
+                "state",
+                **self._ledger.state,
+                address=os.environ.get(ADDRESS_VARIABLE),
+                watched=bool(self._kernel and not self._kernel.closed and is_heard),
             )
         elif fields.get("take") and self._ledger.run not in (None, fields["take"]):
             answer = frame("refused", reason=f"it holds the run {self._ledger.run}")

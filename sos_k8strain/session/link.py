@@ -5,12 +5,12 @@ import select
 import socket
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sos_k8strain.backends.contract import DELETED_FATE, SILENT_FATE, PodGroup
 from sos_k8strain.model.stream import Stream
 from sos_k8strain.runtime import farewell
-from sos_k8strain.runtime.wire import PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, FrameReader, WireError, frame
+from sos_k8strain.runtime.wire import PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, FrameReader, frame
 from sos_k8strain.session.inbox import Inbox
 
 REFUSED_FATE = "refused the connection"
@@ -28,21 +28,6 @@ class Credentials(NamedTuple):
 
 class _Unanswered(TimeoutError):
     """A connection was made, and no agent spoke on it."""
-
-
-def peek(group: PodGroup, pod: str, token: str) -> dict[str, Any]:
-    """Where the pod's run stands. This disturbs no kernel that is attached. Raises OSError."""
-    with contextlib.closing(group.connect(pod)) as stream:
-        stream.send(frame("hello", protocol=PROTOCOL, token=token, after=0, peek=True).pack())
-        reader = FrameReader()
-        try:
-            while (answer := reader.pop()) is None:
-                reader.feed(stream.receive())
-        except WireError as error:
-            raise ConnectionError(str(error)) from None
-    if answer.type != "state":
-        raise ConnectionRefusedError(answer.header.get("reason"))
-    return answer.header
 
 
 class Link:

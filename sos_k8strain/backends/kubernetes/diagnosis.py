@@ -52,12 +52,20 @@ def label_of(pod: Json) -> str:
 def as_running(pod: Json) -> Pod | None:
     if "running" not in _container_state(pod) or not pod["status"].get("podIP") or fate_of(pod):
         return None
+    return as_pod(pod, pod["status"]["podIP"])
+
+
+def may_be_running(pod: Json) -> bool:
+    return bool(pod["spec"].get("nodeName")) and not fate_of(pod)
+
+
+def as_pod(pod: Json, address: str) -> Pod:
     spec = pod["spec"]
     holds = {"pods", *(name for each in spec["containers"] for name in each["resources"].get("requests", {}))}
     if any("persistentVolumeClaim" in volume for volume in spec["volumes"]):
         holds.add("claims")
     ballast = f"{BALLAST_FOLDER}/ballast" if len(spec["containers"]) > 1 else None  # a webhook has added one
-    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", pod["status"]["podIP"], frozenset(holds), ballast)
+    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", address, frozenset(holds), ballast)
 
 
 def fate_of(pod: Json) -> str | None:

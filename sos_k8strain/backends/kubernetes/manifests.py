@@ -9,6 +9,7 @@ from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.runtime.agent import BALLAST_BYTES
+from sos_k8strain.runtime.wire import ADDRESS_VARIABLE
 
 Json = dict[str, Any]
 
@@ -128,6 +129,7 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
             f"--patience={START_SECONDS + LEASE_SECONDS}",
             f"--port={AGENT_PORT}",
         ],
+        "env": [{"name": ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
     }

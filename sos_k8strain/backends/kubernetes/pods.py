@@ -1,6 +1,7 @@
 """One pool's pods on a cluster."""
 
 import base64
+import contextlib
 import dataclasses
 import secrets
 import time
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from sos_k8strain.backends.contract import DELETED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
 from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.backends.peeking import peek
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
 from sos_k8strain.model.errors import ClusterError
@@ -17,6 +19,7 @@ from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 
 _CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
+_KNOCKING_SECONDS = 5.0  # in a slower start, a second is not worth the requests
 
 
 def agent_sources() -> dict[str, str]:
@@ -39,6 +42,8 @@ class KubernetesPods:
         self._jobs = [manifests.job_name(pool, role.name) for role in spec.roles]
         self._attempted = False
         self._holder: str | None = None  # None for the kernel that made the pods
+        self._token = ""
+        self._answered: dict[str, Pod] = {}
         self._owner: Json = {}
         self._created_at = self._renewed_at = 0.0
         self._pod_names: dict[str, str] = {}
@@ -58,7 +63,7 @@ class KubernetesPods:
         # The lead's Job comes first and owns the rest, so that nothing ever exists without a deadline.
         lead, *others = (manifests.job(self._spec, role, self._pool) for role in self._spec.roles)
         self._created_at = self._renewed_at = time.monotonic()
-        self._attempted = True
+        self._attempted, self._token = True, token
         self._owner = self._api.create(lead)
         agent = manifests.agent_config_map(self._pool, agent_sources())
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
@@ -136,6 +141,11 @@ class KubernetesPods:
             return Progress(refusal=f"{vanished[0]} {DELETED_FATE}.")
         self._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
+        if time.monotonic() - self._created_at < _KNOCKING_SECONDS:
+            self._knock({label: pod for label, pod in pods.items() if label not in running})
+        running = {
+            label: each for label, each in self._answered.items() if not diagnosis.fate_of(pods[label])
+        } | running
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
         # Only the first late pod's events are read, or a large pool would flood the API server.
         delays = [diagnosis.pod_delay(pod, lambda: self._latest_event(late[0]["metadata"]["name"])) for pod in late[:1]]
@@ -147,6 +157,14 @@ class KubernetesPods:
             delays, key=lambda delay: (bool(delay.refusal), -delay.patience, bool(delay.short_of)), default=Progress()
         )
         return dataclasses.replace(gravest, running=running)
+
+    def _knock(self, pods: dict[str, Json]) -> None:
+        """A node takes up to a second to report that a pod runs. Its agent answers at once."""
+        with contextlib.suppress(OSError):  # the first that does not answer ends the round
+            for label, pod in pods.items():
+                is_due = label not in self._answered and diagnosis.may_be_running(pod)
+                if is_due and (address := peek(self, label, self._token).get("address")):
+                    self._answered[label] = diagnosis.as_pod(pod, address)
 
     def _latest_event(self, name: str) -> Json | None:
         events = self._api.find("events", fieldSelector=f"involvedObject.name={name}")
@@ -181,7 +199,10 @@ def find_pools(api: Api, spec: RunSpec) -> list[FoundPool]:
         group = KubernetesPods.found(
             api, dataclasses.replace(spec, roles=runs[-1].roles), pool, owners[pool], pods[pool]
         )
-        running = {label: each for label, pod in pods[pool].items() if (each := diagnosis.as_running(pod))}
+        # Its status may still say that it is starting.
+        running = {
+            label: diagnosis.as_pod(pod, "") for label, pod in pods[pool].items() if diagnosis.may_be_running(pod)
+        }
         fates = {label: diagnosis.fate_of(pod) for label, pod in pods[pool].items()}
         ended = {label: fates.get(label) or DELETED_FATE for label in runs[-1].pods if label not in running}
         found.append(FoundPool(group, runs, running, ended))

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sos_k8strain.backends.contract import FoundPool
+from sos_k8strain.backends.peeking import peek
 from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.farewell import read_mark
-from sos_k8strain.session.link import peek
 
 REPLACED = "replaced"
 _GRAVEST_FIRST = ("lost", "timed out", "interrupted", "failed", "unreachable", "running", "starting", "succeeded")
