@@ -1,4 +1,4 @@
-"""500 cells through one kernel on the cluster, with seeded faults. It fails on a hang, a wrong line or a leak."""
+"""500 cells through one kernel on the cluster, with seeded faults. It fails on a hang, a wrong line, a leak or growth."""
 
 import contextlib
 import json
@@ -18,6 +18,7 @@ from benchmarks.timing import row
 
 CELLS = 500
 _LINES = 30
+_GROWTH = 1.25  # at most, from the hundredth cell to the last
 _WEIGHTS = {
     "continue": 50,
     "restart": 15,
@@ -55,19 +56,22 @@ def soak(setting):
             except BaseException as error:
                 raise AssertionError(f"cell {number}, {kind}") from error
             if number in (100, 300, CELLS):
+                time.sleep(2)  # for the last pool's threads to end
                 memory.append(_footprint(notebook.manager.provisioner.pid))
     eventually(lambda: not setting.namespace.ours(), "every object to go")
     counts = ", ".join(
         f"{count} {kind.replace('_', ' ')}" for kind, count in Counter(["restart", *kinds[1:]]).most_common()
     )
-    verdict = f"{cells.lines:,} lines checked; kernel after 100, 300 and {CELLS} cells: {'; '.join(memory)}"
+    assert all(late <= early * _GROWTH for early, late in zip(memory[0], memory[-1], strict=True)), memory
+    sizes = "; ".join("{:.0f} MB, {} threads, {} descriptors".format(*each) for each in memory)
+    verdict = f"{cells.lines:,} lines checked; kernel after 100, 300 and {CELLS} cells: {sizes}"
     yield row(f"Soak: {counts}", f"{time.monotonic() - began:.0f} s", "", "", verdict)
 
 
 def _footprint(pid):
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     megabytes = int(status["VmRSS"].split()[0]) * 1024 / 1e6
-    return f"{megabytes:.0f} MB, {int(status['Threads'])} threads, {len(os.listdir(f'/proc/{pid}/fd'))} descriptors"
+    return megabytes, int(status["Threads"]), len(os.listdir(f"/proc/{pid}/fd"))
 
 
 class _Cells:
@@ -166,7 +170,7 @@ class _Cells:
 
     def _pod(self):
         """One of the newest pool's."""
-        pods = [pod["metadata"] for pod in self._setting.namespace.ours("pods") if pod["status"]["phase"] == "Running"]
+        pods = [pod["metadata"] for pod in self._setting.namespace.ours("pods")]
         return max((pod for pod in pods if "deletionTimestamp" not in pod), key=lambda pod: pod["creationTimestamp"])[
             "name"
         ]

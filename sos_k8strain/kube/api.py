@@ -140,7 +140,8 @@ class Api:
                 self._session = None
             status, answer = self._send(method, url, body, accept)
         for pause in _PAUSES:
-            if not _is_passing(status) and answer.get("reason") != "Conflict":
+            is_too_early = answer.get("reason") == "Conflict" or "waiting to start" in str(answer.get("message"))
+            if not _is_passing(status) and not is_too_early:
                 break
             time.sleep(pause)
             status, answer = self._send(method, url, body, accept)

@@ -33,6 +33,7 @@ class Agent:
         self._active_at = time.monotonic()
         self._terminated = False
         self._chronicle = chronicle = Chronicle(logbook)
+        chronicle.ledger.folders = folder.places
         self._gate = Gate(listener, token, chronicle.events, chronicle.ledger, self._obey)
         self._crew = Crew(folder, self._publish)
         self._commands = Commands(folder, self._crew, chronicle, idle)
@@ -58,7 +59,8 @@ class Agent:
         return self._active_at + self._commands.idle
 
     def _leave(self) -> None:
-        # First, or the kernel would blame the ranks' deaths and not what ended the pod.
+        self._crew.drain()
+        # Before the ranks end, or the kernel would blame their deaths and not what ended the pod.
         self._gate.close(with_notice=self._terminated)
         self._chronicle.end_run("lost")
         self._crew.nursery.close()

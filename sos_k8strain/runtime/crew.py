@@ -95,6 +95,10 @@ class Crew:
             else:
                 rank.watch(turn, output=output)
 
+    def drain(self) -> None:
+        for rank in self.ranks.values():
+            rank.drain()
+
     def end(self, grace: float) -> None:
         """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
         for number in [number for number, rank in self.ranks.items() if not rank.pid]:

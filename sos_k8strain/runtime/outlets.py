@@ -55,7 +55,7 @@ class Outlets:
         for stream in streams:
             # A pipe holds 1 MiB at most. The bound is for a child that goes on writing.
             for _ in range((1 << 20) // READ_SIZE):
-                if self._read(stream) < READ_SIZE:
+                if len(self._read(stream)) < READ_SIZE:
                     break
 
     def close(self) -> None:
@@ -64,18 +64,19 @@ class Outlets:
         self._pipes.clear()
 
     def _read_and_rest(self, stream: str) -> None:
-        if self._read(stream) >= _FLOOD_BYTES:
+        if len(data := self._read(stream)) >= _FLOOD_BYTES:
             self._hurries_until[stream] = max(self._hurries_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
-        if (now := time.monotonic()) > self._hurries_until.get(stream, 0):
+        is_mid_line = not data.endswith(b"\n") and b"\r" not in data  # the kernel would not wait for its end
+        if (now := time.monotonic()) > self._hurries_until.get(stream, 0) and not is_mid_line:
             self._rests_until[stream] = now + min((now - self._cell_began) * _REST_SHARE, _REST_SECONDS)
 
-    def _read(self, stream: str) -> int:
+    def _read(self, stream: str) -> bytes:
         if stream not in self._pipes:
-            return 0
+            return b""
         try:
             data = os.read(self._pipes[stream], READ_SIZE)
         except BlockingIOError:
-            return 0
+            return b""
         if not data:
             os.close(self._pipes.pop(stream))
         for index, part in enumerate(_POST.split(data) if stream == "metrics" else [data]):
@@ -83,7 +84,7 @@ class Outlets:
                 self._take_post(os.path.join(self._scratch, part.decode()))
             elif part:
                 self._stamp(frame("output", part, stream=stream))
-        return len(data)
+        return data
 
     def _take_post(self, path: str) -> None:
         self._hurries_until["metrics"] = time.monotonic() + _AFTER_POST_SECONDS

@@ -88,6 +88,9 @@ class RankProcess:
         if self._takes_signals:
             self._signal(signal.SIGINT)
 
+    def drain(self) -> None:
+        self._outlets.drain()
+
     def dismiss(self) -> None:
         """A rank that is between cells exits tidily when its socket closes."""
         if self.busy:

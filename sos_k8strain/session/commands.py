@@ -59,7 +59,7 @@ def fetch(argument: str, run: Run | None, call: Call) -> None:
         [folders.output] if name == outgoing.OUTPUT_DIR else [os.path.join(at, name) for at in (cwd, folders.output)]
     )
     try:
-        if name in run.names and not run.gone:
+        if name in run.results.names and not run.gone:
             as_path = f"__import__('pathlib').Path({name})"
             answer = run.ask(
                 [run.lead if number is None and run.lead else _rank_of(run.name, run.ranks, number or 0)],

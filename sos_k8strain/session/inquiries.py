@@ -18,7 +18,7 @@ def completions(before: str, run: Run | None, inputs: Collection[str], call: Cal
     def attributes(owner: str) -> list[str]:
         return list(_ask_the_lead(run, "complete", owner, call, _COMPLETION_SECONDS).get("matches", ()))
 
-    names = [*inputs, *(run.names if run and not run.gone else ())]
+    names = [*inputs, *(run.results.names if run and not run.gone else ())]
     return complete(before, names, {"framework": FRAMEWORKS, "backend": BACKENDS}, attributes)
 
 

@@ -72,7 +72,7 @@ class Pool:
         self._inbox = Inbox()
         self._links: dict[str, Link] = {}
         self._greeted: set[str] = set()
-        self._farewells: dict[str, Mapping[str, Any]] = {}
+        self.farewells: dict[str, Mapping[str, Any]] = {}
         self._replies: dict[tuple[str, int], Frame] = {}
         # One thread, so that a removal comes after a creation that was interrupted.
         self._requests = Background()
@@ -113,9 +113,9 @@ class Pool:
         if len(self.lost) < len(self.labels):
             self.request(call, "the cluster to note who holds the pods", self.group.claim)
         states = {
-            **self._farewells,
+            **self.farewells,
             **self.ask_the_living(call, "the run's output", frame("recall")),
-            **self._farewells,
+            **self.farewells,
         }
         self.folders = {pod: Folders.told_in(states.get(pod, {})) for pod in self.labels}
         return states
@@ -191,7 +191,7 @@ class Pool:
             if event.type == "reply":
                 self._replies[pod, event.header["to"]] = event
             elif event.type == "farewell":
-                self._farewells[pod] = event.header
+                self.farewells[pod] = event.header
             elif event.type == "up":
                 self._greeted.add(pod)
                 self.down.pop(pod, None)

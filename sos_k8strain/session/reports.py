@@ -30,7 +30,7 @@ def status(run: Run | None, pool: Pool | None, inputs: Collection[str]) -> str:
             state = run.dead[rank.rank].summary if rank.rank in run.dead else state
             rows.append((str(rank.rank), rank.label, state, run.pool.pods[rank.pod].name))
         lines += [
-            run.origin and f"Ranks: {run.origin}. {run.preload_advice}".rstrip(),
+            run.results.origin and f"Ranks: {run.results.origin}. {run.preload_advice}".rstrip(),
             phrases.columns(rows),
             run.state(),
         ]

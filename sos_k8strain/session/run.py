@@ -7,35 +7,26 @@ from pathlib import Path
 
 from sos_k8strain.backends.contract import STARVED_FATE, Pod
 from sos_k8strain.frameworks.layout import RankPlan
-from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import Interrupted, PoolError, RunLost
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.crew import GRACE_SECONDS
 from sos_k8strain.runtime.folder import OUTPUT
-from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.runtime.wire import Frame, frame
-from sos_k8strain.session import outcome
+from sos_k8strain.session import aftermath, outcome
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.execution import Asked, Execution
 from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import ANSWER_SECONDS, Pool
 from sos_k8strain.session.preloading import Preload
+from sos_k8strain.session.results import Results
 from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
 from sos_k8strain.session.transfer.shipping import Shipment
 
 _BRIEF_SECONDS = 0.1
 _EXIT_SECONDS = 12.0  # beyond their grace, for killed ranks to give back their memory
-_STOPPED_APART = (
-    "The ranks keep their variables. Each stopped at its own moment, so their copies of a model may now differ.\n"
-    "Before you train on, broadcast the lead's to the rest, or start a new run."
-)
-_COPY_WRITTEN = (
-    "This cell wrote into the read-only copy of a Path. The original has not changed, and what was written will be "
-    "lost when the run ends. To keep files, write them in k8strain.output_dir."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +59,6 @@ class Run:
         self.transcript = Transcript(labelled=len(ranks) > 1)
         self.saw_it_all = True  # whether the transcript has all that the run printed
         self.fault: str | None = None  # what ended its last cell, if running it again might help
-        self.origin = ""  # how the lead's process was made
         self.preload_advice = ""
         self.cells = 0
         self.seconds = 0.0
@@ -78,15 +68,9 @@ class Run:
         self.ended: str | None = None  # why its processes have gone
         self.dead: dict[int, Ending] = {}
         self.bound: dict[str, Input] = {}
-        self.refused: set[str] = set()  # inputs that the last cell's ranks could not take
-        self.pip_lines: dict[tuple[str, ...], None] = {}  # those that worked in the last cell
-        self.names: list[str] = []  # the lead's variables
-        self.saved: dict[str, Parcel] = {}
-        self.saved_in = pool.labels[0]
-        self.evaluated = False  # whether an expression may have changed a variable since it was saved
+        self.results = Results(pool.labels[0])
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
         self._execution = Execution(pool, ranks, {}, None)
-        self._copy_written = False
         self._has_left = False
         self._unanswered: Asked = []
 
@@ -115,7 +99,7 @@ class Run:
 
     @property
     def is_busy(self) -> bool:
-        return any(self.ranks[rank].pod not in self.pool.lost for rank in self._execution.busy)
+        return self.cells > 0 and any(self.ranks[rank].pod not in self.pool.lost for rank in self._execution.busy)
 
     def start(self, copies: frozenset[str], preload: Preload, cwd: Path, call: Call) -> None:
         """Waits only for a lasting output_dir. Otherwise the first cell follows at once, and hears of any failure."""
@@ -150,7 +134,9 @@ class Run:
         for rank in self.ranks:
             if rank.pod in states and states[rank.pod]["cell"] < self.cells:
                 self._execution.settle(rank.rank, outcome.never_began(rank.label))
-                self.saved = {} if rank.pod == self.saved_in else self.saved
+                self.ended = "its last cell never began"
+                if rank.pod == self.results.lead_pod:
+                    self.results.begin_cell()  # what it has is an earlier cell's
 
     def move(self, cwd: Path, imports: Path) -> None:
         """Only a change is passed on, so that a cell's own chdir lasts."""
@@ -174,8 +160,7 @@ class Run:
         if self.cells == 0:  # a rank that died as it started has failed this cell
             self._execution.endings.update(self.dead)
         self.cells += not code.activity
-        self.saved, self.refused, self.evaluated, self._copy_written = {}, set(), False, False
-        self.pip_lines = {}
+        self.results.begin_cell()
         self.bound |= code.delivery.inputs
         self.transcript.begin_cell()
         self.home.begin_cell()
@@ -210,22 +195,26 @@ class Run:
                 pool.send_all(frame("keep"))  # the idle time counts from here in every pod
         if execution.busy:
             raise RunLost(pool.loss())
-        if self._copy_written:
-            call.screen.note(_COPY_WRITTEN)
+        if self.results.copy_written:
+            call.screen.note(aftermath.COPY_WRITTEN)
         endings = list(execution.endings.values())
         self.broken |= outcome.is_broken(endings)
         self.fault = outcome.fault_of(endings)
         stopped, several = state == "interrupted", len(self.ranks) > 1
         is_news = not activity and self.state() != told  # a cell of a broken run begins by saying so
-        aftermath = self.state() if is_news else "" if self.broken else self._after_interrupt(stopped)
-        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=aftermath, advise=advise):
+        last_words = self.state() if is_news else ""
+        if stopped and self._goes_on and not self.broken:
+            last_words = aftermath.of_an_interrupt(len(self.ranks))
+        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=last_words, advise=advise):
             raise error
 
     def note_loss(self) -> None:
         pool = self.pool
         is_starved = any(fate.startswith(STARVED_FATE) for fate in pool.lost.values())
         self.fault = None if is_starved or pool.may_have_finished or pool.is_anothers or not pool.lost else pool.loss()
-        pool.is_detached |= pool.may_have_finished and bool(self._execution.busy)  # its logs may have the results
+        had_the_cell = all(state["cell"] == self.cells for state in pool.farewells.values())
+        if pool.may_have_finished and self._execution.busy and had_the_cell:
+            pool.is_detached = True  # its logs may have the results
 
     def ask(
         self, ranks: Sequence[RankPlan], what: str, text: str, call: Call, limit: float = ANSWER_SECONDS
@@ -241,15 +230,7 @@ class Run:
 
     def state(self) -> str:
         """What a user should know before running another cell; empty if all is well."""
-        if not self.broken or not self._goes_on:
-            return ""
-        alive = [rank.label for rank in self.survivors]
-        if not alive:
-            return "No rank is left, so the run's variables are gone."
-        return (
-            f"The run is broken: its ranks did not all stop at the same line.\nCells go on with the variables of "
-            f"{phrases.listing(alive)}.\nCollectives are no longer safe until a new run starts."
-        ) + (f"\n{alive[0]} is now the lead, whose values %get and %put take." if 0 in self.dead else "")
+        return aftermath.of_a_break(self.survivors) if self.broken and self._goes_on else ""
 
     def end(self, reason: str, call: Call, grace: float = GRACE_SECONDS) -> None:
         """Ends the ranks, and brings home what they leave. If that fails at first, it raises and ends nothing."""
@@ -258,7 +239,9 @@ class Run:
             if pool.abandoned or self._has_left or pool.is_anothers:
                 pass
             elif pool.lost:
-                pool.is_detached |= not self.home.salvage(call)
+                pool.send_all(frame("interrupt", cause="failure"))  # the survivors' files settle, and their pods idle
+                if not self.home.salvage(call):
+                    pool.is_detached, self.fault = True, None  # a retry would start from older files
             else:
                 self.home.rescue_output(call, ranks_have_ended=False)
                 self.ended = self.ended or reason
@@ -282,11 +265,6 @@ class Run:
             for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
                 self.home.notice(pod, answer.header["has_output"])
 
-    def _after_interrupt(self, stopped: bool) -> str:
-        if not stopped or not self._goes_on:
-            return ""
-        return _STOPPED_APART if len(self.ranks) > 1 else "The rank keeps its variables."
-
     def _hear(self, pod: str, event: Frame) -> None:
         fields, execution = event.header, self._execution
         if event.type == "gap":
@@ -308,18 +286,7 @@ class Run:
                 execution.settle(rank.rank, ending)
         elif event.type == "done" and execution.file in (None, fields["file"]):  # a farewell repeats the last cell's
             execution.settle(rank.rank, outcome.ending_of(rank.label, fields))
-            self._note_results(pod, event)
+            self.results.add(pod, event)
+            self.home.lead_pods.add(self.results.lead_pod)
         if "has_output" in fields:
             self.home.notice(pod, fields["has_output"])
-
-    def _note_results(self, pod: str, done: Frame) -> None:
-        self._copy_written |= done.header["wrote"]
-        self.pip_lines |= dict.fromkeys(map(tuple, done.header["pip_lines"]))
-        self.refused.update(done.header["refused"])
-        if done.header["names"] is not None:
-            self.names, self.saved_in = done.header["names"], pod
-            self.origin = done.header["origin"]
-            self.home.lead_pods.add(pod)
-        start = 0
-        for name, (size, paths) in done.header["saved"].items():
-            self.saved[name] = Parcel(done.body[start : (start := start + size)], paths)

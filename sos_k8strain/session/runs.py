@@ -31,8 +31,8 @@ class Runs:
 
     def add(self, run: Run, starting_line: str | None) -> None:
         if last := self.current:
-            self.former_names |= dict.fromkeys(last.names, last.name) if last.name != run.name else {}
-            last.saved = {}
+            self.former_names |= dict.fromkeys(last.results.names, last.name) if last.name != run.name else {}
+            last.results.saved = {}
         for earlier_life in [each for each in self.known if each.name == run.name]:
             self.known.remove(earlier_life)
         self.known.append(run)
@@ -77,11 +77,11 @@ class Runs:
                 f"This cell would continue the run {run.name}, which is detached. `%attach {run.name}` takes it back, "
                 "and a header such as %worker=1 starts another."
             )
+        self.any_cell_starts |= self.starting_line is None
         if run.pool.is_detached and run.status == "lost" and run.pool.may_have_finished:
             where = f", with %output={run.home.place.claim} above it," if run.home.place.claim else ""
             return RunLost(f"The cell was not seen to end: {run.ended}. `%wait {run.name}`{where} shows what it left.")
         if self.starting_line is None:
-            self.any_cell_starts = True
             remedy = "The next cell starts a new run: run this notebook's K8sTrain cells again, from the first."
         else:
             remedy = f"Run the cell with `{self.starting_line}` again, and then the cells that follow it."

@@ -152,8 +152,8 @@ class Session:
         try:
             run.execute(code, call, hints.advise)
         finally:
-            self.inputs.forget(run.refused)
-            self._packages.remember(run.pip_lines, run.pool)
+            self.inputs.forget(run.results.refused)
+            self._packages.remember(run.results.pip_lines, run.pool)
 
     def _keep_code_meanwhile(self, run: Run, file: str, code: str, call: Call) -> None:
         """A continued cell does not wait for the API server, so a failure is told by the cell after it."""

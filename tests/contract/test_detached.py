@@ -6,6 +6,7 @@ from support.outside import eventually, k8strain
 from support.wheels import make_wheel
 
 from sos_k8strain.model.errors import TransferError
+from sos_k8strain.session.run import Run
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +48,8 @@ def test_a_detached_run_outlives_its_kernel_and_is_watched_and_stopped_from_anot
     assert "has ended already" in k8strain("stop", name).stdout
     assert other.fail(f"%wait {name}").name == "KeyboardInterrupt"
     logged = lines_of(other.run(f"%logs {name}"), "worker-0")
-    assert logged == list(map(str, range(other.take("step") + 1)))[: len(logged)] and len(logged) > 10  # noqa: PT018
+    assert logged == list(map(str, range(len(logged))))
+    assert len(logged) - other.take("step") in (0, 1)  # the interrupt may come just before a print
 
 
 def test_waiting_gives_results_and_attaching_gives_the_ranks(driver, new_driver, project):
@@ -156,20 +158,26 @@ def test_waiting_for_one_run_never_mixes_up_another_s_values_or_stops_it(driver)
     assert "Pods: detached" in driver.run(f"%status {names[2]}").stdout
 
 
-@pytest.mark.parametrize("step", ["Run.start", "Run.move", "Run.hand_over"])
+@pytest.mark.parametrize("step", ["start", "move", "execute"])
 def test_a_run_whose_kernel_ended_before_it_sent_the_cell_does_not_pass_for_a_success(
     driver, new_driver, project, monkeypatch, step
 ):
-    def vanish(run, *_):
+    original = getattr(Run, step)
+
+    def vanish(run, first, *rest):
+        if getattr(first, "activity", None):  # the installing of packages
+            return original(run, first, *rest)
         run.pool.is_detached = True
         raise TransferError
 
     with monkeypatch.context() as patch:
-        patch.setattr(f"sos_k8strain.session.run.{step}", vanish)
-        driver.fail(f"%worker=1;%detach=true\n%packages=--no-index {make_wheel(project, 'tiny')}\nx = 1")
+        patch.setattr(Run, step, vanish)
+        driver.fail(f"%worker=1;%retries=1\n%packages=--no-index {make_wheel(project, 'tiny')}\nx = 1")
     other = new_driver()
     other.await_status(driver.run_name, "Status: never began")
     assert "never got the cell" in str(other.fail(f"%wait {driver.run_name}"))
+    assert "never got the cell" in str(other.fail(f"%attach {driver.run_name}"))
+    assert "No cell can continue" in other.shown.notes[0]
     assert "Stopped" in other.run(f"%stop {driver.run_name}").stdout
 
 

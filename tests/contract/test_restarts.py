@@ -10,8 +10,10 @@ KILL = "os.kill(os.getpid(), 9)"
 
 
 def test_a_timeout_is_for_its_own_cell_unless_it_is_configured(driver, project):
-    error = driver.fail("%worker=2;%timeout=1s\nimport time\nx = 1\ntime.sleep(600)")
-    assert (error.name, "interrupted at cell-1.py" in error.report) == ("TimeoutError", True)
+    assert driver.fail("%worker=2;%timeout=1s\nimport time; time.sleep(600)").name == "TimeoutError"
+    driver.run("%worker=2\nimport time")
+    error = driver.fail("%timeout=1s\nx = 1\ntime.sleep(600)")
+    assert (error.name, "interrupted at cell-2.py" in error.report) == ("TimeoutError", True)
     assert driver.run("time.sleep(1.5); print(x)").lines == ["[worker-0] 1", "[worker-1] 1"]
     assert driver.fail("%timeout=1s\ntry: time.sleep(600)\nexcept KeyboardInterrupt: pass").name == "TimeoutError"
     (project / "k8strain.toml").write_text('timeout = "1s"')

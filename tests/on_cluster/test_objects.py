@@ -18,9 +18,7 @@ def test_a_pool_is_indexed_jobs_that_keep_the_run_s_code_and_leave_nothing(names
     pod = namespace.ours("pods")[-1]
     amounts = {"cpu": "100m", "memory": "200Mi"}
     assert pod["spec"]["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
-    eventually(
-        lambda: namespace.kubectl("logs", pod["metadata"]["name"]).endswith("\n[worker-1] hello\n"), "the pod's log"
-    )
+    eventually(lambda: namespace.log(pod["metadata"]["name"]).endswith("\n[worker-1] hello\n"), "the pod's log")
 
     def stored_code():
         return json.loads(namespace.kubectl("get", "configmap", run, "-o", "json"))["data"]

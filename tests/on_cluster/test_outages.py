@@ -3,8 +3,11 @@
 import sys
 import threading
 
+import pytest
 from support.driver import lines_of, once
 from support.outside import eventually
+
+from sos_k8strain.model.errors import TransferError
 
 COUNT = "import time\nruns = globals().get('runs', 0) + 1\nfor step in range({}): print(step); time.sleep(0.1)"
 # Hands out what a test has put in a file, with an expiry as real plugins give, and counts its calls.
@@ -57,11 +60,12 @@ def test_a_plugin_s_token_expires_and_for_a_while_it_gives_no_other(namespace, p
 def test_more_output_than_a_pod_keeps_is_a_stated_gap(namespace, proxy, driver):
     driver.run("%worker=1\nimport os, time")
     pod = driver.pods()[0].split()[0]
+    namespace.log(pod)  # from then on, kubectl can reach it
 
     def flood_unheard():
         proxy.go_away()
         namespace.kubectl("exec", pod, "--", "touch", "/tmp/go")
-        eventually(lambda: "] last" in namespace.kubectl("logs", pod, "--tail=1"), "the flood to end")
+        eventually(lambda: "] last" in namespace.log(pod, "--tail=1"), "the flood to end")
         proxy.open = True
 
     code = "print('first')\nwhile not os.path.exists('/tmp/go'): time.sleep(0.05)\n"
@@ -120,3 +124,14 @@ def test_a_kernel_that_has_not_heard_of_a_takeover_removes_nothing(namespace, pr
     driver.close()
     assert other.run("print(x)").stdout == "1\n"
     assert namespace.ours("jobs")
+
+
+def test_a_cell_that_is_sent_to_pods_that_have_ended_unheard_is_not_taken_for_the_one_before(namespace, proxy, driver):
+    driver.run("%idle=3s\nx = 1")
+    proxy.go_away()
+    eventually(lambda: namespace.ours("pods")[0]["status"]["phase"] == "Succeeded", "the pod to end")
+    error = driver.fail("x = 2", once(lambda shown: shown.waits, lambda: setattr(proxy, "open", True)))
+    assert "is gone, with its variables: its pods sat idle" in str(error)
+    with pytest.raises(TransferError):
+        driver.take("x")
+    assert driver.run("print(3)").stdout == "3\n"

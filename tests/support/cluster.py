@@ -63,6 +63,12 @@ class Namespace:
     def ours(self, kinds="jobs,pods,configmaps,secrets"):
         return self.get(kinds, "-l", "app.kubernetes.io/managed-by=sos-k8strain")
 
+    def log(self, pod, *options):
+        """A cell may have run before the pod's status says that it has started."""
+        phase = ("get", "pod", pod, "-o", "jsonpath={.status.phase}")
+        eventually(lambda: self.kubectl(*phase) != "Pending", "the pod's status")
+        return self.kubectl("logs", pod, *options)
+
     def may(self, verb, resource):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "auth", "can-i", verb, resource]
         return subprocess.run(command, env=self.cluster.environ, capture_output=True).returncode == 0

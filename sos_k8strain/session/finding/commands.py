@@ -3,6 +3,7 @@
 import contextlib
 
 from sos_k8strain.frameworks.layout import ranks_of
+from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, PoolError, RunLost
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
@@ -98,8 +99,8 @@ class RunCommands:
             return f"Cells continue {run.name} already."
         runs, call = self._runs, self._call
         run = self._take_over(self._search.best_account(self._find(name)))
-        if run.pool.lost:
-            call.screen.note(f"No cell can continue {run.name}: {run.pool.loss()}. This is what it left.")
+        if run.gone:
+            call.screen.note(f"No cell can continue {run.name}: {run.gone}. This is what it left.")
             self._follow_detached(run)
             return None
         try:
@@ -110,6 +111,8 @@ class RunCommands:
         runs.add(run, None)
         runs.pools.current, run.pool.is_detached = run.pool, False
         call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt or this kernel's shutdown stops it.")
+        if names := self._inputs.names:
+            call.screen.note(f"It keeps its own variables. To give it {phrases.listing(names)}, %get again.")
         with runs.tending(run, call):
             run.follow(call, [])
         return None
@@ -154,6 +157,9 @@ class RunCommands:
 
     def _follow_detached(self, run: Run) -> None:
         call = self._call
+        if (earlier := self._runs.named(run.name)) and earlier.cells > run.cells and run.pool.farewells:
+            takeover.let_go(run, call)
+            raise RunLost(f"The last cell of {run.name} never began: {run.pool.loss()}. Run it again.")
         self._runs.waited_for = run
         call.screen.note(f"{reports.headline(run)}.")
         try:

@@ -65,22 +65,27 @@ class Homecoming:
 
     def salvage(self, call: Call) -> bool:
         """From the pods that are left, before they are let go. False if they should stay, for their files."""
-        pool = self._pool
+        pool, trouble = self._pool, ""
         if self._syncer:
             self._pending |= {pool.labels[0]} - pool.lost.keys()
             self._syncer.bring_logs(call)
-        if missed := self._pending & self.lead_pods & {*pool.lost, *pool.down} - self._given_up:
+        self._give_up_lost_pods(call)
+        with contextlib.suppress(RunLost):
+            trouble = self._pull_outputs(None, call, tolerated=(StillWritten,))
+        self._give_up_lost_pods(call)
+        self._tell_of_other_pods(call)
+        if trouble:
+            advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
+            call.screen.note(f"output_dir is not all home: {trouble}. {advice}")
+        return not trouble
+
+    def _give_up_lost_pods(self, call: Call) -> None:
+        if missed := (self._pending & self.lead_pods & self._pool.lost.keys()) - self._given_up:
             self._given_up |= missed
             call.screen.note(
                 f"Some of output_dir may not be home, because {phrases.listing(sorted(missed))} went first. "
                 "With %output=pvc://CLAIM/folder, files do not depend on a pod."
             )
-        with contextlib.suppress(RunLost):
-            if trouble := self._pull_outputs(None, call, tolerated=(StillWritten,)):
-                advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
-                call.screen.note(f"output_dir is not all home: {trouble}. {advice}")
-                return False
-        return True
 
     def _tell_of_other_pods(self, call: Call) -> None:
         if others := sorted(self._pending - self.lead_pods - self._told):

@@ -23,9 +23,9 @@ def take(run: Run, expression: str, call: Call) -> Parcel:
     try:
         if expression.startswith(BY_RANK):
             return _of_every_rank(run, expression.removeprefix(BY_RANK), call)
-        if expression == "run_metrics" and expression not in run.names:
+        if expression == "run_metrics" and expression not in run.results.names:
             return Parcel(encode(run.transcript.metrics.table()))
-        if expression == "run_info" and expression not in run.names:
+        if expression == "run_info" and expression not in run.results.names:
             facts = {"name": run.name, "status": run.status, "backend": run.spec.backend}
             return Parcel(encode({**facts, "seconds": round(run.seconds, 3)}))
     except CodecError as error:
@@ -41,8 +41,8 @@ def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, Parcel]:
     if expression == OUTPUT_DIR:
         pod = (run.lead or run.ranks[0]).pod
         return pod, pack(Path(run.pool.folders[pod].output), pickles=False)
-    if expression in run.saved and (run.gone or not run.evaluated):
-        return run.saved_in, run.saved[expression]
+    if expression in run.results.saved and (run.gone or not run.results.evaluated):
+        return run.results.lead_pod, run.results.saved[expression]
     if run.gone or run.lead is None:
         raise TransferError(
             f"{run.absence}, and its last cell saved no such value. Only variables of up to "
@@ -66,12 +66,12 @@ def _of_every_rank(run: Run, expression: str, call: Call) -> Parcel:
 
 
 def _ask(run: Run, ranks: list[RankPlan], expression: str, call: Call) -> list[Parcel]:
-    run.evaluated |= not expression.isidentifier()
+    run.results.evaluated |= not expression.isidentifier()
     answers = run.ask(ranks, "value", expression, call)
     for rank, answer in zip(ranks, answers, strict=True):
         who = rank.label if len(ranks) > 1 else "the lead rank"
         if answer.header.get("unset"):
-            guess = phrases.nearest(expression, run.names, cutoff=0.75)
+            guess = phrases.nearest(expression, run.results.names, cutoff=0.75)
             advice = f"Did you mean {guess}" if guess and guess != expression else "Run the cell that sets it"
             raise TransferError(f"{who} has no such variable. {advice}{'?' * advice.startswith('Did')}")
         if "refusal" in answer.header:

@@ -117,11 +117,7 @@ class Retriever:
         ]
         copied = list(folders)
         unsettled: list[Path] = []
-        new = [
-            folder
-            for folder in folders
-            if folder != local and folder not in self._ever_unsettled and not folder.exists()
-        ]
+        new = [folder for folder in folders if folder != local and not folder.exists()]
         with contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents, Arrival(new) as arrival:
             try:
                 for folder in folders:
@@ -131,8 +127,9 @@ class Retriever:
                     is_whole = write_whole(arrival.place_for(path), parts, entry.version)
                     (copied if is_whole else unsettled).append(path)
                 # A folder that is always being written to, as one of logs is, comes as it is the second time.
-                self._ever_unsettled.update(folder for path in unsettled for folder in path.parents)
-                arrival.show(but=self._ever_unsettled)
+                changing = {folder for path in unsettled for folder in path.parents}
+                arrival.show(but=changing - self._ever_unsettled)
+                self._ever_unsettled |= changing
             finally:
                 for path in filter(os.path.exists, copied):
                     self._copied[path] = _Copied(pod, remote / due[path].name, due[path], mark(str(path)))
