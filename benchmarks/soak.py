@@ -1,4 +1,4 @@
-"""500 cells through one kernel on the cluster, with seeded faults. It fails on a hang, a wrong line, a leak or growth."""
+"""500 cells through one kernel, with seeded faults. It fails on a hang, a wrong line, a leak or growth."""
 
 import contextlib
 import json

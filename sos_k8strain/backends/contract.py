@@ -14,7 +14,7 @@ from sos_k8strain.runtime.agent import EXIT_IDLE
 
 START_SECONDS = 15 * 60  # a new node and a 10 GB image
 # How a pod's fate begins, where that decides what is done next.
-IDLE_FATE = "ended itself when idle"
+IDLE_FATE = "ended itself"  # when idle, or when told to
 ENDED_FATE = "has ended"  # and nothing tells how
 DELETED_FATE = "was deleted"
 STARVED_FATE = "ran out of memory"

@@ -28,6 +28,8 @@ class Chronicle:
         self.events.append(event, accounts=event.type != "reply" and not is_dismissal)
         if event.type == "output" and event.header["stream"] != "metrics":
             self.logbook.add(label, event.body)
+        elif not is_dismissal and (failure := _failure_in(event)):
+            self.logbook.add(label, failure.encode(errors="replace"))
         if self.ledger.hear(event) and self.logbook.keeps:
             self.logbook.keep_farewell(self._farewell(""))
 
@@ -49,3 +51,16 @@ class Chronicle:
         numbered = enumerate(self.ledger.endings, self.events.newest + 1)
         endings = [event.with_fields(seq=seq).pack() for seq, event in numbered]
         return farewell.write(self.ledger.state, self.events.account_after(self.ledger.since), endings, key)
+
+
+def _failure_in(event: Frame) -> str:
+    """For the log, whose reader has no cell to show it."""
+    fields = event.header
+    if event.type not in ("done", "exited") or fields["cause"] in ("user", "failure"):
+        return ""
+    if fields["cause"] == "timeout":
+        return "TimeoutError: the cell ran past its %timeout\n"
+    if event.type == "exited":
+        reason = ", out of memory" if fields["starved"] else ""
+        return f"The process ended with {fields['signal'] or fields['code']}{reason}\n"
+    return str(fields["error"]["traceback"]).rstrip() + "\n" if fields["error"] else ""

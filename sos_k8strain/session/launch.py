@@ -151,8 +151,9 @@ class Launch:
             raise
         run.pool.is_detached = True
         end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"
-        files = "" if run.home.place.in_pod else ", and output_dir goes with them unless a %wait has copied it home"
+        files = "" if run.home.place.in_pod else ". Without %output on a claim, output_dir goes with them"
         call.screen.note(
-            f"It is detached: %wait, %logs, %attach and %stop take its name, {run.name}, in any kernel. "
+            f"It is detached: %wait, %logs, %attach and %stop take its name, {run.name}, in any kernel, "
+            "as `k8strain logs` and `k8strain stop` do. "
             f"Its pods end {end} its cell{files}."
         )

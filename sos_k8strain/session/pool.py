@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sos_k8strain.backends.contract import DELETED_FATE, IDLE_FATE, Pod, PodGroup
+from sos_k8strain.backends.contract import DELETED_FATE, ENDED_FATE, IDLE_FATE, Pod, PodGroup
 from sos_k8strain.frameworks.layout import Host
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, K8sTrainError, PoolError, RunLost
@@ -210,6 +210,8 @@ class Pool:
         pod, fate = min(self.lost.items(), key=lambda each: each[1] == IDLE_FATE)
         if fate == TAKEN:
             return fate
+        if fate in (IDLE_FATE, ENDED_FATE) and self.is_detached:
+            return "its pods have ended" if len(self.lost) == len(self.labels) else f"{pod} has ended"
         if fate == IDLE_FATE:
             return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
         return f"{pod} {fate}"

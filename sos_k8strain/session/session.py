@@ -55,7 +55,15 @@ class Session:
             _refuse_mistakes(cell, [])
             if answer := self._command(cell, call):
                 call.screen.write("stdout", answer + "\n")
-        elif cell.command or cell.starts_run or self._runs.any_cell_starts:
+        elif cell.command or cell.starts_run:
+            self._start(cell, call, script)
+        elif self._runs.any_cell_starts:
+            if (waited := self._runs.waited_for) and cell.has_code:
+                way = "Its ranks have gone" if waited.pool.lost else f"`%attach {waited.name}` lets cells continue it"
+                raise CellError(
+                    f"This kernel has only waited for {waited.name}, whose results %get takes. {way}. "
+                    "A header such as %worker=1 starts another run."
+                )
             self._start(cell, call, script)
         else:
             self._continue(cell, call)

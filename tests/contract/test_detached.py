@@ -68,7 +68,8 @@ def test_waiting_gives_results_and_attaching_gives_the_ranks(driver, new_driver,
     assert lines_of(other.run(f"%attach {name}"), "worker-0") == STEPS
     assert other.run("print(accuracy)").lines == ["[worker-0] 0.5", "[worker-1] 1.5"]
     assert 'File "cell-3.py"' in other.fail("1 / 0").report
-    assert lines_of(other.run("%logs"), "worker-1") == [*STEPS, "1.5"]
+    logged = lines_of(other.run("%logs"), "worker-1")
+    assert (logged[:21], logged[-1]) == ([*STEPS, "1.5"], "ZeroDivisionError: division by zero")
     other.close()
     eventually(lambda: name not in new_driver().run("%runs").stdout, "the attached run to go with its kernel")
 
@@ -87,7 +88,10 @@ def test_logs_results_and_errors_outlive_the_pods(driver, new_driver, ending):
     assert lines_of(other.shown, "worker-0") == STEPS
     assert (other.take("accuracy"), len(other.take("run_metrics"))) == (0.5, 40)
     assert len(other.take("noise9")) == 50_000
-    assert k8strain("logs", name, "--rank", "1").stdout.splitlines() == [f"[worker-1] {step}" for step in STEPS]
+    logged = k8strain("logs", name, "--rank", "1").stdout.splitlines()
+    assert logged[:20] == [f"[worker-1] {step}" for step in STEPS]
+    assert logged[20:][-1:] == (["[worker-1] ValueError: no luck"] if ending else [])
+    assert "has only waited for" in str(other.fail("print(accuracy)"))
 
 
 def test_a_pod_that_finishes_early_and_ends_does_not_spoil_the_rest(driver, new_driver):

@@ -28,7 +28,7 @@ class RunCommands:
     def carry_out(self, command: str, argument: str) -> str | None:
         """Returns the text to show, if the command has not shown it."""
         name, rank = name_and_rank(command, argument)
-        name = name.lower()
+        name = name.lstrip("= ").lower()
         if command == "logs":
             self._logs(name, rank)
             return None
@@ -74,7 +74,7 @@ class RunCommands:
             return
         found = self._find(name)
         journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
-        if (missing or found.record.attempt) and (kept := self._search.kept_copy(found)):
+        if missing and (kept := self._search.kept_copy(found)):
             journal, missing = log_of(kept)
         if missing:
             self._call.screen.note(missing)
@@ -110,7 +110,7 @@ class RunCommands:
             raise
         runs.add(run, None)
         runs.pools.current, run.pool.is_detached = run.pool, False
-        call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt or this kernel's shutdown stops it.")
+        call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt stops it, and a shutdown removes it.")
         if names := self._inputs.names:
             call.screen.note(f"It keeps its own variables. To give it {phrases.listing(names)}, %get again.")
         with runs.tending(run, call):
@@ -166,6 +166,7 @@ class RunCommands:
             run.follow(call, [])
         except RunLost as cause:
             advice = "" if run.pool.is_anothers else f" `%logs {run.name}` shows what is left of its output."
+            advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not run.pool.is_anothers)
             raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
         finally:
             has_more = not run.pool.abandoned and not run.home.salvage(call)

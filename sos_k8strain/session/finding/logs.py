@@ -26,23 +26,23 @@ def log_of(found: Sighting) -> tuple[Journal, str]:
         file.close()
     if not (cut := [label for label, (_, is_whole) in parts.items() if not is_whole]):
         return journal, ""
-    return journal, f"The log of {phrases.listing(cut)} has gone, or its start has. A run with %output keeps all of it."
+    return journal, f"The log of {phrases.listing(cut)} has gone, or part of it. With %output on a claim, all is kept."
 
 
 def _own_part(found: Sighting, label: str) -> tuple[IO[str], bool]:
     """A pod's log holds one run after another, and may have lost its oldest lines."""
     file = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115 (returned)
     lines: Iterator[str] = found.pool.group.log(label)
-    is_inside, is_whole = found.status != REPLACED, False
+    is_inside, starts = found.status != REPLACED, 0
     for line in lines:
         text = line.partition(" ")[2]
         if (mark := read_mark(text)) and "status" not in mark:
             is_inside = mark.get("run") == found.record.name
-            if not is_whole:
+            if not starts:
                 file.seek(0)
                 file.truncate()
-            is_whole |= is_inside
+            starts += is_inside
         elif is_inside and text.startswith("["):
             file.write(line if line.endswith("\n") else line + "\n")
     file.seek(0)
-    return file, is_whole
+    return file, starts > found.record.attempt

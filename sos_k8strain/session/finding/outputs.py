@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.local.kept import kept_pools
-from sos_k8strain.model.errors import TransferError
+from sos_k8strain.model.errors import PoolError, TransferError
 from sos_k8strain.model.names import unique_name
 from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, Role, RunSpec
 from sos_k8strain.runtime.logbook import KEPT_FOLDER
@@ -44,6 +44,8 @@ def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, cal
         Retriever(pool).pull(pool.labels[0], remote, folder / part, SIZE_LIMIT, call, mirror=False)
     except StillWritten:
         pass  # the logs of a run that goes on, which its pods serve
+    except PoolError as error:
+        raise PoolError(f"No pod could be started to read {output}: {error}") from None
     except TransferError as error:
         raise TransferError(f"The logs in {output} cannot be copied here: {error}. Name one run.") from None
     finally:

@@ -68,11 +68,11 @@ class Search:
         mine = [] if whole_name_only else [each for each in like if self._is_mine(each)]
         if unwatched := next((each for each in mine if not self._looked_at([each])[0].is_watched), None):
             return unwatched.held_run()
-        if like:
+        if like := [each for each in like if each.pool.running] or like:
             raise CellError(f"Give the run's whole name: {phrases.listing((each.record.name for each in like), 'or')}.")
         raise CellError(
             f"There is no run {name or 'of yours'} on {phrases.listing(self._places, 'or')}. "
-            "%runs lists those that there are. To look elsewhere, put %backend=, %namespace= or %output= above it."
+            "To look elsewhere, put %backend=, %namespace= or %output= above the command, or in k8strain.toml."
         )
 
     def best_account(self, found: Sighting) -> Sighting:

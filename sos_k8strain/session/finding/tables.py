@@ -33,6 +33,7 @@ def status_of(found: Sighting) -> str:
         for label, state in found.states.items()
     ]
     state = f"Status: {found.status}, after {phrases.duration(found.seconds)}. Pods: {_pods(found)}."
+    state += f" `%wait {record.name}` shows why." if found.status in ("failed", "lost") else ""
     return "\n".join([headline, state, phrases.columns([("NAME", "STATE", "POD"), *rows])])
 
 

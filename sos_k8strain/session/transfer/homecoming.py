@@ -83,12 +83,12 @@ class Homecoming:
         if missed := (self._pending & self.lead_pods & self._pool.lost.keys()) - self._given_up:
             self._given_up |= missed
             call.screen.note(
-                f"Some of output_dir may not be home, because {phrases.listing(sorted(missed))} went first. "
+                f"{phrases.listing(sorted(missed))} has gone, with all of output_dir that had not been copied home. "
                 "With %output=pvc://CLAIM/folder, files do not depend on a pod."
             )
 
     def _tell_of_other_pods(self, call: Call) -> None:
-        if others := sorted(self._pending - self.lead_pods - self._told):
+        if others := sorted(self._pending - self.lead_pods - self._told - self._pool.lost.keys()):
             self._told.update(others)
             call.screen.note(
                 f"Only the lead's output_dir is copied home. For what {phrases.listing(others)} wrote there, "
