@@ -94,6 +94,9 @@ class PodGroup(Protocol):
     def claim(self) -> None:
         """From now on, no other kernel's `remove` has any effect, until that one claims the pods."""
 
+    def hang_up(self) -> None:
+        """Closes the connections that are kept between calls."""
+
     def remove(self) -> None:
         """May be called at any stage, and again."""
 

@@ -72,6 +72,11 @@ class Api:
             token = self._session[0].get_api_key_with_prefix("BearerToken", alias="authorization")
             return *self._session, {"Authorization": token.strip()} if token else {}
 
+    def hang_up(self) -> None:
+        """A later request connects anew."""
+        if session := self._session:
+            session[1].clear()
+
     def path(self, plural: str, *rest: str) -> str:
         return "/".join(["", _GROUPS.get(plural, "api/v1"), "namespaces", self.target.namespace, plural, *rest])
 

@@ -239,9 +239,9 @@ class Pool:
                 they_stay = self.is_detached or self.is_anothers
                 for link in self._links.values():
                     link.close(says_goodbye=they_stay)
-                self._removal = self._requests.submit(
-                    self._await_goodbyes if they_stay else self.group.remove, last=True
-                )
+                self._removal = self._requests.submit(self._await_goodbyes if they_stay else self.group.remove)
+                self._requests.submit(self.group.hang_up, last=True)
+                self.listener = lambda pod, event: None  # or run and pool would keep each other alive
         # A call of its own, because cleaning up after an interrupt must not be cut short by it.
         try:
             with Call(screen).wait("the pods to be removed", _REMOVAL_SECONDS, "") as wait:

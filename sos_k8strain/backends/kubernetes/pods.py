@@ -120,6 +120,9 @@ class KubernetesPods:
             "jobs", self._jobs[0], {"metadata": {"annotations": {manifests.HOLDER_ANNOTATION: self._holder}}}
         )
 
+    def hang_up(self) -> None:
+        self._api.hang_up()
+
     def remove(self) -> None:
         # Also after a create that gave no answer: the Job may exist all the same.
         if self._attempted and not self._is_claimed_by_another():

@@ -116,6 +116,9 @@ class LocalPods:
         with contextlib.suppress(OSError):
             self._files.holder.write_text(self._holder)
 
+    def hang_up(self) -> None:
+        """None are kept."""
+
     def remove(self) -> None:
         with contextlib.suppress(OSError):
             if self._files.holder.read_text() != self._holder:
