@@ -3,6 +3,7 @@
 nbclient would run K8sTrain cells as SoS's own Python, and papermill shows nothing until a cell ends.
 """
 
+import contextlib
 import json
 import os
 import queue
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
 from jupyter_client.kernelspec import NoSuchKernel
 from jupyter_client.manager import KernelManager
@@ -74,8 +76,28 @@ def run_notebook(path: Path) -> None:
                 raise CodeFailed(reply.get("ename", "Error"), report, report, reply.get("exit_code", 1))
     finally:
         client.stop_channels()
-        manager.shutdown_wait_time = 30  # SoS ends its subkernels one after another, and ours removes its pods
-        manager.shutdown_kernel()
+        shut_down(manager)
+
+
+def shut_down(manager: KernelManager) -> None:
+    """SoS does not always live to end R, which never ends by itself, and would hold our output open."""
+    others = []
+    if manager.kernel_name == "sos" and (pid := getattr(manager.provisioner, "pid", None)):
+        with contextlib.suppress(psutil.Error):
+            # Ours ends by itself, once it has removed its pods.
+            others = [child for child in psutil.Process(pid).children() if _is_foreign_kernel(child)]
+    manager.shutdown_wait_time = 30  # SoS ends its subkernels one after another, and ours removes its pods
+    manager.shutdown_kernel()
+    for child in others:
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+
+
+def _is_foreign_kernel(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        words = process.cmdline()
+        return any(word.endswith(".json") for word in words) and "sos_k8strain.kernel" not in words
+    return False
 
 
 def kernel_manager(name: str) -> KernelManager:

@@ -75,3 +75,14 @@ def test_a_killed_kernel_s_processes_end_when_idle(open_notebook):
     notebook.manager.signal_kernel(signal.SIGKILL)
     eventually(lambda: not any(map(is_running, pids)), "the agent and the rank to end")
     assert not [name for name in os.listdir(os.environ["TMPDIR"]) if name.startswith("k8strain")]
+
+
+def test_r_ends_even_when_sos_does_not_live_to_end_it(r_kernel, add_kernel, open_notebook):
+    add_kernel("ir", r_kernel)
+    notebook = open_notebook()
+    pid = notebook.run("R", "cat(Sys.getpid())").stdout
+    notebook.run(
+        "SoS", "import os, ipykernel.kernelbase as base\nbase.Kernel.instance().do_shutdown = lambda _: os._exit(0)"
+    )
+    notebook.close()
+    eventually(lambda: not is_running(pid), "R to end")

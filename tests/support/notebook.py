@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from sos_k8strain.cli.run_notebook import kernel_manager
+from sos_k8strain.cli.run_notebook import kernel_manager, shut_down
 
 _SILENCE_SECONDS = 180
 
@@ -78,5 +78,4 @@ class Notebook:
     def close(self):
         self.client.stop_channels()
         if self.manager.has_kernel:
-            self.manager.shutdown_wait_time = 30  # R would outlive a SoS that is ended before R's turn
-            self.manager.shutdown_kernel()
+            shut_down(self.manager)
