@@ -8,6 +8,8 @@ import sys
 import pytest
 from support.outside import K8STRAIN, ROOT, is_running, k8strain
 
+pytestmark = pytest.mark.slow
+
 
 def write_notebook(path, *cells):
     sources = [{"cell_type": "code", "metadata": {"kernel": kernel}, "source": [code]} for kernel, code in cells]
@@ -92,7 +94,6 @@ def test_a_signal_stops_the_run_and_cleans_up(project, name, number):
     assert not is_running(agent)
 
 
-@pytest.mark.slow
 def test_a_signal_may_come_as_jupyter_s_event_loop_starts(project):
     write_notebook(project / "train.ipynb", ("K8sTrain", "import time\nopen('began', 'w')\ntime.sleep(600)"))
     program = """
@@ -112,7 +113,6 @@ sys.exit(main(["run", "train.ipynb"]))
     assert subprocess.run([sys.executable, "-c", program]).returncode == 130
 
 
-@pytest.mark.slow
 def test_a_notebook_stops_at_its_first_failure(project):
     cells = ("Python3", "print('one')"), ("K8sTrain", "raise SystemExit(4)"), ("Python3", "print('three')")
     write_notebook(project / "train.ipynb", *cells)
@@ -121,7 +121,6 @@ def test_a_notebook_stops_at_its_first_failure(project):
     assert "train.ipynb stopped at cell 2" in done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_each_notebook(backend, notebook, r_kernel, add_kernel, project):
     add_kernel("ir", r_kernel)

@@ -2,6 +2,8 @@ import pytest
 from support.driver import interrupt_when
 from support.outside import eventually
 
+pytestmark = pytest.mark.slow
+
 TWO_RANKS = "%worker=2\nimport os, signal, sys, time\nrank = int(os.environ['RANK'])\n"
 # As a blocked collective does, this never lets Python see the interrupt.
 BLOCK = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]); print('blocked'); time.sleep(600)"

@@ -7,6 +7,8 @@ import pytest
 from sos_k8strain.model.errors import TransferError
 from sos_k8strain.session.transfer import homecoming
 
+pytestmark = pytest.mark.slow
+
 START = "%worker=2\nimport k8strain, os, shutil\nfrom pathlib import Path\nout = k8strain.output_dir\n"
 
 

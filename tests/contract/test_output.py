@@ -10,6 +10,8 @@ from support.driver import interrupt_when
 
 from sos_k8strain.session import commands
 
+pytestmark = pytest.mark.slow
+
 TWO_RANKS = "%worker=2\nimport k8strain, sys, time\n"
 
 
@@ -44,7 +46,6 @@ def test_the_lead_s_last_value_and_displays_keep_their_place(driver):
     assert "[... 200,002 characters in all]" in driver.run("'x' * 200_000").displays[0].forms["text/plain"]
 
 
-@pytest.mark.slow
 def test_figures_and_tables_are_shown(driver):
     code = (
         "import matplotlib.pyplot as plt, pandas\nplt.plot([1]); plt.show()\nplt.figure(); plt.subplots()[1].plot([3])"
