@@ -75,6 +75,7 @@ def project(tmp_path, monkeypatch):
     yield tmp_path / "project"
     for folder in files.glob("*"):  # of detached runs
         if found := LocalPods.found(PoolFiles(folder, files)):
+            found.group.claim()
             found.group.remove()
 
 
