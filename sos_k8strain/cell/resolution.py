@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from sos_k8strain.cell import values
 from sos_k8strain.cell.configuration import PATCH_KEY
-from sos_k8strain.cell.settings import MOST_PODS, Assignment, Layer
+from sos_k8strain.cell.settings import Assignment, Layer
 from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import ROLES, Output, Role, RunSpec, Volume
+from sos_k8strain.model.spec import MOST_PODS, ROLES, Output, Role, RunSpec, Volume
 
 _GPU = "nvidia.com/gpu"
 _DEFAULT_IDLE = 30 * 60.0

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from sos_k8strain.cell import requirements, values
 from sos_k8strain.model import phrases
-
-MOST_PODS = 256  # the kernel holds a thread and a tunnel for each
+from sos_k8strain.model.spec import MOST_PODS, MOST_RANKS_PER_POD
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,9 @@ SETTINGS = (
     Setting("memory", "8Gi", "memory per pod, as request and limit", values.memory, "pod"),
     Setting("gpu", "1", "NVIDIA GPUs per pod", values.whole_number(0, 64), "pod"),
     Setting("resource", "rdma/hca=1", "any other resource, per pod", values.resources, "pod", adds_up=True),
-    Setting("nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, 64), "pod"),
+    Setting(
+        "nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, MOST_RANKS_PER_POD), "pod"
+    ),
     Setting("backend", "kubernetes", "local (default) or kubernetes", str),
     Setting("context", "prod", "kubeconfig context (default: the current one)", values.free_text, free_text=True),
     Setting("namespace", "team-a", "namespace (default: the context's)", values.namespace),

@@ -8,10 +8,9 @@ import re
 import socket
 from dataclasses import dataclass
 
-from sos_k8strain.model.spec import ROLES, Output, Role
+from sos_k8strain.model.spec import MOST_PODS, MOST_RANKS_PER_POD, ROLES, Output, Role
 
 FORMAT_VERSION = 1
-_MOST_PODS, _MOST_RANKS_PER_POD = 256, 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class RunRecord:
 
 
 def _is_sound(role: Role) -> bool:
-    return role.name in ROLES and 0 < role.count <= _MOST_PODS and 0 < role.nproc <= _MOST_RANKS_PER_POD
+    return role.name in ROLES and 0 < role.count <= MOST_PODS and 0 < role.nproc <= MOST_RANKS_PER_POD
 
 
 def this_user() -> str:

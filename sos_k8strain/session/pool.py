@@ -112,11 +112,7 @@ class Pool:
             raise CellError(f"{run} cannot be reached: {refusal}. %runs shows what the pods hold.")
         if len(self.lost) < len(self.labels):
             self.request(call, "the cluster to note who holds the pods", self.group.claim)
-        states = {
-            **self.farewells,
-            **self.ask_the_living(call, "the run's output", frame("recall")),
-            **self.farewells,
-        }
+        states = self.ask_the_living(call, "the run's output", frame("recall")) | self.farewells
         self.folders = {pod: Folders.told_in(states.get(pod, {})) for pod in self.labels}
         return states
 

@@ -2,7 +2,6 @@
 
 import heapq
 import tempfile
-from collections.abc import Iterator
 from typing import IO
 
 from sos_k8strain.frameworks.layout import ranks_of
@@ -32,9 +31,8 @@ def log_of(found: Sighting) -> tuple[Journal, str]:
 def _own_part(found: Sighting, label: str) -> tuple[IO[str], bool]:
     """A pod's log holds one run after another, and may have lost its oldest lines."""
     file = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115 (returned)
-    lines: Iterator[str] = found.pool.group.log(label)
     is_inside, starts = found.status != REPLACED, 0
-    for line in lines:
+    for line in found.pool.group.log(label):
         text = line.partition(" ")[2]
         if (mark := read_mark(text)) and "status" not in mark:
             is_inside = mark.get("run") == found.record.name
