@@ -21,6 +21,14 @@ class FrameworkFacts(Protocol):
     def roles(self) -> tuple[str, ...]: ...
     @property
     def image(self) -> str: ...
+    @property
+    def gpu_image(self) -> str | None: ...
+    @property
+    def servers(self) -> Collection[str]: ...
+    @property
+    def implied_roles(self) -> tuple[str, ...]: ...
+    @property
+    def rank_per_gpu(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -43,10 +51,14 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
 
     framework = _choose(latest.get("framework"), catalog.frameworks, problems)
     backend = _choose(latest.get("backend"), catalog.backends, problems)
-    counts = {role: chosen[role] for role in ROLES if chosen.get(role)}
+    facts = catalog.frameworks[framework]
+    counts = {role: count for role in ROLES if (count := chosen.get(role, int(role in facts.implied_roles)))}
     if not counts and "worker" in chosen:
         problems.append(f"{latest['worker'].where}: this leaves no pod to run on. Write %worker=1 or more.")
-    _check_roles(counts, latest, framework, catalog.frameworks[framework].roles, problems)
+    counts = counts or {"worker": 1}
+    _check_roles(counts, latest, framework, facts, problems)
+    roles = tuple(_role(name, count, ordered, rank_per_gpu=facts.rank_per_gpu) for name, count in counts.items())
+    gpu_image = facts.gpu_image if any(_GPU in role.resources for role in roles) else None
     patches = tuple(layer.pod_patch for layer in layers if layer.pod_patch)
     volumes = tuple(chosen.get("volume", {}).values())
     configured = {each.setting.name: each.value for layer in layers[:-1] for each in layer.assignments}
@@ -60,11 +72,11 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         name=chosen.get("name", "run"),
         framework=framework,
         backend=backend,
-        roles=tuple(_role(name, count, ordered) for name, count in (counts or {"worker": 1}).items()),
+        roles=roles,
         context=chosen.get("context"),
         namespace=chosen.get("namespace"),
         image=chosen.get("image"),
-        default_image=catalog.frameworks[framework].image,
+        default_image=gpu_image or facts.image,
         node_selector=chosen.get("nodeSelector", {}),
         secrets=tuple(chosen.get("secret", ())),
         volumes=volumes,
@@ -107,18 +119,24 @@ def _choose(assignment: Assignment | None, choices: Collection[str], problems: l
 
 
 def _check_roles(
-    counts: dict[str, int], latest: dict[str, Assignment], framework: str, known: tuple[str, ...], problems: list[str]
+    counts: dict[str, int], latest: dict[str, Assignment], framework: str, facts: FrameworkFacts, problems: list[str]
 ) -> None:
+    known = facts.roles
+    if counts.keys() <= set(facts.servers):
+        wanted = phrases.listing((f"%{role}=1" for role in known if role not in facts.servers), "or")
+        problems.append(
+            f"{framework}'s {phrases.listing(counts)} only serves, so no rank would run cells. Add {wanted}."
+        )
     for role in counts:
         if role not in known:
             problems.append(f"{latest[role].where}: {framework} has no {role} role. It has {phrases.listing(known)}.")
-    if "master" in counts and "chief" in counts:
+    if {"master", "chief"} <= counts.keys() & latest.keys():
         problems.append(f"{latest['chief'].where}: a run has one lead. Keep either %master or %chief.")
     if sum(counts.values()) > MOST_PODS:
         problems.append(f"The roles add up to {sum(counts.values())} pods, and the limit is {MOST_PODS}.")
 
 
-def _role(name: str, count: int, ordered: list[Assignment]) -> Role:
+def _role(name: str, count: int, ordered: list[Assignment], *, rank_per_gpu: bool) -> Role:
     resources: dict[str, str] = {}
     nproc = None
     for each in ordered:
@@ -132,4 +150,4 @@ def _role(name: str, count: int, ordered: list[Assignment]) -> Role:
             resources[_GPU if each.setting.name == "gpu" else each.setting.name] = str(each.value)
     resources = {key: amount for key, amount in resources.items() if amount != "0"}
     gpus = resources.get(_GPU, "")
-    return Role(name, count, nproc or (int(gpus) if gpus.isdigit() else 1), resources)
+    return Role(name, count, nproc or (int(gpus) if rank_per_gpu and gpus.isdigit() else 1), resources)

@@ -10,7 +10,7 @@ from sos_k8strain.model.board import Board, Curve
 
 _MOST_NAMED_RANKS = 8
 _GREEN, _BLUE, _AMBER, _RED = "#2da44e", "#2f81f7", "#bf8700", "#e5534b"
-_STATE_COLOURS = {"running": _BLUE, "finished": _GREEN, "failed": _RED, "ended": _RED, "lost": _RED}
+_STATE_COLOURS = {"running": _BLUE, "serving": _BLUE, "finished": _GREEN, "failed": _RED, "ended": _RED, "lost": _RED}
 _MONO = "font-family:monospace;white-space:pre-wrap;margin:0"
 
 

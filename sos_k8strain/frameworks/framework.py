@@ -1,9 +1,22 @@
 """What a framework states, and what it is told."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
 from sos_k8strain.frameworks.preloadable import Preloadable
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Where a rank can be reached. The port is free for it to listen on, and differs from run to run."""
+
+    role: str
+    address: str
+    port: int
+
+    @property
+    def endpoint(self) -> str:
+        return f"[{self.address}]:{self.port}" if ":" in self.address else f"{self.address}:{self.port}"
 
 
 @dataclass(frozen=True)
@@ -22,7 +35,18 @@ class Seat:
     role: str
     role_rank: int
     lead_address: str
-    lead_port: int
+    lead_port: int  # a second free port in the lead's pod
+    threads: int  # its share of the pod's cores
+    gpus: int  # the pod's
+    peers: Sequence[Peer]  # every rank, itself too, in rank order
+
+
+@dataclass(frozen=True)
+class Server:
+    """A role that no cell waits for, and that continued cells leave out."""
+
+    starts_first: bool = True  # other roles begin once it has called `ready()`, or has ended
+    code: str | None = None  # what it runs in place of the starting cell
 
 
 @dataclass(frozen=True)
@@ -31,6 +55,14 @@ class Framework:
     roles: tuple[str, ...]
     image: str
     variables: Callable[[Seat], dict[str, str]]
+    _: KW_ONLY
     defaults: Callable[[Seat], dict[str, str]] = lambda _: {}  # variables that yield to the pod's own
     per_run: tuple[str, ...] = ("MASTER_PORT",)  # variables that change with each run
     preloadable: Mapping[str, Preloadable] = field(default_factory=dict)
+    servers: Mapping[str, Server] = field(default_factory=dict)  # by role
+    implied_roles: tuple[str, ...] = ()  # each has one pod unless its count is set
+    setup: str = ""  # code that each rank runs before the starting cell
+    packages: Mapping[str, str] = field(default_factory=dict)  # for each module that it needs, what %packages takes
+    hints: Mapping[str, str] = field(default_factory=dict)  # advice, by a pattern to find in an error's message
+    gpu_image: str | None = None
+    rank_per_gpu: bool = True  # or else one rank drives all of its pod's GPUs

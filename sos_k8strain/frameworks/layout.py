@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.frameworks.framework import Seat
+from sos_k8strain.frameworks.framework import Framework, Peer, Seat
+from sos_k8strain.model.errors import CellError, PoolError
 from sos_k8strain.model.spec import Role, RunSpec
+from sos_k8strain.runtime.duty import Duty
+
+GPU = "nvidia.com/gpu"
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Host:
     port: int
     cpus: float
     machine: str
+    spare_ports: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class RankPlan:
     pod: str
     environ: Mapping[str, str]
     defaults: Mapping[str, str]
+    duty: Duty = field(default_factory=Duty)
+    pulse: tuple[str, int] | None = None  # where its pod shows the servers' pods that they are still needed
 
 
 def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0) -> list[RankPlan]:
@@ -33,19 +40,22 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
     pods = [(role, index, pod) for role in spec.roles for index, pod in enumerate(role.pods)]
     lead = hosts[spec.pods[0]]
     ranks_on = Counter(hosts[pod].machine for role, _, pod in pods for _ in range(role.nproc))
-    world_size = spec.world_size
+    taken = {(lead.address, lead.port)}
+    peers = tuple(Peer(role.name, *_reserve(hosts[pod], taken)) for role, _, pod in pods for _ in range(role.nproc))
     plans: list[RankPlan] = []
     for pod_rank, (role, index, pod) in enumerate(pods):
         host = hosts[pod]
         # More threads than a rank has cores makes training several times slower.
         share = min(float(role.cpus), host.cpus) / role.nproc if role.cpus else host.cpus / ranks_on[host.machine]
+        pulse = _reserve(host, taken) if framework.servers and role.name not in framework.servers else None
+        gpus = role.resources.get(GPU, "")
         for local_rank in range(role.nproc):
             seat = Seat(
                 run=run,
                 attempt=attempt,
                 retries=spec.retries,
                 rank=len(plans),
-                world_size=world_size,
+                world_size=len(peers),
                 local_rank=local_rank,
                 local_world_size=role.nproc,
                 pod_rank=pod_rank,
@@ -54,14 +64,20 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
                 role_rank=index * role.nproc + local_rank,
                 lead_address=lead.address,
                 lead_port=lead.port,
+                threads=max(1, int(share)),
+                gpus=int(gpus) if gpus.isdigit() else 0,
+                peers=peers,
             )
+            variables, defaults = _variables(framework, seat)
             plans.append(
                 RankPlan(
                     rank=seat.rank,
                     label=_label(role, pod, local_rank),
                     pod=pod,
-                    environ={**framework.variables(seat), **spec.environ},
-                    defaults={"OMP_NUM_THREADS": str(max(1, int(share))), **framework.defaults(seat)},
+                    environ={**variables, **spec.environ},
+                    defaults={"OMP_NUM_THREADS": str(seat.threads), **defaults},
+                    duty=_duty(framework, role, spec.roles),
+                    pulse=pulse,
                 )
             )
     return plans
@@ -71,6 +87,39 @@ def ranks_of(roles: Sequence[Role]) -> list[RankPlan]:
     """Those of a run that has started already, and so needs no variables."""
     places = [(role, pod, local_rank) for role in roles for pod in role.pods for local_rank in range(role.nproc)]
     return [RankPlan(rank, _label(*place), place[1], {}, {}) for rank, place in enumerate(places)]
+
+
+def _reserve(host: Host, taken: set[tuple[str, int]]) -> tuple[str, int]:
+    """Pods that share an address each found their free ports alone."""
+    for port in host.spare_ports:
+        if (host.address, port) not in taken:
+            taken.add((host.address, port))
+            return host.address, port
+    raise PoolError(f"{host.address} has too few free ports for its ranks. Lower %nproc, or %release and try again.")
+
+
+def _variables(framework: Framework, seat: Seat) -> list[dict[str, str]]:
+    """These functions may be another package's."""
+    try:
+        made = framework.variables(seat), framework.defaults(seat)
+        return [{str(name): str(value) for name, value in each.items()} for each in made]
+    except Exception as error:
+        raise CellError(
+            f"The framework {framework.name} cannot give rank {seat.rank} its variables: "
+            f"{type(error).__name__}: {error}. Change the header's roles, or mend the framework's package."
+        ) from None
+
+
+def _duty(framework: Framework, role: Role, roles: Sequence[Role]) -> Duty:
+    first = {name for name, server in framework.servers.items() if server.starts_first}
+    server = framework.servers.get(role.name)
+    return Duty(
+        setup=framework.setup,
+        serves=server is not None,
+        starts_first=role.name in first,
+        waits=role.name not in first and any(each.name in first for each in roles),
+        code=server.code if server else None,
+    )
 
 
 def _label(role: Role, pod: str, local_rank: int) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Preloadable:
     late: tuple[str, ...] = ()  # its modules that it imports by itself when first needed
     files: tuple[str, ...] = ()  # that it reads as it is imported, from the working folder
+    by_each_rank: bool = False  # it is not preloaded, but the imports below it still are
 
 
 # Those of no framework. A framework names its own.

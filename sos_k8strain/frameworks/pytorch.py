@@ -33,8 +33,9 @@ PYTORCH = Framework(
     ("master", "worker"),
     "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime",
     _variables,
-    _defaults,
+    defaults=_defaults,
     per_run=("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
     # DDP and the optimizers import the compiler, which takes as long as torch itself.
     preloadable={"torch": Preloadable(late=("torch._dynamo",))},
+    packages={"torch": "torch"},
 )

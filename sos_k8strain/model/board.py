@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-State = Literal["running", "reconnecting", "stopping", "finished", "interrupted", "failed", "ended", "lost", "detached"]
+State = Literal[
+    "running", "serving", "reconnecting", "stopping", "finished", "interrupted", "failed", "ended", "lost", "detached"
+]
 
 
 @dataclass(frozen=True)

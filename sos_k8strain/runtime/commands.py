@@ -14,6 +14,8 @@ from .folder import PoolFolder
 from .nursery import Plan
 from .wire import Frame, frame
 
+_SPARE_PORTS = 80  # one for each of a pod's ranks, and some for those that another local agent also finds
+
 
 class Commands:
     def __init__(self, folder: PoolFolder, crew: Crew, chronicle: Chronicle, idle: float) -> None:
@@ -30,6 +32,7 @@ class Commands:
             "move": self._move,
             "bind": self._tell_ranks,
             "execute": self._execute,
+            "proceed": self._proceed,
             "ask": self._ask,
             "list": self._list,
             "read": self._read,
@@ -54,6 +57,7 @@ class Commands:
         return frame(
             "reply",
             port=machine.free_port(),
+            spare_ports=machine.free_ports(_SPARE_PORTS),
             cpus=machine.usable_cpus(),
             machine=machine.identity(),
             **self._folder.places,
@@ -92,7 +96,7 @@ class Commands:
         if preload := fields.get("preload"):
             folders = [*map(place, preload["folders"]), *preload.pop("own_folders")]
             plan = Plan(**{**preload, "folders": folders, "cwd": cwd})
-        self._crew.start(fields["run"], fields["world_size"], fields.get("attempt", 0), fields["ranks"], cwd, plan)
+        self._crew.start(fields, cwd, plan)
         return frame("reply")
 
     def _move(self, command: Frame) -> None:
@@ -108,14 +112,21 @@ class Commands:
     def _execute(self, command: Frame) -> Frame:
         fields = command.header
         file = self._folder.write_cell(fields["file"], command.body)
-        self._chronicle.begin_cell(fields["file"], fields.get("number", 1))
-        self._crew.execute(file, fields["lead"], echo=fields["echo"], timeout=fields.get("timeout"))
+        number = fields.get("number", 1)
+        self._chronicle.begin_cell(fields["file"], number)
+        self._crew.execute(file, number, fields["lead"], echo=fields["echo"], timeout=fields.get("timeout"))
+        return frame("reply")
+
+    def _proceed(self, _: Frame) -> Frame:
+        self._crew.proceed()
         return frame("reply")
 
     def _ask(self, command: Frame) -> Frame | None:
         if command.header["rank"] not in self._crew.ranks:
             return frame("reply", refusal="the rank's process has ended")
-        self._crew.ranks[command.header["rank"]].send(command)
+        if (rank := self._crew.ranks[command.header["rank"]]).is_serving:
+            return frame("reply", refusal="that rank is a server, which answers no questions")
+        rank.send(command)
         return None
 
     def _list(self, command: Frame) -> Frame:

@@ -12,10 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from . import machine
+from .duty import START_PATIENCE_SECONDS, Duty
 from .folder import PoolFolder
 from .nursery import Nursery, Plan
 from .polling import Turn
 from .process import RankProcess
+from .vigil import Vigil
 from .wire import Frame, frame
 
 GRACE_SECONDS = 1.0  # for ranks to close their files when their run is replaced or released
@@ -24,6 +26,7 @@ STRAGGLER_SECONDS = 2.0  # after one rank fails, for the others to meet the same
 _STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
 _LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
 _DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
+_VIGIL_SECONDS = 0.5  # between two looks at whether this pod's servers are still needed
 
 
 class Crew:
@@ -38,6 +41,8 @@ class Crew:
         self._stops: dict[str, float] = {}  # when the cell is to be stopped, for each cause
         self._cause: str | None = None  # why it was
         self._memory_kills: int | None = None
+        self._proceed_at: float | None = None
+        self._vigil = Vigil()
         self._signals, self._signal_writer = socket.socketpair()
         self._signals.setblocking(False)
         self._signal_writer.setblocking(False)
@@ -48,26 +53,40 @@ class Crew:
     def busy(self) -> bool:
         return any(rank.busy for rank in self.ranks.values())
 
-    def start(
-        self, run: str, world_size: int, attempt: int, ranks: list[dict[str, Any]], cwd: str | None, plan: Plan | None
-    ) -> None:
-        folder = self._folder
-        self._file, self._stops, self._cause = None, {}, None
+    def needed_until(self, idle_at: float) -> float:
+        """Servers are never busy, but the pods that they serve may be."""
+        now = time.monotonic()
+        is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._vigil.is_kept()
+        return now + _VIGIL_SECONDS if is_kept else idle_at
+
+    def start(self, fields: dict[str, Any], cwd: str | None, plan: Plan | None) -> None:
+        """`fields` are those of the `start` command."""
+        folder, run, ranks = self._folder, fields["run"], fields["ranks"]
+        self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None
+        self._vigil = Vigil(next((rank.get("pulse") for rank in ranks), None), fields.get("pulses", ()))
         self._memory_kills = machine.memory_kills()
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
             environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
-            seat = folder.seat(rank["rank"], world_size, attempt)
-            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, environ, cwd, publish)
+            seat = folder.seat(rank["rank"], fields["world_size"], fields.get("attempt", 0))
+            seat, duty = seat._replace(key=fields.get("key", "")), Duty(*rank.get("duty", ()))
+            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, duty, environ, cwd, publish)
         self.nursery.supply(list(self.ranks.values()), plan)
 
-    def execute(self, file: str, lead: int | None, *, echo: bool, timeout: float | None) -> None:
+    def execute(self, file: str, cell: int, lead: int | None, *, echo: bool, timeout: float | None) -> None:
+        """Cell 0 is our own, and servers run it as any rank does."""
+        self._proceed_at = time.monotonic() + START_PATIENCE_SECONDS if cell == 1 else None
         self._file, self._lead, self._cause = os.path.basename(file), lead, None
         self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
         self._memory_kills = machine.memory_kills()
         command = frame("execute", file=file, echo=echo, watched=self.nursery.watched_modules)
         for number, rank in self.ranks.items():
-            rank.send(command.with_fields(lead=number == lead))
+            rank.execute(command.with_fields(lead=number == lead), cell)
+
+    def proceed(self) -> None:
+        self._proceed_at = None
+        for rank in self.ranks.values():
+            rank.proceed()
 
     def interrupt(self, cause: str | None) -> None:
         """With no cause it is an answer that is stopped, which is never worth a rank's life."""
@@ -82,6 +101,8 @@ class Crew:
             turn.wake_by(due)
             if self._stops and time.monotonic() >= due:
                 self.interrupt(cause)
+        if self._proceed_at is not None and time.monotonic() >= self._proceed_at:
+            self.proceed()
         self.nursery.watch(turn, busy=self.busy)
         self._watch_ranks(turn, output=output)
 
@@ -101,6 +122,7 @@ class Crew:
 
     def end(self, grace: float) -> None:
         """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
+        self._vigil.close()
         for number in [number for number, rank in self.ranks.items() if not rank.pid]:
             self.ranks.pop(number).bury(-signal.SIGKILL)
         for step, seconds in ((RankProcess.dismiss, grace), (RankProcess.kill, _DEATH_SECONDS)):

@@ -13,8 +13,12 @@ from typing import Any
 class _Finder:
     def __init__(self) -> None:
         self.adjusters: dict[str, Callable[[Any], None]] = {}
+        self.preparers: dict[str, Callable[[], None]] = {}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in self.preparers:
+            self.preparers[name]()
+            self.preparers.pop(name, None)
         if name not in self.adjusters:
             return None
         adjust = self.adjusters.pop(name)  # or the search below would come back here
@@ -41,6 +45,15 @@ def after_import(name: str, adjust: Callable[[Any], None]) -> None:
     if name in sys.modules:
         adjust(sys.modules[name])
         return
+    _finder().adjusters[name] = adjust
+
+
+def before_import(name: str, prepare: Callable[[], None]) -> None:
+    """If `prepare` raises, so does the import."""
+    _finder().preparers[name] = prepare
+
+
+def _finder() -> _Finder:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    _FINDER.adjusters[name] = adjust
+    return _FINDER

@@ -54,7 +54,9 @@ class Ledger:
         if event.type not in ("done", "exited") or self.is_closed:
             return False
         fields = event.header
-        was_busy = fields["rank"] in self._busy
+        # No cell waits for a server, but its failure is the latest cell's.
+        is_server_s_failure = fields.get("serves") and (event.type == "exited" or fields.get("late"))
+        was_busy = fields["rank"] in self._busy or is_server_s_failure
         self._busy.discard(fields["rank"])
         if event.type == "exited":
             self._ranks.discard(fields["rank"])
@@ -62,7 +64,7 @@ class Ledger:
         if not was_busy:
             return False
         self._ended = time.monotonic()
-        if self._status == "running" and (status := _status_after(event)):
+        if self._status in ("running", "succeeded") and (status := _status_after(event)):
             self._status = status
         elif self._status == "running" and not self._busy:
             self._status = "succeeded"

@@ -18,11 +18,18 @@ _CPU_QUOTAS = (
 
 
 def free_port() -> int:
-    for port in random.sample(_PORTS, 100):
+    return free_ports(1)[0]
+
+
+def free_ports(count: int) -> list[int]:
+    found = []
+    for port in random.sample(_PORTS, count + 100):
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("", port))
-            return port
-    raise OSError(f"no free port between {_PORTS.start} and {_PORTS.stop}")
+            found.append(port)
+        if len(found) == count:
+            return found
+    raise OSError(f"too few free ports between {_PORTS.start} and {_PORTS.stop}")
 
 
 def usable_cpus() -> float:

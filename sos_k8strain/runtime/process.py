@@ -9,34 +9,47 @@ import socket
 import time
 from collections.abc import Callable
 
+from .duty import Duty
 from .failures import STACK_SIGNAL, last_stack
 from .launching import Ends, start_interpreter
 from .outlets import Outlets
 from .polling import Peer, Turn
 from .seat import Seat
+from .trees import write_text
 from .wire import Frame, WireError, frame
 
 _STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
+_NO_RESULTS = frame("done", error=None, refused={}, pip_lines=[], imported=[], misled=False, saved={}, names=None)
 
 
 class RankProcess:
     """Publishes the rank's output, then its reports, in the order in which the rank made them."""
 
     def __init__(
-        self, boot: str, seat: Seat, environ: dict[str, str], cwd: str | None, publish: Callable[[Frame], None]
+        self,
+        boot: str,
+        seat: Seat,
+        duty: Duty,
+        environ: dict[str, str],
+        cwd: str | None,
+        publish: Callable[[Frame], None],
     ) -> None:
         self.environ = {**environ, **seat.as_variable}
         self._boot = boot
         self._seat = seat
+        self._duty = duty
         self._cwd = cwd
         self._publish = publish
         self._executing = False
+        self.is_serving = False  # from then on, it gets no cells
+        self._is_due_to_serve = False  # its role is a server's, and it has the starting cell
+        self._is_in_service = False  # it serves, and its code has not ended
         self._awaited: set[int] = set()
         self._takes_signals = False
         self._stuck_at: float | None = None  # set from an interrupt until the cell stops
         self._asked_for_stack = False
         self._found_stuck = False
-        self._outlets = Outlets(seat, publish)
+        self._outlets = Outlets(seat, self._pass_on)
 
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
@@ -70,13 +83,30 @@ class RankProcess:
         if output:
             self._outlets.watch(turn)
 
+    def execute(self, command: Frame, cell: int) -> None:
+        if self.is_serving:
+            self._publish(_NO_RESULTS.with_fields(serves=True))
+            return
+        self._executing = True
+        self._outlets.begin_cell()
+        if cell > 0:
+            duty = self._duty
+            self._is_due_to_serve = duty.serves
+            command = command.with_fields(setup=duty.setup, waits=duty.waits and cell == 1, instead=duty.code)
+        self.send(command)
+
+    def proceed(self) -> None:
+        """Nobody waits for this rank to be ready any more, nor it for others."""
+        if self._duty.waits:
+            write_text(self._seat.proceed_flag, "")
+        elif self._is_due_to_serve:
+            self._begin_service()
+
     def send(self, command: Frame) -> None:
-        if command.type == "execute":
-            self._executing = True
-            self._outlets.begin_cell()
-        elif command.type == "ask":
+        if command.type == "ask":
             self._awaited.add(command.header["id"])
-        self._control.send(command.pack())
+        if not self.is_serving:
+            self._control.send(command.pack())
 
     def interrupt(self, patience: float | None) -> None:
         """Stops the cell or the answer, or after `patience` seconds the process."""
@@ -93,7 +123,7 @@ class RankProcess:
 
     def dismiss(self) -> None:
         """A rank that is between cells exits tidily when its socket closes."""
-        if self.busy:
+        if self.busy or self._is_in_service:
             self.kill()
         self._control.close()
 
@@ -113,9 +143,31 @@ class RankProcess:
         name = signal.Signals(-code).name if -code in set(signal.Signals) else None
         has_stack = self._found_stuck or name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
         stack = last_stack(self._seat) if has_stack else {}
-        self._publish(frame("exited", code=code, signal=name, stuck=self._found_stuck, **stack))
+        self._publish(frame("exited", code=code, signal=name, stuck=self._found_stuck, serves=self.is_serving, **stack))
         for command in self._awaited:
             self._publish(frame("reply", to=command, refusal="the rank's process ended before it answered"))
+
+    def _pass_on(self, event: Frame) -> None:
+        if event.type == "serving":
+            self._begin_service()
+        else:
+            self._publish(event)
+
+    def _begin_service(self) -> None:
+        """To the kernel, this rank has now finished the cell."""
+        if self._executing:
+            self.is_serving = self._is_in_service = True
+            self._executing = self._takes_signals = False
+            self._stuck_at = None
+            self._publish(_NO_RESULTS.with_fields(serves=True))
+
+    def _hear_server(self, report: Frame) -> None:
+        """The end of its code is news only if that failed."""
+        if report.type == "done":
+            self._is_in_service = False
+            self._outlets.drain()
+            if report.header["error"]:
+                self._publish(_NO_RESULTS.with_fields(serves=True, error=report.header["error"], late=True))
 
     def _press(self, turn: Turn, deadline: float) -> None:
         now = time.monotonic()
@@ -138,14 +190,20 @@ class RankProcess:
     def _read_reports(self) -> None:
         try:
             for report in self._control.exchange():
+                if self.is_serving:
+                    self._hear_server(report)
+                    continue
                 if report.type == "began":
                     self._takes_signals = True
                     if self._stuck_at is not None:
                         self._signal(signal.SIGINT)
                     self._publish(report)
+                    if self._is_due_to_serve and not self._duty.starts_first:
+                        self._begin_service()
                     continue
                 if report.type == "done":
-                    self._executing = False
+                    self._executing, self.is_serving = False, self._is_due_to_serve
+                    report = report.with_fields(serves=self.is_serving)
                 else:
                     self._awaited.discard(report.header.get("to", 0))
                 self._takes_signals = self._asked_for_stack = False

@@ -17,7 +17,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from . import answers, failures, parcels, showing, sources, streams, torch_hooks
+from . import answers, failures, parcels, serving, showing, sources, streams, torch_hooks
 from .codec import CodecError, MissingLibrary
 from .hooks import after_import
 from .leaving import leave
@@ -36,6 +36,7 @@ class Rank:
         self._cell_handler: Any = signal.default_int_handler
         self._cells: list[str] = []
         self._imports: str | None = None
+        self._is_set_up = False
         self._inputs: dict[str, Frame] = {}  # bound when the next cell begins, where an interrupt can reach them
         stacks = os.open(seat().stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(stacks)
@@ -98,9 +99,13 @@ class Rank:
         try:
             with self._interruptible():
                 importlib.invalidate_caches()  # files may have been shipped a moment ago
-                self._bind_inputs(refused)
-                if not refused:
-                    self._run(path, echo=fields["echo"])
+                self._prepare(fields.get("setup"), waits=fields.get("waits", False))
+                if fields.get("instead") is not None:
+                    serving.run(fields["instead"])
+                else:
+                    self._bind_inputs(refused)
+                    if not refused:
+                        self._run(path, echo=fields["echo"])
         except BaseException as raised:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             error = failures.describe(raised, seat())
@@ -120,6 +125,14 @@ class Rank:
             saved={name: (len(parcel.data), parcel.paths) for name, parcel in saved.items()},
             names=user_names(self._namespace) if fields["lead"] else None,
         )
+
+    def _prepare(self, setup: str | None, *, waits: bool) -> None:
+        """A setup that failed is tried again by the next cell, which might otherwise run as a rank alone."""
+        if setup and not self._is_set_up:
+            serving.run(setup)
+            self._is_set_up = True
+        if waits:
+            serving.await_servers()
 
     def _bind_inputs(self, refused: dict[str, str]) -> None:
         for name, command in list(self._inputs.items()):
@@ -189,7 +202,7 @@ def serve(control: socket.socket, stale_variables: set[str]) -> NoReturn:
     rank = Rank(control, stale_variables)
     reader = FrameReader()
     with contextlib.suppress(ConnectionError):
-        while data := control.recv(1 << 20):
+        while data := serving.await_command(control):
             reader.feed(data)
             while command := reader.pop():
                 rank.obey(command)

@@ -19,6 +19,7 @@ class Seat(NamedTuple):
     workspace: str
     packages: str
     pip: str
+    key: str = ""  # the run's secret
 
     @classmethod
     def current(cls) -> Seat:
@@ -42,3 +43,8 @@ class Seat(NamedTuple):
     def lead_flag(self) -> str:
         """Exists while this rank is the lead."""
         return os.path.join(self.scratch, "lead")
+
+    @property
+    def proceed_flag(self) -> str:
+        """Exists once this rank need not wait for servers."""
+        return os.path.join(self.scratch, "proceed")

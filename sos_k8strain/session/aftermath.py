@@ -1,9 +1,10 @@
 """What a user should know of the ranks before running another cell."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
+from sos_k8strain.session.outcome import Ending
 
 COPY_WRITTEN = (
     "This cell wrote into the read-only copy of a Path. The original has not changed, and what was written will be "
@@ -19,6 +20,10 @@ def of_a_break(survivors: Sequence[RankPlan]) -> str:
         f"The run is broken: its ranks did not all stop at the same line.\nCells go on with the variables of "
         f"{phrases.listing(rank.label for rank in survivors)}.\nCollectives are no longer safe until a new run starts."
     ) + (f"\n{lead.label} is now the lead, whose values %get and %put take." if lead.rank else "")
+
+
+def of_servers(dead: Collection[Ending]) -> str:
+    return "".join(f"{each.label} no longer serves: {each.summary}.\n" for each in dead if each.serves)
 
 
 def of_an_interrupt(world_size: int) -> str:

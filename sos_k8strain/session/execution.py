@@ -1,19 +1,20 @@
 """One cell, from the moment that it is sent to the ranks until each has finished it or gone."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.board import State
 from sos_k8strain.model.errors import Interrupted, PoolError
 from sos_k8strain.runtime.crew import STRAGGLER_SECONDS
+from sos_k8strain.runtime.duty import START_PATIENCE_SECONDS
 from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.progress import Progress
 from sos_k8strain.session.output.transcript import Transcript
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.pool import ANSWER_SECONDS, NO_ANSWER, Pool
 
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
 RECONNECT_SECONDS = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
@@ -22,7 +23,16 @@ _STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted
 
 
 class Execution:
-    def __init__(self, pool: Pool, ranks: Sequence[RankPlan], dead: Mapping[int, Ending], file: str | None) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        ranks: Sequence[RankPlan],
+        dead: Mapping[int, Ending],
+        file: str | None,
+        starters: Collection[int] = (),
+    ) -> None:
+        """Other ranks begin when the `starters` serve."""
+        self._starters = set(starters)
         self.file = file  # None, where another kernel sent it
         self.endings: dict[int, Ending] = {}  # in the order of their arrival
         self.busy = {rank.rank for rank in ranks if rank.rank not in dead}
@@ -30,6 +40,7 @@ class Execution:
         self.seconds = 0.0  # before it is followed, how long it has run already
         self._pool = pool
         self._ranks = ranks
+        self._proceeding: Mapping[str, int] = {}
         self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
 
     def hear_from(self, rank: int) -> None:
@@ -54,7 +65,28 @@ class Execution:
     @property
     def is_cut_short(self) -> bool:
         """A pod that goes after its ranks have finished does not end the cell for the others."""
-        return bool(self._pool.lost) and any(self._ranks[rank].pod in self._pool.lost for rank in self.busy)
+        if not (self._pool.lost and self.busy):
+            return False
+        needed = self.busy | {rank for rank, ending in self.endings.items() if ending.serves}
+        return any(self._ranks[rank].pod in self._pool.lost for rank in needed)
+
+    @property
+    def has_trouble(self) -> bool:
+        return any(ending.kind != "finished" for ending in self.endings.values())
+
+    def await_starters(self, asked: Asked, call: Call) -> bool:
+        """For a cell that will not be followed. Returns whether all ranks could begin."""
+        for each in asked:
+            self._pool.collect(call, "the pods to take the cell", each)
+        with call.wait("the servers", START_PATIENCE_SECONDS + ANSWER_SECONDS, NO_ANSWER) as wait:
+            while awaited := self._let_the_rest_begin():
+                if self.has_trouble or self.is_cut_short:
+                    return False
+                wait.what = awaited
+                wait.tick()
+                self._pool.listen()
+        self._pool.collect(call, "the pods to take the cell", self._proceeding)
+        return True
 
     def follow(
         self, asked: Asked, transcript: Transcript, call: Call, activity: str | None, chore: Callable[[Call], None]
@@ -81,7 +113,8 @@ class Execution:
                 progress.tick("stopping" if self.interrupt_sent else "running")
             asked = [each for each in asked if not pool.lost and pool.answers(each) is None]
             now = time.monotonic()
-            if failed_at is None and any(ending.kind != "finished" for ending in self.endings.values()):
+            awaited = self._let_the_rest_begin()
+            if failed_at is None and self.has_trouble:
                 failed_at = now
             if call.interrupted and pool.is_detached:
                 raise Interrupted("Stopped waiting, and the run goes on. %stop, with its name, would end it.")
@@ -100,14 +133,26 @@ class Execution:
                 raise PoolError(f"Left the run detached after {waited}. Once your network is back, %wait follows it.")
             if now - connected_at > 1:
                 call.screen.waiting(f"Reconnecting{pool.trouble()} [{phrases.duration(now - connected_at)}]")
+            elif awaited and not failed_at and progress.seconds > 1:
+                call.screen.waiting(f"Waiting for {awaited} [{phrases.duration(progress.seconds)}]")
             else:
                 call.screen.waiting(activity and f"{activity} [{phrases.duration(progress.seconds)}]")
+
+    def _let_the_rest_begin(self) -> str:
+        """Does so once the starters serve. Until then, returns what is awaited."""
+        if self._starters and not self._starters & self.busy and not self.has_trouble:
+            self._starters.clear()
+            self._proceeding = self._pool.send_all(frame("proceed"))
+        labels = [self._ranks[rank].label for rank in sorted(self._starters & self.busy or self._starters)]
+        return f"{phrases.listing(labels)} to start serving" if labels else ""
 
     def _rank_states(self) -> dict[str, State]:
         return {rank.label: self._state_of(rank) for rank in self._ranks}
 
     def _state_of(self, rank: RankPlan) -> State:
         if ending := self.endings.get(rank.rank):
+            if ending.serves and ending.kind == "finished":
+                return "lost" if rank.pod in self._pool.lost and self.busy else "serving"
             return _STATES.get(ending.kind, "failed")
         if rank.rank not in self.busy or self.is_cut_short:
             return "lost" if rank.pod in self._pool.lost else "ended"

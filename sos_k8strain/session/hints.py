@@ -4,11 +4,30 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.model.errors import CellError
+from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.session.outcome import Ending
 
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _PIP_NAMES = {"sklearn": "scikit-learn", "cv2": "opencv-python-headless", "PIL": "pillow", "yaml": "pyyaml"}
+
+
+def for_framework(spec: RunSpec, ending: Ending, *, in_pods: bool) -> str:
+    try:
+        framework = FRAMEWORKS[spec.framework]
+    except (KeyError, CellError):  # another kernel started the run, with a framework that this one lacks
+        return ""
+    match = _NO_MODULE.match(ending.message) if ending.name == "ModuleNotFoundError" else None
+    if match and (packages := framework.packages.get(match[1])):
+        if not in_pods:
+            return f"The notebook's Python has no {match[1]}. Add %packages={packages} to the run's header."
+        return (
+            f"The image {spec.image or spec.default_image} has no {match[1]}. Add %packages={packages} to the run's "
+            "header, or name an image that has it with %image=."
+        )
+    return next((advice for pattern, advice in framework.hints.items() if re.search(pattern, ending.message)), "")
 
 
 @dataclass(frozen=True)

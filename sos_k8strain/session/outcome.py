@@ -35,6 +35,7 @@ class Ending:
     cause: str | None = None  # why the cell was being stopped: "user", "timeout" or "failure"
     shortage: str = ""  # set if a process in its pod was killed for lack of memory
     is_fault: bool = False  # whether something outside the run killed it
+    serves: bool = False
 
     @property
     def fatal(self) -> bool:
@@ -46,7 +47,10 @@ def ending_of(label: str, report: Mapping[str, Any]) -> Ending:
     limit = f"its pod's limit is {phrases.size(report['memory'])}; raise %memory=" if report.get("memory") else ""
     shortage = (limit or "no limit is set, and the machine had none left") if report.get("starved") else ""
     ending = _from_done(label, report) if report["type"] == "done" else _from_exit(label, report, shortage)
-    return dataclasses.replace(ending, cause=report["cause"], shortage=shortage)
+    kind = "died" if report.get("late") else ending.kind  # a server's code has failed, and it takes no other
+    return dataclasses.replace(
+        ending, kind=kind, cause=report["cause"], shortage=shortage, serves=bool(report.get("serves"))
+    )
 
 
 def _from_done(label: str, report: Mapping[str, Any]) -> Ending:
@@ -79,7 +83,8 @@ def _from_exit(label: str, report: Mapping[str, Any], shortage: str) -> Ending:
 
 def is_broken(endings: Sequence[Ending]) -> bool:
     """Whether the ranks may disagree on which collective comes next."""
-    return any(ending.fatal for ending in endings) or len({ending.place for ending in endings}) > 1
+    places = {ending.place for ending in endings if not (ending.serves and ending.kind == "finished")}
+    return any(ending.fatal or (ending.serves and ending.place) for ending in endings) or len(places) > 1
 
 
 def never_began(label: str) -> Ending:

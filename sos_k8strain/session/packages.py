@@ -26,7 +26,8 @@ class Packages:
             if {"install", "uninstall"} & set(line) and "--dry-run" not in line:
                 self._remembered.pop(line, None)
                 self._remembered[line] = None
-                pool.pip_lines.add(line)
+                if not pool.has_servers:  # or the next run repeats it
+                    pool.pip_lines.add(line)
                 pool.requirements = None  # it may have changed what %packages installed
 
     def due(self, spec: RunSpec, pool: Pool, cwd: Path) -> list[Arguments]:

@@ -63,6 +63,7 @@ class Pool:
         self.shipped: dict[str, int] = {}  # the version of each file in the workspace
         self.requirements: object = None  # what %packages last installed
         self.pip_lines: set[tuple[str, ...]] = set()
+        self.has_servers = False  # in the latest run; they miss its cells' pip lines
         self.abandoned = False  # a cell was given up, and may still be running in it
         self.is_detached = False  # whether its pods stay when it is closed
         self.idle = 0.0
@@ -140,7 +141,9 @@ class Pool:
             del self.copies[key]
             call.screen.note("The last run wrote into the read-only copy of a Path. Those changes are dropped.")
         return {
-            pod: Host(self.pods[pod].address, *(answer.header[key] for key in ("port", "cpus", "machine")))
+            pod: Host(
+                self.pods[pod].address, *(answer.header[key] for key in ("port", "cpus", "machine", "spare_ports"))
+            )
             for pod, answer in answers.items()
         }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.crew import GRACE_SECONDS
 from sos_k8strain.runtime.folder import OUTPUT
 from sos_k8strain.runtime.wire import Frame, frame
-from sos_k8strain.session import aftermath, outcome
+from sos_k8strain.session import aftermath, hints, outcome
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.execution import Asked, Execution
 from sos_k8strain.session.outcome import Ending
@@ -67,6 +68,7 @@ class Run:
         self.pickles = spec.pickles
         self.ended: str | None = None  # why its processes have gone
         self.dead: dict[int, Ending] = {}
+        self.servers = {rank.rank for rank in ranks if rank.duty.serves}  # others join them as they say so
         self.bound: dict[str, Input] = {}
         self.results = Results(pool.labels[0])
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
@@ -75,20 +77,27 @@ class Run:
         self._unanswered: Asked = []
 
     @property
+    def clients(self) -> list[RankPlan]:
+        """The ranks that cells are for, living or not."""
+        return [rank for rank in self.ranks if rank.rank not in self.servers]
+
+    @property
     def survivors(self) -> list[RankPlan]:
-        return [rank for rank in self.ranks if rank.rank not in self.dead]
+        return [rank for rank in self.clients if rank.rank not in self.dead]
 
     @property
     def lead(self) -> RankPlan | None:
         """Rank 0, or else the first survivor: stopping a training loop often costs a rank that is in a collective."""
-        return next((rank for rank in self.ranks if rank.rank not in self.dead), None)
+        return next(iter(self.survivors), None)
 
     @property
     def gone(self) -> str | None:
         """Why no rank can be asked anything, if so."""
         if self.ended or self.pool.lost:
             return self.ended or self.pool.loss()
-        return None if self.lead else "none of its ranks is left"
+        if self.lead:
+            return None
+        return "only servers are left of its ranks" if self.servers - self.dead.keys() else "none of its ranks is left"
 
     @property
     def absence(self) -> str | None:
@@ -110,7 +119,9 @@ class Run:
             "start", run=self.name, world_size=len(self.ranks), attempt=self.record.attempt, copies=sorted(pool.copies)
         )
         command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
-        self.preload_advice = preload.advice
+        pulses = list(dict.fromkeys(rank.pulse for rank in self.ranks if rank.pulse))
+        command = command.with_fields(key=secrets.token_hex(16), pulses=pulses if len(pool.labels) > 1 else [])
+        self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
         place = self.home.place
         asked = {
@@ -150,13 +161,16 @@ class Run:
         self.follow(call, self._send(code), code.activity, advise, told)
 
     def hand_over(self, code: Code, call: Call) -> None:
-        """Returns once every pod has the cell."""
-        for asked in self._send(code):
-            self.pool.collect(call, "the pods to take the cell", asked)
+        """Returns once every pod has the cell, and its servers have started."""
+        asked = self._send(code)
+        if not self._execution.await_starters(asked, call):
+            self.follow(call, [])  # to the server's error
         self.status, self.saw_it_all = "detached", False
 
     def _send(self, code: Code) -> Asked:
-        self._execution = Execution(self.pool, self.ranks, self.dead, code.file)
+        is_first = self.cells == 0 and not code.activity
+        starters = [rank.rank for rank in self.ranks if is_first and rank.duty.starts_first]
+        self._execution = Execution(self.pool, self.ranks, self.dead, code.file, starters)
         if self.cells == 0:  # a rank that died as it started has failed this cell
             self._execution.endings.update(self.dead)
         self.cells += not code.activity
@@ -202,10 +216,14 @@ class Run:
         self.fault = outcome.fault_of(endings)
         stopped, several = state == "interrupted", len(self.ranks) > 1
         is_news = not activity and self.state() != told  # a cell of a broken run begins by saying so
-        last_words = self.state() if is_news else ""
+        last_words = self._warning() if is_news else ""
         if stopped and self._goes_on and not self.broken:
-            last_words = aftermath.of_an_interrupt(len(self.ranks))
-        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=last_words, advise=advise):
+            last_words = aftermath.of_an_interrupt(len(self.clients))
+
+        def explain(ending: Ending) -> str:
+            return hints.for_framework(self.spec, ending, in_pods=not pool.group.shares_files) or advise(ending)
+
+        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=last_words, advise=explain):
             raise error
 
     def note_loss(self) -> None:
@@ -230,7 +248,7 @@ class Run:
 
     def state(self) -> str:
         """What a user should know before running another cell; empty if all is well."""
-        return aftermath.of_a_break(self.survivors) if self.broken and self._goes_on else ""
+        return (warning := self._warning()) and aftermath.of_servers(self.dead.values()) + warning
 
     def end(self, reason: str, call: Call, grace: float = GRACE_SECONDS) -> None:
         """Ends the ranks, and brings home what they leave. If that fails at first, it raises and ends nothing."""
@@ -256,6 +274,9 @@ class Run:
         """Whether cells can follow."""
         return self.spec.stay_warm and not self.pool.lost and not self.pool.is_detached
 
+    def _warning(self) -> str:
+        return aftermath.of_a_break(self.survivors) if self.broken and self._goes_on else ""
+
     def _dismiss_ranks(self, call: Call, grace: float) -> None:
         """They run their exit handlers and close their files."""
         if self.pool.down:
@@ -273,11 +294,14 @@ class Run:
             return
         rank = self.ranks[fields["rank"]]
         execution.hear_from(rank.rank)
+        if fields.get("serves"):
+            self.servers.add(rank.rank)
+            self.pool.has_servers = True
         if event.type == "output":
             self.transcript.add_output(rank, event)
         elif event.type == "display":
             self.transcript.add_display(event)
-        elif event.type == "exited":
+        elif event.type == "exited" or fields.get("late"):
             ending = self.dead.setdefault(rank.rank, outcome.ending_of(rank.label, fields))
             self.broken = True
             if fields.get("earlier"):

@@ -67,7 +67,8 @@ class Runs:
         self.pools.notice_loss(call)
         run = self.current
         if run and not run.ended and not run.lead:
-            run.ended = f"none of its ranks is left ({run.ranks[0].label}: {run.dead[0].summary})"
+            first = run.dead[min(run.dead)] if run.dead else None
+            run.ended = f"{run.gone} ({first.label}: {first.summary})" if first else run.gone
 
     def explain_loss(self, run: Run) -> K8sTrainError:
         if run.pool.is_anothers:

@@ -23,6 +23,11 @@ class Cluster:
     environ: dict
     image: str
 
+    @property
+    def takes_images(self):
+        """Only the project's own cluster does."""
+        return self.environ["KUBECONFIG"] == f"{HOME}/state/kubeconfig"
+
     def kubectl(self, *arguments, stdin=None):
         done = subprocess.run(["kubectl", *arguments], input=stdin, env=self.environ, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -123,6 +128,11 @@ def own():
         finally:
             if not was_up:  # or someone else is using it
                 _script("down")
+
+
+def add_image(name, groups):
+    """Each group of packages is one call of pip."""
+    _script("image", name, *(word for group in groups for word in (*group, "+")))
 
 
 def _script(*arguments, must_pass=True):

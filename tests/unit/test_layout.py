@@ -1,13 +1,5 @@
 import pytest
-from support.specs import spec_of
-
-from sos_k8strain.frameworks.layout import Host, lay_out
-
-
-def plans(header, cpus=8, shared=False):
-    spec = spec_of(header)
-    hosts = {pod: Host(f"{pod}.test", 20001, cpus, "one" if shared else pod) for pod in spec.pods}
-    return lay_out(spec, "run-1", hosts)
+from support.specs import plans
 
 
 def test_the_master_leads_and_ranks_count_on_through_pods():

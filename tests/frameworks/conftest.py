@@ -1,0 +1,41 @@
+"""Every test in this folder runs on every back end, and a run's pods are spread over the nodes."""
+
+import pytest
+from support import libraries
+
+SPREAD = """
+[[podTemplate.spec.topologySpreadConstraints]]
+maxSkew = 1
+topologyKey = "kubernetes.io/hostname"
+whenUnsatisfiable = "DoNotSchedule"
+labelSelector.matchLabels."app.kubernetes.io/managed-by" = "sos-k8strain"
+matchLabelKeys = ["sos-k8strain/pool"]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _spread(backend, project):
+    (project / "k8strain.toml").write_text(SPREAD)
+
+
+@pytest.fixture
+def provide(backend, request, monkeypatch):
+    """Gives later runs a set of libraries: as their image, or on `local` as a folder."""
+
+    def use(name):
+        if backend != "local":
+            if not request.getfixturevalue("cluster").takes_images:
+                pytest.skip("only the project's own test cluster can be given the frameworks' images")
+            monkeypatch.setenv("K8STRAIN_IMAGE", libraries.image(name))
+        monkeypatch.setenv("K8STRAIN_ENVIRON", ";".join(libraries.variables(name, backend)))
+
+    return use
+
+
+@pytest.fixture
+def assert_on_two_nodes(backend, request):
+    def check():
+        if backend != "local":
+            assert len({pod["spec"]["nodeName"] for pod in request.getfixturevalue("namespace").ours("pods")}) > 1
+
+    return check
