@@ -14,17 +14,19 @@ from support.driver import Driver
 from support.notebook import Notebook
 from support.outside import ORIGINAL_ENVIRON, eventually
 from support.proxy import Proxy
+from support.stores import on_loopback
 
 from sos_k8strain.backends.local.files import PoolFiles
 from sos_k8strain.backends.local.pods import LocalPods
 
-SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel"}
+SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel", "stores"}
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--existing-cluster", metavar="IMAGE", help="use KUBECONFIG's cluster, with this image in its pods"
     )
+    parser.addoption("--crds", metavar="FOLDER", help="check objects against the upstream CRDs in its subfolders")
     parser.addoption("--screenshots", metavar="FOLDER", help="save what the browser tests see")
     parser.addoption("--mnist", metavar="FOLDER", help="train the main job on MNIST's gzipped idx files")
 
@@ -61,7 +63,7 @@ def r_kernel():
 def project(tmp_path, monkeypatch):
     """The notebook's folder. No test sees the developer's configuration or kubeconfig."""
     for name in list(os.environ):
-        if name.startswith(("K8STRAIN_", "KUBERNETES_", "XDG_", "JUPYTER_")):
+        if name.startswith(("K8STRAIN_", "KUBERNETES_", "XDG_", "JUPYTER_", "AWS_", "AZURE_", "GOOGLE_", "HADOOP_")):
             monkeypatch.delenv(name)
     for name in ("KUBECONFIG", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
@@ -86,6 +88,13 @@ def cluster(request):
     else:
         with clusters.own() as started:
             yield started
+
+
+@pytest.fixture(scope="session")
+def stores():
+    """MinIO, HDFS and Alluxio, on this machine's loopback."""
+    with on_loopback() as started:
+        yield started
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import importlib.resources
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from sos_k8strain.model.finding import Finding
 from sos_k8strain.model.record import RunRecord
@@ -99,6 +99,14 @@ class PodGroup(Protocol):
 
     def remove(self) -> None:
         """May be called at any stage, and again."""
+
+
+@runtime_checkable
+class Forwarding(Protocol):
+    """A group whose pods lie where this machine cannot reach by itself."""
+
+    def forward(self, label: str, port: int) -> Stream:
+        """Like `connect`, to another port of the pod's loopback address."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import keyword
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from sos_k8strain.cell.data_command import ACTIONS, OPTIONS
 from sos_k8strain.cell.escapes import is_escape
 from sos_k8strain.cell.settings import COMMANDS, SETTINGS, find_setting
 
@@ -21,6 +22,9 @@ def complete(
     line = before.rpartition("\n")[2][-1000:]
     if re.match(r"%(get|put|preview)\s", line):
         return _starting_with(re.split(r"[\s.]", line)[-1], [*names, *_RUN_VALUES])
+    if match := re.match(r"(?i)%data\s+(\w+\s.*?)?(\S*)$", line):
+        options = (f"--{name}" for name in OPTIONS) if match[2].startswith("-") else choices.get("data", ())
+        return _starting_with(match[2], options if match[1] else ACTIONS)
     if line.lstrip().startswith("%") and not is_escape(line.strip() if " " in line.strip() else ""):
         return _in_header(line, names, choices)
     if not (match := _DOTTED.search(line)) or not match[0]:

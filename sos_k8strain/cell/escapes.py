@@ -1,5 +1,6 @@
 """Finds the `%` and `!` lines in a cell's code, and turns those that run in the pods into Python."""
 
+import ast
 import contextlib
 import re
 import tokenize
@@ -17,6 +18,12 @@ def is_escape(line: str) -> bool:
 
 def pip_call(arguments: Sequence[str], *, quiet: bool = False) -> str:
     return f"{_SHELL}.pip({list(arguments)!r}{', quiet=True' if quiet else ''})"
+
+
+def shell_command_in(call: ast.Call) -> str | None:
+    """If `translate` made this call of a shell line."""
+    is_ours = getattr(call.func, "attr", "") == "run" and "_k8strain.shell" in ast.unparse(call.func)
+    return str(getattr(call.args[0], "value", "")) if is_ours and call.args else None
 
 
 def translate(line: str) -> tuple[str, tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """The text of `%help`."""
 
+from sos_k8strain.cell import data_command
 from sos_k8strain.cell.header import unknown_name
 from sos_k8strain.cell.settings import COMMANDS, SETTINGS, Setting, find_setting
 from sos_k8strain.model import phrases
@@ -33,6 +34,8 @@ def help_text(topic: str) -> str:
         return f"{_INTRODUCTION}\n\nSettings\n{settings}\n\nCommands\n{commands}"
     if setting := find_setting(name):
         return phrases.columns([_row(setting)])
+    if name.lower() == "data":
+        return data_command.help_text()
     if name.lower() in COMMANDS:
         return phrases.columns([(f"%{name.lower()}", COMMANDS[name.lower()])])
     if name.lower() in ("get", "put"):

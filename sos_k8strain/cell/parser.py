@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sos_k8strain.cell import escapes
+from sos_k8strain.cell.data_command import DataCommand, read_command, words_of
 from sos_k8strain.cell.header import read_line, unknown_name
 from sos_k8strain.cell.settings import COMMANDS, Assignment, Layer, find_setting
 from sos_k8strain.model import phrases
@@ -38,6 +39,7 @@ class Cell:
     starting_line: str | None  # the first to name a framework or a role; the user will know the cell by it
     syntax_error: CodeFailed | None
     pip_lines: tuple[tuple[str, ...], ...]  # the arguments of each %pip
+    data_commands: tuple[DataCommand, ...]  # which come before all else that the cell does
 
     def values_of(self, setting: str) -> list[Any]:
         return [each.value for each in self.header.assignments if each.setting.name == setting]
@@ -63,6 +65,7 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
     problems: list[str] = []
     assignments: list[Assignment] = []
     commands: list[tuple[str, str, str]] = []
+    data_commands: list[DataCommand] = []
     starting_line = None
     for index, line in enumerate(lines):
         where, line = f"line {index + 1}", line.strip()
@@ -79,6 +82,11 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
             commands.append(("cd", match[2].strip(), where))
         elif foreign := _foreign_line(line):
             problems.append(f"{where}: {foreign}")
+        elif match and match[1].lower() == "data":
+            try:
+                data_commands.append(read_command(words_of(match[2])))
+            except ValueError as mistake:
+                problems.append(f"{where}: {mistake}")
         elif match and match[1].lower() in COMMANDS:
             commands.append((match[1].lower(), _without_comment(match[2]), where))
         else:
@@ -95,7 +103,9 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
     alone = len(commands) == 1 and all(map(_is_blank, lines))
     for name, argument, where in commands:
         allowed = _WHERE_TO_LOOK if name in _FIND_RUNS else ()
-        if name != "manifest" and not (alone and all(each.setting.name in allowed for each in assignments)):
+        if name == "manifest" and data_commands:
+            problems.append(f"{where}: %manifest creates nothing, so %data needs another cell.")
+        elif name != "manifest" and not (alone and all(each.setting.name in allowed for each in assignments)):
             problems.append(f"{where}: %{name} needs a cell of its own.")
         elif argument and name not in _TAKE_ARGUMENTS:
             problems.append(f"{where}: %{name} takes nothing after it on its line.")
@@ -107,6 +117,7 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
         starting_line=starting_line,
         syntax_error=syntax_error,
         pip_lines=tuple(pip_lines),
+        data_commands=tuple(data_commands),
     )
 
 
@@ -178,7 +189,7 @@ def _replace_line(number: int, line: str, problems: list[str], pip_lines: list[t
             return code
         except ValueError as mistake:
             advice = str(mistake)
-    elif find_setting(name):
+    elif find_setting(name) or name.lower() == "data":
         advice = f"%{name} comes after code. Move it to the top of the cell."
     else:
         advice = _foreign_line(line) or unknown_name(name.lstrip("%"))

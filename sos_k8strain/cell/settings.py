@@ -88,8 +88,14 @@ SETTINGS = (
     Setting("idle", "2h", "how long pods stay warm after a cell (default: 30m)", values.idle),
     Setting("ttl", "7d", "how long ended pods' logs and results are kept (default: 1d)", values.duration),
     Setting(
-        "output", "pvc://work/mnist", "a claim or folder behind k8strain.output_dir", values.output, free_text=True
+        "output",
+        "pvc://work/mnist",
+        "a claim, bucket or folder behind k8strain.output_dir",
+        values.output,
+        free_text=True,
     ),
+    Setting("alluxio", "http://alluxio:39999", "Alluxio's proxy, for mounts that name none", values.address),
+    Setting("cacheSize", "50Gi", "what the built-in cache may hold (default: half of the room)", values.byte_count),
     Setting(
         "retries", "3", "restarts of the starting cell after a lost pod or a killed rank", values.whole_number(0, 100)
     ),
@@ -116,6 +122,7 @@ COMMANDS = {
     "attach": "`%attach RUN` takes a run over, so that cells continue it",
     "stop": "`%stop RUN` interrupts a run and ends its pods, but keeps their logs and results",
     "fetch": "`%fetch PATH` copies a file or folder of any size from the lead's pod; `--rank N` from another",
+    "data": "`%data mount NAME URI` gives a dataset a name; `%help data` lists the rest",
     "pip": "`%pip install NAME` runs pip in each pod",
     "sh": "`%sh CMD` runs a shell command in each pod, and fails if it does; `!CMD` goes on regardless",
     "release": "ends the run and removes its pods",

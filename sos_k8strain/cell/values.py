@@ -4,9 +4,11 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 from decimal import ROUND_CEILING, Decimal
+from pathlib import Path
 
 from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import POD_FOLDER, Output, Volume
+from sos_k8strain.model.dataset import WEB_SCHEMES, Location
+from sos_k8strain.model.spec import POD_FOLDER, Output, Volume, nfs_claim
 
 _NUMBER = r"(?a:(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)"
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -151,14 +153,40 @@ def volume(text: str) -> dict[str, Volume]:
 
 
 def output(text: str) -> Output:
-    need = "a folder, or pvc://CLAIM/folder"
+    need = "a folder, a mount's NAME/folder, or a URI such as pvc://CLAIM/folder or s3://BUCKET/folder"
     on_claim = re.fullmatch(rf"(?i:pvc://({_SUBDOMAIN})(/[^\0]*)?|({_SUBDOMAIN}):(/(?!/)[^\0]*))", text)
     if on_claim:
         path = posixpath.normpath("/" + (on_claim[2] or on_claim[4] or "").lstrip("/"))
         return Output(path[1:], (on_claim[1] or on_claim[3]).lower())
-    if "://" in text.removeprefix("file://"):
-        raise ValueError(need)
-    return Output(_matching(r"[^\0]{1,1000}", text.removeprefix("file://"), need))
+    if "://" not in text.removeprefix("file://"):
+        return Output(_matching(r"[^\0]{1,1000}", text.removeprefix("file://"), need))
+    try:
+        location = Location.of(text, Path("/"))
+    except ValueError:
+        raise ValueError(need) from None
+    if location.scheme in WEB_SCHEMES:
+        raise ValueError("a store that can be written to")
+    return output_at(location)
+
+
+def output_at(location: Location) -> Output:
+    if location.scheme == "nfs":
+        return Output("", nfs_claim(location.host, location.path))
+    return Output(location.path, location.host) if location.scheme == "pvc" else Output(str(location))
+
+
+def address(text: str) -> str:
+    match = re.fullmatch(r"(?ai:(https?://)?([a-z0-9][-\w.]*|\[[0-9a-f:.]+\])(?::(\d{1,5}))?(/[!-\"$->@-~]*)?)", text)
+    if not match or int(match[3] or 0) > 65535:
+        raise ValueError("an address such as http://minio.storage.svc:9000")
+    # With a port of its own and no scheme, it is a server of the site's.
+    scheme = match[1] or ("http://" if match[3] not in (None, "443") or ".svc" in match[2] else "https://")
+    return (scheme.lower() + text[len(match[1] or "") :]).rstrip("/")
+
+
+def byte_count(text: str) -> int:
+    number, prefix, binary = re.findall(r"([\d.]+)([kMGTPE]?)(i?)", memory(text))[0]
+    return int(Decimal(number) * (1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0))
 
 
 def _items(text: str) -> list[str]:

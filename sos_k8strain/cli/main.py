@@ -19,7 +19,10 @@ _RUN_COMMANDS = {
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # `data` reads its own words, as it does in a cell.
+    options = _parser().parse_args(arguments[:1] if arguments[:1] == ["data"] else arguments)
+    options.words = arguments[1:]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a rank's output must not fail a run in an ASCII locale
     try:
@@ -44,6 +47,10 @@ def _dispatch(options: argparse.Namespace) -> int:
         from sos_k8strain.cli.doctor import doctor
 
         return 0 if doctor() else 1
+    elif options.command == "data":
+        from sos_k8strain.cli.run_script import run_data_command
+
+        run_data_command(options.words)
     elif options.command in _RUN_COMMANDS:
         from sos_k8strain.cli.run_script import run_text
 
@@ -71,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your rights in it")
     run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
     run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
+    commands.add_parser("data", help="mount, list, copy and cache datasets; `k8strain data help` tells how")
     runs = {name: commands.add_parser(name, help=meaning) for name, meaning in _RUN_COMMANDS.items()}
     runs["logs"].add_argument("run", nargs="?", metavar="RUN", help="by default, your latest from this folder")
     runs["logs"].add_argument("--rank", type=int, metavar="N", help="only this rank's lines")

@@ -1,9 +1,12 @@
 """`k8strain run FILE.py`: the file is one starting cell, and its pods go when it ends."""
 
 import codecs
+import contextlib
 from importlib.util import decode_source
 from pathlib import Path
 
+from sos_k8strain.cell.data_command import read_command
+from sos_k8strain.cell.settings import Layer
 from sos_k8strain.cli.stopping import on_stop
 from sos_k8strain.display.terminal import TerminalScreen
 from sos_k8strain.model.errors import CellError
@@ -16,13 +19,25 @@ def run_script(path: Path) -> None:
 
 
 def run_text(text: str, script: Path | None = None) -> None:
+    with contextlib.closing(Session()) as session:
+        session.execute(text, _new_call(), script)
+
+
+def run_data_command(words: list[str]) -> None:
+    try:
+        command = read_command(words)
+    except ValueError as mistake:
+        raise CellError(
+            str(mistake).replace("%data", "k8strain data").replace("%help data", "k8strain data help")
+        ) from None
+    with contextlib.closing(Session()) as session:
+        session.data([command], Layer(), _new_call())
+
+
+def _new_call() -> Call:
     call = Call(TerminalScreen())
     on_stop(call.interrupt)
-    session = Session()
-    try:
-        session.execute(text, call, script)
-    finally:
-        session.close()
+    return call
 
 
 def _read(path: Path) -> str:

@@ -26,9 +26,13 @@ _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission web
 _STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, and a POST is not safe to send twice
 _PAUSES = (0.5, 1.0, 2.0)  # before each new try at a request that the server was too busy for
 _SIGN_IN_PAUSE = 10.0  # a credential plugin that fails may open a browser each time
+_NO_SUCH_KIND = "404 page not found"
 _JSON, _TEXT = "application/json", "*/*"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
-_GROUPS = {"jobs": "apis/batch/v1"}
+_GROUPS = {
+    "jobs": "apis/batch/v1",
+    **dict.fromkeys(("datasets", "alluxioruntimes", "dataloads"), "apis/data.fluid.io/v1alpha1"),
+}
 _REMEDIES = {
     401: "Sign in to the cluster again, and check that `kubectl get pods` works.",
     403: "`k8strain doctor` lists the rights that you lack; a quota or policy is for the cluster's administrator.",
@@ -179,7 +183,7 @@ class Api:
             if isinstance(answer := json.loads(response.data), dict):
                 return response.status, answer
         said = phrases.excerpt(" ".join(response.data.decode(errors="replace").split()), 200)
-        if _is_passing(response.status):
+        if _is_passing(response.status) or said == _NO_SUCH_KIND:
             return response.status, {"message": said}
         remedy = "Check the kubeconfig's server, and any proxy on the way."
         raise ApiError(f"{server} answered {response.status} ({said}), not JSON. {remedy}", response.status)

@@ -43,6 +43,10 @@ class TransferError(K8sTrainError):
     """A variable, or the content behind a path, cannot travel."""
 
 
+class DataError(TransferError):
+    """A dataset, or the store behind it, cannot be used as asked."""
+
+
 class Interrupted(K8sTrainError):
     exit_code = 130
 

@@ -12,3 +12,8 @@ def configuration_folder() -> Path:
 
 def state_folder() -> Path:
     return Path(os.environ.get("K8STRAIN_HOME") or platformdirs.user_state_dir("k8strain")).expanduser().absolute()
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("K8STRAIN_HOME")
+    return Path(f"{home}/cache" if home else platformdirs.user_cache_dir("k8strain")).expanduser().absolute()

@@ -10,6 +10,8 @@ MOST_PODS = 256  # the kernel holds a thread and a tunnel for each
 MOST_RANKS_PER_POD = 64
 POD_FOLDER = "/k8strain"  # holds all of our own files in a pod
 OUTPUT_MOUNT = f"{POD_FOLDER}/output"
+DATA_MOUNTS = f"{POD_FOLDER}/data"
+FILE_LIMIT = 500_000  # in a dataset that is copied; its listing is held in memory, here and in each pod
 
 
 @dataclass(frozen=True)
@@ -31,21 +33,32 @@ class Role:
         return None if cpu is None else Decimal(cpu.removesuffix("m")) / (1000 if cpu.endswith("m") else 1)
 
 
+def nfs_claim(server: str, path: str) -> str:
+    """An export, in the place of a claim's name."""
+    return f"{server}:/{path}"
+
+
 @dataclass(frozen=True)
 class Volume:
-    claim: str
+    claim: str  # or an `nfs_claim`
     path: str
     read_only: bool
 
 
 @dataclass(frozen=True)
 class Output:
-    """A folder of the notebook's machine or, with a `claim`, one below that claim's root."""
+    """A folder of the notebook's machine, a store's URI or, with a `claim`, a folder below that claim's root."""
 
     path: str
     claim: str | None = None
 
+    @property
+    def is_in_a_store(self) -> bool:
+        return not self.claim and "://" in self.path
+
     def __str__(self) -> str:
+        if self.claim and ":/" in self.claim:
+            return f"nfs://{self.claim.replace(':/', '/', 1)}/{self.path}".rstrip("/")
         return f"pvc://{self.claim}/{self.path}".rstrip("/") if self.claim else self.path
 
 
@@ -78,6 +91,8 @@ class RunSpec:
     ttl: float
     stay_warm: bool
     given: tuple[str, ...]  # the names of the settings that the user set
+    alluxio: str | None = None
+    cache_size: int | None = None  # bytes
 
     @property
     def pods(self) -> list[str]:

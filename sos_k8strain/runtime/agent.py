@@ -18,12 +18,14 @@ from .folder import PoolFolder
 from .gate import Gate
 from .logbook import Logbook, LogFile, write_to_stdout
 from .polling import Turn
+from .porter_handle import PorterHandle
 from .trees import remove_tree
 from .wire import Frame
 
 EXIT_IDLE = 0
 EXIT_TERMINATED = 128 + signal.SIGTERM
 BALLAST_BYTES = 1 << 20
+_LAST_UPLOAD_SECONDS = 3.0  # after SIGTERM, which SIGKILL soon follows
 
 
 class Agent:
@@ -37,6 +39,7 @@ class Agent:
         self._gate = Gate(listener, token, chronicle.events, chronicle.ledger, self._obey)
         self._crew = Crew(folder, self._publish)
         self._commands = Commands(folder, self._crew, chronicle, idle)
+        self._porter = PorterHandle(folder.overlay.boot, self._pass_on)
         signal.signal(signal.SIGTERM, self._terminate)
 
     def serve(self) -> int:
@@ -45,6 +48,7 @@ class Agent:
             turn = Turn()
             self._gate.watch(turn)
             self._crew.watch(turn, output=not self._gate.congested)
+            self._porter.watch(turn)
             if not busy:
                 turn.wake_by(self._idle_at)
             turn.run()
@@ -65,6 +69,9 @@ class Agent:
         self._chronicle.end_run("lost")
         self._crew.nursery.close()
         self._crew.end(GRACE_SECONDS if self._terminated else LAST_GRACE_SECONDS)
+        self._chronicle.logbook.settle()
+        deadline = time.monotonic() + _LAST_UPLOAD_SECONDS
+        self._porter.finish(lambda: self._terminated and time.monotonic() > deadline)
         descendants.end_all()
         self._chronicle.end(self._token)
         if ballast := self._commands.ballast:
@@ -83,9 +90,16 @@ class Agent:
         self._chronicle.add(event, label)
 
     def _obey(self, command: Frame) -> None:
-        if reply := self._commands.obey(command):
-            self._chronicle.add(reply.with_fields(to=command.header["id"]), "")
+        if command.type == "data":
+            self._porter.send(command)
+        elif reply := self._commands.obey(command):
+            self._pass_on(reply.with_fields(to=command.header["id"]))
+        if command.type == "start":
+            self._porter.begin_run(command.header["run"])
         self._active_at = time.monotonic()
+
+    def _pass_on(self, reply: Frame) -> None:
+        self._chronicle.add(reply, "")
 
 
 def main(arguments: list[str]) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from . import farewell
 from .errands import Errands
 from .lines import Labeller
-from .trees import write_text
+from .trees import replace_text
 
 KEPT_FOLDER = ".k8strain"
 RECORD_FILE = "run.json"
@@ -76,7 +76,7 @@ class Logbook:
 
     def keep_in(self, folder: str, stem: str, run: str, record: str, *, is_remote: bool) -> None:
         """Raises OSError if nothing can be written there."""
-        _replace(os.path.join(folder, RECORD_FILE), record)
+        replace_text(os.path.join(folder, RECORD_FILE), record)
         self._kept, self._is_remote = LogFile(os.path.join(folder, f"{stem}.log"), rotates=False), is_remote
         self._kept.write(farewell.mark(run=run))
         self._kept_farewell = os.path.join(folder, f"{stem}.end")
@@ -99,17 +99,21 @@ class Logbook:
 
     def keep_farewell(self, text: str) -> None:
         self.flush(everything=True)
-        self._keep(_replace, self._kept_farewell, stamped(text))
+        self._keep(replace_text, self._kept_farewell, stamped(text))
 
     def withdraw_farewell(self) -> None:
         """If the pod dies in this cell, the last one's results must not pass for it."""
         if self._kept:
             self._keep(os.unlink, self._kept_farewell)
 
+    def settle(self) -> None:
+        """Waits a moment for the kept copy to be written."""
+        self.flush(everything=True)
+        self._errands.finish(_LAST_WRITE_SECONDS)
+
     def end(self, text: str) -> None:
         self.flush(everything=True)
         self._write(text)
-        self._errands.finish(_LAST_WRITE_SECONDS)
 
     def _keep(self, write: Callable[..., object], *arguments: str) -> None:
         def attempt() -> None:
@@ -121,9 +125,3 @@ class Logbook:
             self._errands.add(attempt)
         else:
             attempt()
-
-
-def _replace(path: str, text: str) -> None:
-    partial = f"{path}.{os.urandom(4).hex()}"  # pods may share the folder
-    write_text(partial, text)
-    os.replace(partial, path)

@@ -24,6 +24,22 @@ def mark(path: str) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
+def marks_below(root: str) -> dict[str, tuple[int, int]]:
+    """Each file's mark, by its name from the root. Links to folders are not followed."""
+    marks = {}
+    folders = [""]
+    for prefix in folders:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(f"{root}/{prefix}") as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{prefix}{entry.name}/")
+                    elif entry.is_file():
+                        status = entry.stat()
+                        marks[prefix + entry.name] = status.st_size, status.st_mtime_ns
+    return marks
+
+
 def is_site(folder: str) -> bool:
     """Whether packages are installed in it, as opposed to developed."""
     if os.path.basename(folder) in ("site-packages", "dist-packages"):
@@ -47,3 +63,15 @@ def write_text(path: str, text: str, mode: int = 0o644) -> None:
     with open(path, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         file.write(text)
     os.chmod(path, mode)
+
+
+def replace_text(path: str, text: str, mode: int = 0o644) -> None:
+    """A reader finds the old text or the new, also where several write at once."""
+    partial = f"{path}.{os.urandom(4).hex()}"
+    try:
+        write_text(partial, text, mode)
+        os.replace(partial, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        raise

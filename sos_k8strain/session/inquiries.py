@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from sos_k8strain.backends import BACKENDS
@@ -9,6 +10,7 @@ from sos_k8strain.cell.completion import complete
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.project import Project
 from sos_k8strain.session.run import Run
 
 _COMPLETION_SECONDS = 2.0  # the notebook takes no other request meanwhile
@@ -18,8 +20,9 @@ def completions(before: str, run: Run | None, inputs: Collection[str], call: Cal
     def attributes(owner: str) -> list[str]:
         return list(_ask_the_lead(run, "complete", owner, call, _COMPLETION_SECONDS).get("matches", ()))
 
-    names = [*inputs, *(run.results.names if run and not run.gone else ())]
-    return complete(before, names, {"framework": FRAMEWORKS, "backend": BACKENDS}, attributes)
+    mounts = list(Project(Path.cwd()).mounts.all())
+    names = [*inputs, *mounts, *(run.results.names if run and not run.gone else ())]
+    return complete(before, names, {"framework": FRAMEWORKS, "backend": BACKENDS, "data": mounts}, attributes)
 
 
 def preview(expression: str, run: Run | None, call: Call) -> tuple[str, str] | None:

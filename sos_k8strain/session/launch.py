@@ -10,7 +10,7 @@ from sos_k8strain.backends import load_backend
 from sos_k8strain.cell.parser import Cell
 from sos_k8strain.frameworks.layout import lay_out
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError, CodeFailed, PoolError, RunLost
+from sos_k8strain.model.errors import ClusterError, CodeFailed, DataError, PoolError, RunLost
 from sos_k8strain.model.names import unique_name
 from sos_k8strain.model.record import RunRecord, this_user
 from sos_k8strain.model.spec import RunSpec
@@ -19,9 +19,14 @@ from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.datasets.datasets import Datasets
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.stored_output import StoredOutput
+from sos_k8strain.session.datasets.supply import Bindings, Supply
 from sos_k8strain.session.packages import Arguments, Packages
 from sos_k8strain.session.pool import BRIEFEST_IDLE, Pool
 from sos_k8strain.session.preloading import plan_preload
+from sos_k8strain.session.project import Project
 from sos_k8strain.session.run import Code, Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer.homecoming import Homecoming
@@ -41,6 +46,7 @@ class Start:
     spec: RunSpec
     cwd: Path
     script: Path | None
+    project: Project
 
     @property
     def imports(self) -> Path:
@@ -48,7 +54,10 @@ class Start:
 
 
 class Launch:
-    def __init__(self, start: Start, runs: Runs, inputs: Inputs, packages: Packages, call: Call) -> None:
+    def __init__(
+        self, start: Start, runs: Runs, inputs: Inputs, datasets: Datasets, packages: Packages, call: Call
+    ) -> None:
+        self._datasets = datasets
         self._start = start
         self._runs = runs
         self._inputs = inputs
@@ -65,9 +74,10 @@ class Launch:
             awaited(call, "word of your rights", functools.partial(self._backend.check_detaching, spec))
         for attempt in range(spec.retries + 1):
             try:
-                self._attempt(attempt, execute)
+                with self._datasets.desk(spec, self._start.project.mounts, self._runs.pools.current, call) as desk:
+                    self._attempt(attempt, execute, desk)
                 return
-            except (RunLost, CodeFailed, PoolError, ClusterError) as error:
+            except (RunLost, CodeFailed, PoolError, ClusterError, DataError) as error:
                 run = self._last if self._last and self._last.record.attempt == attempt else None
                 # Pods that cannot start the first time are a mistake to mend. Later, the fault may still be passing.
                 fault = run.fault if run else attempt and str(error).rstrip(".")
@@ -80,14 +90,23 @@ class Launch:
                     wait.tick()
                     time.sleep(TICK_SECONDS)
 
-    def _attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None]) -> None:
+    def _attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None], desk: Desk) -> None:
         start, spec, cell, cwd, call = self._start, self._start.spec, self._start.cell, self._start.cwd, self._call
         shipment = Shipment()
         shipment.add_synced(spec.sync, cwd)
         shipment.add_imports(cell.code, start.imports, cwd)
+        bindings = Bindings()
+        supply = Supply(cell.code, bindings, (), [*self._inputs.names, *self._inputs.refused], desk)
+        spec = supply.with_volumes(spec)
         group = self._backend.locate(spec, unique_name("k8strain"))
         place = place_output(spec, self._name, cwd, shares_files=group.shares_files)
         check_output(place, spec, cwd)
+        supply.survey(shares_files=group.shares_files)
+        stored = None
+        if spec.output and spec.output.is_in_a_store:
+            stored = StoredOutput(spec.output, desk, shares_files=group.shares_files)
+            stored.survey(is_detached=spec.detach)
+        self._datasets.gateways.close(but_services=True)  # a claim that one holds may be kept from other nodes
         record = RunRecord(
             name=self._name,
             attempt=attempt,
@@ -101,17 +120,24 @@ class Launch:
             stay_warm=spec.stay_warm,
             output=place.as_output,
         )
-        furnish = functools.partial(self._furnish, record=record, shipment=shipment)
-        pool, hosts, (delivery, pip_lines) = self._runs.pools.ready(group, spec, call, furnish)
+        furnish = functools.partial(self._furnish, spec=spec, record=record, shipment=shipment, supply=supply)
+        try:
+            pool, hosts, (delivery, pip_lines) = self._runs.pools.ready(group, spec, call, furnish)
+        except PoolError as error:
+            raise PoolError(f"{error}{supply.advice_on(str(error))}") from None
         self._runs.end_run_in(pool, "a new run replaced it", call)
         ranks = lay_out(spec, self._name, hosts, attempt)
         run = Run(record, spec, pool, ranks, shipment, Homecoming(self._name, pool, cwd, place))
+        self._datasets.bindings = bindings
+        if stored:
+            run.home.keep_in(stored)
         if self._last:
             run.transcript, run.seconds = self._last.transcript, self._last.seconds
             run.transcript.begin_attempt(self._restart_note)
         self._last = run
         self._runs.add(run, cell.starting_line)
         call.screen.note(" ".join([f"{reports.headline(run)}.", *self._backend.caveats(spec)]))
+        desk.pool = pool
         with self._runs.tending(run, call):
             preload = plan_preload(spec, cell.code, shipment.roots, list(shipment.modules), bool(pip_lines))
             run.start(delivery.copies, preload, cwd, call)
@@ -129,9 +155,11 @@ class Launch:
                     run.end("its script ended", call, LAST_GRACE_SECONDS)
                     run.transcript.show(call.screen, everything=True)  # what exit handlers printed
 
-    def _furnish(self, pool: Pool, record: RunRecord, shipment: Shipment) -> tuple[Delivery, list[Arguments]]:
-        spec, cell, cwd, call = self._start.spec, self._start.cell, self._start.cwd, self._call
-        delivery = self._inputs.deliver({}, pool, call)
+    def _furnish(
+        self, pool: Pool, spec: RunSpec, record: RunRecord, shipment: Shipment, supply: Supply
+    ) -> tuple[Delivery, list[Arguments]]:
+        cell, cwd, call = self._start.cell, self._start.cwd, self._call
+        delivery = self._inputs.deliver({}, pool, call).followed_by(supply.deliver(pool, spec, self._name))
         pip_lines = [line for line in self._packages.due(spec, pool, cwd) if line not in cell.pip_lines]
         for arguments in (*pip_lines, *cell.pip_lines):
             shipment.add_for_pip(arguments, cwd)

@@ -1,6 +1,7 @@
 """The folder that cells come from, and the configuration that applies there."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,28 +11,66 @@ from sos_k8strain.backends import BACKENDS, load_backend
 from sos_k8strain.cell import configuration
 from sos_k8strain.cell.resolution import Catalog, resolve
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.cell.values import output_at
+from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.model.dataset import WEB_SCHEMES
+from sos_k8strain.model.errors import CellError
 from sos_k8strain.model.home import configuration_folder
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.spec import Output, RunSpec
 
 _CATALOG = Catalog(FRAMEWORKS, BACKENDS)
+_FILE = "k8strain.toml"
 
 
 @dataclass(frozen=True)
 class Project:
     folder: Path
+    run_from: Path | None = None
 
     def configuration_files(self) -> list[Path]:
         """Those that exist, weakest first."""
-        nearby = (folder / "k8strain.toml" for folder in (self.folder, *self.folder.parents))
-        candidates = (configuration_folder() / "config.toml", next(filter(os.path.exists, nearby), None))
-        return [path for path in candidates if path and os.path.exists(path)]
+        return list(filter(os.path.exists, (configuration_folder() / "config.toml", self.folders[-1] / _FILE)))
+
+    @property
+    def folders(self) -> list[Path]:
+        """This one, and those above it up to the one with the configuration."""
+        folders = [self.folder, *self.folder.parents]
+        return folders[: next((at for at, each in enumerate(folders) if os.path.exists(each / _FILE)), 0) + 1]
+
+    @property
+    def mounts(self) -> Mounts:
+        """A script also has those of the folder that it is run from."""
+        return Mounts([*self.folders, *(Project(self.run_from).folders if self.run_from else ())])
 
     def spec(self, header: Layer, problems: list[str]) -> RunSpec:
         """Reads the configuration anew, so that an edit needs no restart. Its mistakes are added to `problems`."""
         layers = list(self._layers())
         problems += (problem for layer in layers for problem in layer.problems)
-        return resolve([*layers, header], _CATALOG, problems)
+        spec = resolve([*layers, header], _CATALOG, problems)
+        chosen = {each.setting.name: each.value for layer in (*layers, header) for each in layer.assignments}
+        output = spec.output and self._in_a_mount(spec.output, problems)
+        return dataclasses.replace(
+            spec, output=output, alluxio=chosen.get("alluxio"), cache_size=chosen.get("cacheSize")
+        )
+
+    def sound_spec(self, header: Layer) -> RunSpec:
+        problems: list[str] = []
+        spec = self.spec(header, problems)
+        if problems:
+            raise CellError.of(problems)
+        return spec
+
+    def _in_a_mount(self, output: Output, problems: list[str]) -> Output:
+        name, _, below = output.path.partition("/")
+        if output.claim or not name.isidentifier() or not (mount := self.mounts.all().get(name)):
+            return output
+        if mount.read_only or mount.location.scheme in WEB_SCHEMES or ".." in below.split("/"):
+            problems.append(f"%output={output} is no place that the mount {name} can write to. Name another.")
+            return output
+        if mount.location.scheme == "nfs":  # only the export itself need exist
+            return Output(below.strip("/"), output_at(mount.location).claim)
+        return output_at(mount.location.below(below))
 
     def _layers(self) -> Iterator[Layer]:
         for path in self.configuration_files():

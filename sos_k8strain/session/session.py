@@ -3,18 +3,24 @@
 import dataclasses
 import os
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
 from sos_k8strain.backends import load_backend
+from sos_k8strain.cell.data_command import DataCommand
 from sos_k8strain.cell.help import help_text
 from sos_k8strain.cell.parser import Cell, parse_cell
+from sos_k8strain.cell.settings import Layer
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, TransferError
 from sos_k8strain.model.names import unique_name
-from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.runtime.parcels import Parcel, pack
+from sos_k8strain.runtime.wire import Frame
 from sos_k8strain.session import commands, reports
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.datasets import Datasets
+from sos_k8strain.session.datasets.supply import Bindings, Supply, with_every_volume
 from sos_k8strain.session.finding.commands import RunCommands
 from sos_k8strain.session.finding.search import Search
 from sos_k8strain.session.hints import Hints
@@ -35,6 +41,7 @@ class Session:
     def __init__(self) -> None:
         self.inputs = Inputs()
         self._runs = Runs()
+        self._datasets = Datasets()
         self._packages = Packages()
         self._code_being_kept: list[Future[None]] = []
 
@@ -51,6 +58,11 @@ class Session:
         """A `script` is a run of one cell, with its own folder for configuration and imports."""
         cell = parse_cell(text, script.name if script else "cell")
         self._runs.notice_losses(call)
+        if cell.data_commands:
+            _refuse_mistakes(cell, [])
+            self.data(cell.data_commands, cell.header, call, script)
+            if not (cell.command or cell.starts_run or cell.has_code):
+                return
         if cell.command not in (None, "manifest"):
             _refuse_mistakes(cell, [])
             if answer := self._command(cell, call):
@@ -74,6 +86,8 @@ class Session:
             if waiting.parcel is None:
                 raise TransferError("its last %get failed")
             return waiting.parcel
+        if folder := self._local_dataset(expression, run, call):
+            return pack(folder, pickles=False)
         if run is None:
             raise TransferError("no K8sTrain cell has run yet")
         if not run.pool.closed:
@@ -82,11 +96,43 @@ class Session:
 
     def close(self) -> None:
         self._runs.pools.close()
+        self._datasets.close()
+
+    def data(self, commands: Sequence[DataCommand], header: Layer, call: Call, script: Path | None = None) -> None:
+        cwd = _working_folder()
+        project = _project_of(script, cwd)
+        spec = project.sound_spec(header)
+        for command in commands:
+            with self._datasets.desk(spec, project.mounts, self._runs.pools.current, call) as desk:
+                answer = self._datasets.carry_out(command, cwd, desk, runs_here=spec.backend == "local")
+            call.screen.write("stdout", answer + "\n")
+            if command.action == "mount":
+                self._give_way(command.arguments[0])
+
+    def _give_way(self, name: str) -> None:
+        """To a new mount, whatever had that name."""
+        self.inputs.withdraw(name)
+        if self.run:
+            self.run.bound.pop(name, None)
+            self._datasets.bindings.reclaim(name)
+
+    def _local_dataset(self, name: str, run: Run | None, call: Call) -> Path | None:
+        if not name.isidentifier() or name in self.inputs.names:
+            return None
+        bindings = self._datasets.bindings if run is self.run else Bindings()
+        if run and bindings.is_the_runs_own(name, run.results.names):
+            return None
+        project = Project(_working_folder())
+        if not (mount := project.mounts.all().get(name)):
+            return None
+        with self._datasets.desk(project.sound_spec(Layer()), project.mounts, self._runs.pools.current, call) as desk:
+            return self._datasets.local_copy(mount, desk)
 
     def _command(self, cell: Cell, call: Call) -> str | None:
         if cell.command == "help":
             return help_text(cell.argument)
         if cell.command == "release":
+            self._datasets.gateways.close()
             if (pool := self._runs.pools.current) is None:
                 return "No pods are held." + " %stop ends a detached run." * bool(
                     self.run and self.run.pool.is_detached
@@ -98,25 +144,32 @@ class Session:
         elif cell.command == "cd":
             commands.change_folder(cell.argument)
         else:
-            search = Search(cell.header, _working_folder, call)
-            return RunCommands(self._runs, self.inputs, search, call).carry_out(str(cell.command), cell.argument)
+            search = Search(cell.header, _working_folder, self._datasets, call)
+            held = self.run
+            try:
+                return RunCommands(self._runs, self.inputs, search, call).carry_out(str(cell.command), cell.argument)
+            finally:
+                if self.run is not held:
+                    self._datasets.bindings = Bindings()
         return None
 
     def _start(self, cell: Cell, call: Call, script: Path | None) -> None:
         cwd = _working_folder()
         problems: list[str] = []
-        spec = Project(script.parent if script else cwd).spec(cell.header, problems)
+        project = _project_of(script, cwd)
+        spec = project.spec(cell.header, problems)
         _refuse_mistakes(cell, problems)
         if not (cell.command or cell.has_code or cell.header.assignments):
             return
         if cell.command:
             names = unique_name("k8strain"), unique_name(spec.name)
+            spec = with_every_volume(spec, project.mounts.all().values())
             manifests = load_backend(spec.backend).manifests(spec, *names, {FIRST_FILE: cell.code})
             call.screen.write("stdout", reports.as_yaml(manifests))
             return
         self.inputs.read_as_paths(_named_paths(cell), spec.paths)
-        start = Start(cell, dataclasses.replace(spec, stay_warm=False) if script else spec, cwd, script)
-        Launch(start, self._runs, self.inputs, self._packages, call).carry_out(self._execute)
+        start = Start(cell, dataclasses.replace(spec, stay_warm=False) if script else spec, cwd, script, project)
+        Launch(start, self._runs, self.inputs, self._datasets, self._packages, call).carry_out(self._execute)
 
     def _continue(self, cell: Cell, call: Call) -> None:
         # After a mistake, which may be a misspelt role, this advice could be wrong.
@@ -147,11 +200,19 @@ class Session:
             for arguments in cell.pip_lines:
                 run.shipment.add_for_pip(arguments, cwd)
             run.shipment.send(run.pool, call)
+            delivery = delivery.followed_by(self._supply(cell, run, cwd, call))
             run.move(cwd, cwd)
             file = f"cell-{run.cells + 1}.py"
             self._keep_code_meanwhile(run, file, cell.code, call)
             timeout = [run.spec.default_timeout, *cell.values_of("timeout")][-1]
             self._execute(run, Code(file, cell.code, delivery, echo=True, timeout=timeout), call)
+
+    def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Frame]:
+        inputs = [*self.inputs.names, *self.inputs.refused]
+        with self._datasets.desk(run.spec, Project(cwd).mounts, run.pool, call) as desk:
+            supply = Supply(cell.code, self._datasets.bindings, run.results.names, inputs, desk)
+            supply.survey(shares_files=run.pool.group.shares_files)
+            return supply.deliver(run.pool, run.spec, run.name)
 
     def _execute(self, run: Run, code: Code, call: Call) -> None:
         hints = Hints(
@@ -176,6 +237,10 @@ class Session:
             run.pool.group.keep_code(run.record, file, code)
 
         self._code_being_kept.append(run.pool.submit(keep))
+
+
+def _project_of(script: Path | None, cwd: Path) -> Project:
+    return Project(script.parent, cwd) if script else Project(cwd)
 
 
 def _named_paths(cell: Cell) -> list[str]:

@@ -162,12 +162,16 @@ def _settings(spec: RunSpec, role: Role, pool: str) -> Json:
         "restartPolicy": "Never",
         "nodeSelector": dict(spec.node_selector),
         "containers": [_without_blanks(container)],
-        "volumes": [
-            {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": claim not in written}}
-            for claim, name in names.items()
-        ],
+        "volumes": [{"name": name, **_volume_source(claim, claim not in written)} for claim, name in names.items()],
     }
     return {"metadata": {"labels": {**_labels(pool), ROLE_LABEL: role.name}}, "spec": _without_blanks(pod)}
+
+
+def _volume_source(claim: str, read_only: bool) -> Json:
+    server, is_nfs, path = claim.partition(":/")
+    if is_nfs:
+        return {"nfs": {"server": server, "path": f"/{path}", "readOnly": read_only}}
+    return {"persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}
 
 
 def _without_blanks(table: Mapping[str, Any]) -> Json:

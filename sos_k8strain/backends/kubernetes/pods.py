@@ -79,9 +79,12 @@ class KubernetesPods:
             return Progress(waiting=str(error))
 
     def connect(self, label: str) -> Tunnel:
+        return self.forward(label, manifests.AGENT_PORT)
+
+    def forward(self, label: str, port: int) -> Tunnel:
         if label not in self._pod_names:
             raise ConnectionError(f"it {DELETED_FATE}")
-        return Tunnel(self._api, self._pod_names[label], manifests.AGENT_PORT)
+        return Tunnel(self._api, self._pod_names[label], port)
 
     def confirm(self) -> None:
         self._set_deadline(None)
@@ -91,9 +94,7 @@ class KubernetesPods:
         pods = self._api.find("pods", fieldSelector=f"metadata.name={name}") if name else []
         if pods:
             return diagnosis.fate_of(pods[0]) or diagnosis.silence_of(pods[0])
-        return diagnosis.fate_told_by(
-            self._api.find("events", fieldSelector=f"involvedObject.name={name}") if name else []
-        )
+        return diagnosis.fate_told_by(self._events(name) if name else [])
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
         self._api.create(manifests.owned_by(manifests.run_config_map(self._pool, record, {file: code}), self._owner))
@@ -169,8 +170,11 @@ class KubernetesPods:
                 if is_due and (address := peek(self, label, self._token).get("address")):
                     self._answered[label] = diagnosis.as_pod(pod, address)
 
+    def _events(self, name: str) -> list[Json]:
+        return self._api.find("events", fieldSelector=f"involvedObject.name={name}")
+
     def _latest_event(self, name: str) -> Json | None:
-        events = self._api.find("events", fieldSelector=f"involvedObject.name={name}")
+        events = self._events(name)
         # Times are in whole seconds. A name ends with the nanosecond, in hexadecimal, of the event's first sighting.
         return max(events, key=lambda each: (each.get("lastTimestamp") or "", each["metadata"]["name"]), default=None)
 

@@ -4,11 +4,13 @@ import contextlib
 
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, PoolError, RunLost
+from sos_k8strain.model.errors import CellError, DataError, PoolError, RunLost
+from sos_k8strain.model.spec import Output
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.commands import name_and_rank, show_log
+from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.finding import tables, takeover
 from sos_k8strain.session.finding.logs import log_of
 from sos_k8strain.session.finding.search import Search
@@ -153,7 +155,21 @@ class RunCommands:
         run = takeover.take_over(found, self._search.cwd, self._call)
         # What %get brought before now must not overwrite what the run has made of those names.
         run.bound = self._inputs.newer_than({})
+        if (output := found.record.output) and output.is_in_a_store and found.pool.running:
+            try:
+                self._keep_uploading(run, output)
+            except DataError as error:
+                self._call.screen.note(f"This kernel cannot see to output_dir. {error}")
+            except BaseException:
+                run.pool.close(self._call.screen)
+                raise
         return run
+
+    def _keep_uploading(self, run: Run, output: Output) -> None:
+        with self._search.desk(run.spec) as desk:
+            stored = StoredOutput(output, desk, shares_files=run.pool.group.shares_files)
+            if stored.has_been_written_by(run.name):
+                run.home.keep_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
 
     def _follow_detached(self, run: Run) -> None:
         call = self._call

@@ -12,6 +12,8 @@ from sos_k8strain.model.names import unique_name
 from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, Role, RunSpec
 from sos_k8strain.runtime.logbook import KEPT_FOLDER
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.stored_output import copy_kept
 from sos_k8strain.session.pools import Pools
 from sos_k8strain.session.transfer.output_place import folder_of
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
@@ -20,13 +22,16 @@ from sos_k8strain.session.transfer.survey import SIZE_LIMIT
 _READER_SECONDS = 60.0  # the reading pod's idle time and TTL, should the kernel die
 
 
-def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, call: Call) -> list[FoundPool]:
-    if not output.claim:
+def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, desk: Desk) -> list[FoundPool]:
+    if not output.claim and not output.is_in_a_store:
         return kept_pools(folder_of(output, cwd) / KEPT_FOLDER, str(output))
-    if site.backend == "local":
+    if output.claim and site.backend == "local":
         return []
     copy = tempfile.TemporaryDirectory(prefix="k8strain-logs-")
-    _copy_from_claim(output, run or "", site, Path(copy.name), call)
+    if output.claim:
+        _copy_from_claim(output, run or "", site, Path(copy.name), desk.call)
+    else:
+        copy_kept(output, run or "", Path(copy.name), desk)
     return kept_pools(Path(copy.name), str(output), anchor=copy)
 
 

@@ -1,5 +1,6 @@
 """Where to look for runs, and which one a name means."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from sos_k8strain.model.spec import Output, RunSpec
 from sos_k8strain.session import sites
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.datasets import Datasets
+from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.finding.outputs import pools_in
 from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.project import Project
@@ -30,7 +33,8 @@ class Search:
     """Looks where the cell's settings say; with none, on this machine, in the configured back end and where this
     folder's runs have gone."""
 
-    def __init__(self, header: Layer, working_folder: Callable[[], Path], call: Call) -> None:
+    def __init__(self, header: Layer, working_folder: Callable[[], Path], datasets: Datasets, call: Call) -> None:
+        self._datasets = datasets
         self._header = header
         self._given = {each.setting.name for each in header.assignments}
         self._working_folder = working_folder
@@ -43,11 +47,10 @@ class Search:
 
     @functools.cached_property
     def spec(self) -> RunSpec:
-        problems: list[str] = []
-        spec = Project(self.cwd).spec(self._header, problems)
-        if problems:
-            raise CellError.of(problems)
-        return spec
+        return Project(self.cwd).sound_spec(self._header)
+
+    def desk(self, site: RunSpec) -> "contextlib.closing[Desk]":
+        return self._datasets.desk(site, Project(self.cwd).mounts, None, self._call)
 
     def latest(self, *, only_mine: bool = False) -> list[Sighting]:
         """Each pool's last run, the newest first."""
@@ -88,8 +91,10 @@ class Search:
         return self._looked_at(kept)[0] if kept else None
 
     def _with_claim(self, found: list[Sighting], name: str | None) -> list[Sighting]:
-        """Reading a claim takes a pod, so one that is only configured is read only for a run's whole name."""
+        """Reading a claim or a store is slow, so one that is only configured is read only for a run's whole name."""
         output = self.spec.output
+        if output and output.is_in_a_store and ("output" in self._given or name):
+            return _newest_first([*found, *self._kept(output, self.spec, name)])
         if not (output and output.claim and ("output" in self._given or (name and self.spec.backend != "local"))):
             return found
         return _newest_first([*found, *self._kept(output, self._on_a_cluster(), name)])
@@ -116,7 +121,8 @@ class Search:
         found = [each for site in self._sites() for each in self._at(site)]
         found.sort(key=lambda each: each.record.attempt, reverse=True)
         output = self.spec.output
-        return _newest_first(found + (self._kept(output, self.spec, None) if output and not output.claim else []))
+        is_a_folder = output and not output.claim and not output.is_in_a_store
+        return _newest_first(found + (self._kept(output, self.spec, None) if output and is_a_folder else []))
 
     def _sites(self) -> list[RunSpec]:
         if self._given & _SITE_SETTINGS:
@@ -144,7 +150,8 @@ class Search:
 
     def _kept(self, output: Output, site: RunSpec, name: str | None) -> list[Sighting]:
         self._places[str(output)] = None
-        return _sightings(pools_in(output, name, site, self.cwd, self._call), site)
+        with self.desk(site) as desk:
+            return _sightings(pools_in(output, name, site, self.cwd, desk), site)
 
 
 def _newest_first(found: list[Sighting]) -> list[Sighting]:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import Interrupted, PoolError, RunLost, TransferError
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.pool import Pool
 from sos_k8strain.session.transfer.output_place import HOME_FOLDER, OutputPlace
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten, TooMuch
@@ -31,11 +32,19 @@ class Homecoming:
         self._pool = pool
         self._retriever = Retriever(pool)
         self._syncer = Syncer(run, pool, place, self._retriever) if place.is_synced else None
+        self._stored: StoredOutput | None = None
         self._given_up: set[str] = set()
         self._told: set[str] = set()
         self._has_stood_in_the_way = False
 
+    def keep_in(self, stored: StoredOutput, folder: str | None = None) -> None:
+        """`folder` is where a run that has started already has its output_dir."""
+        self._stored = stored
+        self.place = OutputPlace(self.output, stored.settle_in(self._pool, folder), keeps_log=True, claim=stored.output)
+
     def restore(self, call: Call) -> None:
+        if self._stored:
+            self._stored.restore(self._run, call)
         if self._syncer and self._syncer.restore(call):
             self._told.update(self._pool.labels)  # that they hold files is no news
 
@@ -46,6 +55,8 @@ class Homecoming:
     def while_running(self, call: Call) -> None:
         if self._syncer:
             self._syncer.now_and_then(call)
+        if self._stored:
+            self._stored.tend(call)
 
     def notice(self, pod: str, has_output: bool) -> None:
         """Ranks of that pod have been at work."""
@@ -60,7 +71,7 @@ class Homecoming:
         limit = _AFTER_INTERRUPT_LIMIT if call.interrupted else None if self._syncer else SIZE_LIMIT
         if trouble := self._pull_outputs(limit, call):
             advice = "It is copied when the run ends, or by `%fetch k8strain.output_dir`."
-            call.screen.note(f"output_dir is not all home yet: {trouble}. {advice}")
+            call.screen.note(f"output_dir is not all {self._goal} yet: {trouble}. {advice}")
         self._tell_of_other_pods(call)
 
     def salvage(self, call: Call) -> bool:
@@ -76,7 +87,7 @@ class Homecoming:
         self._tell_of_other_pods(call)
         if trouble:
             advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
-            call.screen.note(f"output_dir is not all home: {trouble}. {advice}")
+            call.screen.note(f"output_dir is not all {self._goal}: {trouble}. {advice}")
         return not trouble
 
     def _give_up_lost_pods(self, call: Call) -> None:
@@ -107,8 +118,8 @@ class Homecoming:
         elif trouble:
             self._has_stood_in_the_way = True
             raise TransferError(
-                f"The run's output_dir is not all home: {trouble}. So its pods are kept, and nothing has replaced it. "
-                "Try again, or %fetch what you need. If the copy fails again, the rest is dropped."
+                f"The run's output_dir is not all {self._goal}: {trouble}. So its pods are kept, and nothing has "
+                "replaced it. Try again, or %fetch what you need. If the copy fails again, the rest is dropped."
             )
 
     def localise(self, pod: str, paths: Mapping[str, str], what: str, call: Call, gone: str | None) -> dict[str, str]:
@@ -165,6 +176,12 @@ class Homecoming:
     def _pull_outputs(self, limit: int | None, call: Call, tolerated: tuple[type[Exception], ...] = ()) -> str:
         """Returns what went wrong, if anything."""
         trouble = ""
+        if self._stored:
+            try:
+                with call.tidying():
+                    return self._stored.flush(call, briefly=limit == _AFTER_INTERRUPT_LIMIT)
+            except (PoolError, Interrupted) as error:
+                return _as_a_clause(error)
         for pod in sorted((self._pending & self.lead_pods) - self._given_up):
             try:
                 with call.tidying():
@@ -172,8 +189,12 @@ class Homecoming:
             except tolerated:
                 continue
             except (TransferError, PoolError, Interrupted) as error:
-                trouble = "the copy was interrupted" if isinstance(error, Interrupted) else str(error).rstrip(".")
+                trouble = _as_a_clause(error)
         return trouble
+
+    @property
+    def _goal(self) -> str:
+        return f"in {self._stored.output}" if self._stored else "home"
 
     def _original(self, pod: str, path: PurePosixPath) -> Path | None:
         for copy in self._pool.copies.values():
@@ -193,6 +214,10 @@ class Homecoming:
 
 def shown(path: Path) -> str:
     return str(path.relative_to(os.getcwd()) if path.is_relative_to(os.getcwd()) else path)
+
+
+def _as_a_clause(error: Exception) -> str:
+    return "the copy was interrupted" if isinstance(error, Interrupted) else str(error).rstrip(".")
 
 
 def _normal(remote: str) -> PurePosixPath:

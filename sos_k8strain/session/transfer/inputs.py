@@ -32,6 +32,9 @@ class Delivery:
     commands: Mapping[str, list[Frame]]  # by pod
     copies: frozenset[str]
 
+    def followed_by(self, commands: list[Frame]) -> "Delivery":
+        return Delivery(self.inputs, {pod: own + commands for pod, own in self.commands.items()}, self.copies)
+
 
 NOTHING = Delivery({}, {}, frozenset())
 
@@ -57,6 +60,10 @@ class Inputs:
             survey_all(parcel.paths, name)
             is_same = old and old.parcel and _are_equal(old.parcel.data, parcel.data)
             self._values[name] = Input(parcel, old.key if old and is_same else secrets.token_hex(8))
+
+    def withdraw(self, name: str) -> None:
+        """For a mount that takes its name."""
+        self._values.pop(name, None)
 
     def forget(self, names: Iterable[str]) -> None:
         self._values.update({name: Input(None) for name in names if name in self._values})

@@ -19,7 +19,7 @@ class OutputPlace:
     in_pod: str | None = None  # if the ranks write straight into it
     is_synced: bool = False  # whether it is copied to the pods at the start, and home while cells run
     keeps_log: bool = False
-    claim: Output | None = None
+    claim: Output | None = None  # or a store
 
     @property
     def as_output(self) -> Output | None:
@@ -38,6 +38,8 @@ def folder_of(output: Output, cwd: Path) -> Path:
 def place_output(spec: RunSpec, run: str, cwd: Path, *, shares_files: bool) -> OutputPlace:
     default = cwd / HOME_FOLDER / run
     output = spec.output
+    if output and output.is_in_a_store:  # its place in the pods is known only once they run
+        return OutputPlace(default, keeps_log=True, claim=output)
     if output and output.claim and not shares_files:
         return OutputPlace(default, os.path.normpath(f"{OUTPUT_MOUNT}/{output.path}"), keeps_log=True, claim=output)
     if output and not output.claim:
@@ -55,7 +57,7 @@ def check_output(place: OutputPlace, spec: RunSpec, cwd: Path) -> None:
     if place.is_synced and spec.detach:
         raise CellError(
             f"%output={spec.output} is a folder of this machine, which a detached run's pods cannot reach. "
-            "Write %output=pvc://CLAIM/folder, or leave out %detach."
+            "Name a claim or a bucket, as in %output=pvc://CLAIM/folder, or leave out %detach."
         )
     if place.is_synced and any(each.is_relative_to(place.home) for each in (cwd, Path.home())):
         raise CellError(f"%output={spec.output} would be copied to every pod, whole. Name a folder of its own.")

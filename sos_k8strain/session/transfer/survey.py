@@ -12,7 +12,7 @@ from sos_k8strain.runtime.exports import ENTRY_LIMIT, Entry, walk
 
 SIZE_LIMIT = 1 << 30
 PATH_LIMIT = 100  # each is a copy of its own
-_TOO_MUCH = "Put the data on a claim, mount it with %volume=, and send its location as a string, which is not copied"
+_TOO_MUCH = "Give it a name with `%data mount NAME FOLDER`, and use that name in the cell"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,80 @@
+"""What Alluxio holds of a place: loading it, freeing it, and pinning it."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
+
+from sos_k8strain.data.alluxio.store import AlluxioStore
+from sos_k8strain.data.work import StoreError
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.web import patiently
+
+if TYPE_CHECKING:
+    from sos_k8strain.data.alluxio.rest import Status
+
+_SETTLE_SECONDS = 20.0  # with no change, after which a cache is taken to be full
+
+
+class Share(NamedTuple):
+    cached: int
+    total: int
+    is_pinned: bool
+
+
+class AlluxioCache:
+    def __init__(self, store: AlluxioStore, path: str) -> None:
+        self._store = store
+        self._rest = store.rest
+        self._path = path
+
+    def share(self, *, afresh: bool = True) -> Share:
+        files = self._files(afresh=afresh)
+        cached = sum(each.file.size * each.cached // 100 for each in files)
+        return Share(cached, sum(each.file.size for each in files), any(each.is_pinned for each in files))
+
+    def load(self) -> Share:
+        """Alluxio caches each block that is read from, so one byte of each is all that has to come here."""
+        store, progress = self._store, self._store.work.progress
+        files = [each for each in self._files() if each.cached < 100]
+        ends = [
+            (each.file, min(at + each.block_bytes, each.file.size))
+            for each in files
+            for at in range(0, each.file.size, each.block_bytes)
+        ]
+
+        def touch(number: int) -> None:
+            progress.tick(f"Alluxio to load it: {100 * number // len(ends)}%")
+            file, end = ends[number]
+            patiently(lambda: store.touch(store.links("", [file])[0], end))
+
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(touch, range(len(ends))))
+        return self._await("Alluxio to fill its cache", lambda share: share.cached == share.total)
+
+    def free(self) -> tuple[Share, Share]:
+        """Before, and after."""
+        if (before := self.share()).is_pinned:
+            raise StoreError("it is pinned", "Unpin it first")
+        self._rest.free(self._path)
+        return before, self._await("Alluxio to drop its copy", lambda share: not share.cached)
+
+    def pin(self, pinned: bool) -> None:
+        self._files()
+        self._rest.pin(self._path, pinned)
+
+    def _files(self, *, afresh: bool = True) -> list["Status"]:
+        """Alluxio can free and pin only what it has listed."""
+        if afresh and not self._rest.status(self._path):
+            raise StoreError("there is nothing there", "`%data ls` shows what there is")
+        found = self._rest.listing(self._path, recursive=True, afresh=afresh)
+        return [each for each in found if each.file.version != FOLDER]
+
+    def _await(self, what: str, is_done: Callable[[Share], bool]) -> Share:
+        """Workers act, and report, a while after they are told."""
+        last, changed_at = None, time.monotonic()
+        while not is_done(share := self.share(afresh=False)) and time.monotonic() < changed_at + _SETTLE_SECONDS:
+            last, changed_at = share, changed_at if share == last else time.monotonic()
+            self._store.work.progress.tick(what)
+            time.sleep(0.2)
+        return share

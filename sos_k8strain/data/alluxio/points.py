@@ -1,0 +1,59 @@
+"""Where in Alluxio a source lies, and what Alluxio has to be told to mount it."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.data.stores.keys import find_access
+from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.model.dataset import Location, Mount
+from sos_k8strain.model.record import this_user
+
+_S3 = "alluxio.underfs.s3."
+
+
+def own_point(mount: Mount) -> str:
+    """Only a point of this name is ever unmounted."""
+    return f"k8strain/{hashlib.sha256(f'{this_user()} {mount.source}'.encode()).hexdigest()[:16]}"
+
+
+def place_among(points: Mapping[str, Any], mount: Mount) -> str | None:
+    """Alluxio refuses to mount what lies in a source that it has. `points` is the master's list of those."""
+    for point, facts in points.items():
+        try:
+            source = Location.of(facts["ufsUri"], Path("/"))
+        except ValueError:
+            continue
+        if source.holds(mount.location):
+            theirs = facts["properties"].get(f"{_S3}endpoint", "").rstrip("/")
+            if theirs and mount.endpoint and theirs != mount.endpoint:
+                raise StoreError(
+                    f"Alluxio has mounted a bucket of that name from {theirs}, and takes no second one",
+                    f"Mount alluxio://MASTER{point} if it is the same store",
+                )
+            return f"{point}/{mount.location.path.removeprefix(source.path).strip('/')}".strip("/")
+    return None
+
+
+def properties_for(mount: Mount, work: Work) -> dict[str, str]:
+    """Other kinds of store take their keys from Alluxio's own configuration."""
+    if mount.location.scheme != "s3":
+        return {}
+    access = find_access(mount, work)
+    properties = {f"{_S3}inherit.acl": "false"}
+    if access.keys and not access.keys["token"]:
+        properties |= {"s3a.accessKeyId": access.keys["id"], "s3a.secretKey": access.keys["secret"]}
+    else:
+        raise StoreError(
+            "Alluxio needs a bucket's lasting keys",
+            "Name them with --secret or --profile, or have its administrator mount the bucket",
+        )
+    if access.endpoint:
+        region = access.region or "us-east-1"
+        properties |= {
+            f"{_S3}endpoint": access.endpoint,
+            f"{_S3}endpoint.region": region,
+            f"{_S3}disable.dns.buckets": "true",
+        }
+    return properties

@@ -1,0 +1,143 @@
+"""Copies, moves and deletes, within a store or between two."""
+
+import dataclasses
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from sos_k8strain.data.place import Listing, Place, require_a_tree
+from sos_k8strain.data.stores.store import joined
+from sos_k8strain.data.work import StoreError
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import Location
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.filling import File, SourceChanged
+
+_THREADS = 8
+
+
+class Copied(NamedTuple):
+    listing: Listing
+    target: Place
+    replaced: int
+
+
+def copy(source: Place, target: Place, *, into: bool, may_replace: bool) -> Copied:
+    """A folder's content goes below the target, and so does a file if the target is a folder, or `into` says so."""
+    listing, there = source.listing(), target.status()
+    if not listing.files:
+        raise StoreError(f"{source} holds no files", "Check the path")
+    if there and there.version != FOLDER and (into or not listing.is_file):
+        raise StoreError(f"{target} is a file", "Name a folder")
+    if listing.is_file and (into or (there and there.version == FOLDER)):
+        target = Place(target.store, joined(target.below, listing.files[0].name))
+        if (there := target.status()) and there.version == FOLDER:
+            raise StoreError(f"{target} is a folder", "Give the file another name")
+    if _real(source).holds(_real(target)) or (
+        _real(target).holds(_real(source)) and _would_overlap(source, target, listing)
+    ):
+        raise StoreError("it would be copied onto itself", "Name a place outside it")
+    replaced = _replaced(listing, target, there)
+    if replaced and not may_replace:
+        raise StoreError(f"that would replace {phrases.listing(replaced, most=4)}", "Add --yes to go ahead")
+    _require_room(target, listing)
+    _transfer(source, listing, target)
+    return Copied(listing, target, len(replaced))
+
+
+def move(source: Place, target: Place, *, into: bool, may_replace: bool) -> Copied:
+    """Nothing is deleted until all of it is seen to be there, and the source is seen not to have changed."""
+    copied = copy(source, target, into=into, may_replace=may_replace)
+    listing, arrived = copied.listing, copied.target.listing()
+    sizes = {listing.files[0].name if listing.is_file else file.name: file.size for file in arrived.files}
+    if missing := next((file for file in listing.files if sizes.get(file.name) != file.size), None):
+        raise StoreError(f"{missing.name} did not arrive whole", "The source is untouched. Try again")
+    require_unchanged(source, listing.files)
+    remove(source, listing)
+    return copied
+
+
+def remove(place: Place, listing: Listing) -> None:
+    place.store.work.progress.tick(f"{place} to be deleted")
+    names = [""] if listing.is_file else [file.name for file in listing.files]
+    is_mounted = bool(place.store.mount.name) and not place.below and not listing.is_file
+    place.store.remove(place.path, names, keep_root=is_mounted or not place.path)
+
+
+def require_unchanged(place: Place, files: list[File]) -> None:
+    now = {file[:3] for file in place.listing(found).files} if (found := place.status()) else set()
+    if changed := next((file for file in files if file[:3] not in now), None):
+        raise SourceChanged(changed.name)
+
+
+def _real(place: Place) -> Location:
+    location = place.location
+    if location.scheme == "file":
+        return dataclasses.replace(location, path=os.path.realpath(str(location)).strip("/"))
+    return dataclasses.replace(location, host=f"{location.host} {place.store.mount.endpoint or ''}")
+
+
+def _would_overlap(source: Place, target: Place, listing: Listing) -> bool:
+    """As when a/b is copied to a, and holds a b of its own."""
+    inner = _real(source).path.removeprefix(_real(target).path).strip("/")
+    return any(file.name.startswith(f"{inner}/") for file in listing.files)
+
+
+def _replaced(listing: Listing, target: Place, there: File | None) -> list[str]:
+    if not there or listing.is_file:
+        return [str(target)] if there else []
+    present = target.listing(there).files
+    require_a_tree([*listing.files, *present])
+    return sorted({file.name for file in present} & {file.name for file in listing.files})
+
+
+def _require_room(target: Place, listing: Listing) -> None:
+    if target.location.scheme == "file" and not target.store.mount.is_in_alluxio:
+        folder = next(filter(Path.exists, (path := Path(str(target.location)), *path.parents)))
+        if (free := shutil.disk_usage(folder).free) < listing.size:
+            raise StoreError(
+                f"it takes {phrases.size(listing.size)}, and {folder} has {phrases.size(free)} free", "Make room"
+            )
+
+
+def _transfer(source: Place, listing: Listing, target: Place) -> None:
+    progress, failed, done = source.store.work.progress, threading.Event(), 0
+
+    def chunks_of(file: File) -> Iterator[bytes]:
+        """The last is held back until the source has been seen to end there."""
+        nonlocal done
+        held = b""
+        for chunk in source.store.read(listing.base, file):
+            done += len(chunk)
+            progress.tick(
+                f"{source} to be copied: {100 * done // max(listing.size, 1)}% of {phrases.size(listing.size)}"
+            )
+            if held:
+                yield held
+            held = chunk
+        if held:
+            yield held
+
+    def copy_one(file: File) -> None:
+        if failed.is_set():
+            return
+        try:
+            progress.tick()
+            path = target.path if listing.is_file else joined(target.path, file.name)
+            target.store.write(path, file.size, chunks_of(file))
+        except BaseException:
+            failed.set()
+            raise
+
+    require_a_tree(listing.files)
+    # One goes alone: it meets any refusal first, and Alluxio's worker breaks its way to S3 if many open it at once.
+    copy_one(listing.files[0])
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for at in range(1, len(listing.files), 1000):
+            list(threads.map(copy_one, listing.files[at : at + 1000]))
+    if not source.store.checks_versions:
+        require_unchanged(source, listing.files)

@@ -1,0 +1,157 @@
+"""Fluid keeps a dataset in an Alluxio of its own, in the cluster, and offers it to pods as a claim."""
+
+import contextlib
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from sos_k8strain.data.stores import keys
+from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.model.names import slug, unique_name
+
+if TYPE_CHECKING:
+    from sos_k8strain.kube.api import Api
+
+Json = dict[str, Any]
+
+SCHEMES = ("s3", "https", "http", "hdfs", "pvc")
+UNANSWERED_SECONDS = 30.0
+_START_SECONDS = 15 * 60.0
+_DEFAULT_SIZE = "10Gi"
+_S3 = "alluxio.underfs.s3."
+
+
+def claim_of(mount: Mount) -> str:
+    """Also the name of the Dataset and its runtime. Fluid adds to it for the names of Services."""
+    terms = (mount.source, mount.secret, mount.region, mount.size, mount.replicas)
+    return f"k8strain-{slug(mount.name)[:16].rstrip('-')}-{hashlib.sha256(ascii(terms).encode()).hexdigest()[:8]}"
+
+
+def dataset(mount: Mount, access: Json) -> Json:
+    source = {"name": "data", "path": "/", "mountPoint": str(mount.location), "readOnly": True, **access}
+    # Left alone, Fluid gives each node to one dataset only.
+    return _object("Dataset", claim_of(mount), {"mounts": [source], "placement": "Shared"})
+
+
+def runtime(mount: Mount) -> Json:
+    level = {"mediumtype": "SSD", "volumeType": "emptyDir", "path": "/cache", "quota": mount.size or _DEFAULT_SIZE}
+    spec = {"replicas": mount.replicas or 1, "tieredstore": {"levels": [{**level, "high": "0.95", "low": "0.7"}]}}
+    return _object("AlluxioRuntime", claim_of(mount), spec)
+
+
+def data_load(mount: Mount, namespace: str, path: str) -> Json:
+    spec = {
+        "dataset": {"name": claim_of(mount), "namespace": namespace},
+        "loadMetadata": True,
+        "target": [{"path": f"/{path}", "replicas": 1}],
+    }
+    return _object("DataLoad", unique_name(claim_of(mount)), spec)
+
+
+def _object(kind: str, name: str, spec: Json) -> Json:
+    labels = {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": "1"}
+    return {
+        "apiVersion": "data.fluid.io/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name, "labels": labels},
+        "spec": spec,
+    }
+
+
+class Fluid:
+    def __init__(self, mount: Mount, work: Work) -> None:
+        self._mount = mount
+        self._work = work
+        self._name = claim_of(mount)
+        self._api: Api = work.cluster.api()
+
+    def status(self) -> Json | None:
+        """The Dataset's, if there is one."""
+        found = self._find("datasets", self._name)
+        return found and found.get("status", {})
+
+    def create(self) -> None:
+        """What is there already stays. The Dataset owns the rest, so deleting it is enough."""
+        with _explained():
+            owner = self._find("datasets", self._name)
+            is_new = owner is None
+            owner = owner or self._api.create(dataset(self._mount, self._access()))
+            if is_new or not self._find("alluxioruntimes", self._name):
+                self._api.create(runtime(self._mount))
+                self._load(owner, "")
+
+    def await_claim(self) -> None:
+        self.create()
+        self._await("datasets", self._name, "Bound", _START_SECONDS)
+
+    def load(self, path: str) -> None:
+        self.await_claim()
+        with _explained():
+            name = self._load(self._api.get("datasets", self._name), path)
+            self._await("dataloads", name, "Complete", 24 * 3600.0)
+            self._api.delete("dataloads", name)
+
+    def delete(self) -> None:
+        with _explained():
+            for plural in ("datasets", "alluxioruntimes"):
+                self._api.delete(plural, self._name)
+
+    def _load(self, owner: Json, path: str) -> str:
+        manifest = data_load(self._mount, self._api.target.namespace, path)
+        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
+            key: owner["metadata"][key] for key in ("name", "uid")
+        }
+        manifest["metadata"]["ownerReferences"] = [reference]
+        return str(self._api.create(manifest)["metadata"]["name"])
+
+    def _access(self) -> Json:
+        mount = self._mount
+        if mount.location.scheme != "s3":
+            return {}
+        access, secret = keys.find_access(mount, self._work), self._work.cluster.secret(str(mount.secret))
+        options = {f"{_S3}endpoint": access.endpoint, f"{_S3}disable.dns.buckets": "true"} if access.endpoint else {}
+        options |= {f"{_S3}inherit.acl": "false"} | ({f"{_S3}region": access.region} if access.region else {})
+        references = [
+            {
+                "name": name,
+                "valueFrom": {"secretKeyRef": {"name": mount.secret, "key": keys.spelled(secret, *spellings)}},
+            }
+            for name, spellings in (("s3a.accessKeyId", keys.KEY_IDS), ("s3a.secretKey", keys.SECRET_KEYS))
+        ]
+        return {"options": options, "encryptOptions": references}
+
+    def _find(self, plural: str, name: str) -> Json | None:
+        with _explained():
+            return next(iter(self._api.find(plural, fieldSelector=f"metadata.name={name}")), None)
+
+    def _await(self, plural: str, name: str, wanted: str, limit: float) -> None:
+        began, look = time.monotonic(), f"`kubectl describe {plural}/{name}` may tell why"
+        while (phase := (status := (self._find(plural, name) or {}).get("status", {})).get("phase")) != wanted:
+            waited = time.monotonic() - began
+            if phase == "Failed":
+                said = [each["message"] for each in status.get("conditions") or () if each.get("message")]
+                raise StoreError(f"Fluid failed ({said[-1] if said else 'it gives no reason'})", look)
+            if not phase and waited > UNANSWERED_SECONDS:
+                raise StoreError("Fluid's resources are defined, but no controller answers", "Ask an administrator")
+            if waited > limit:
+                raise StoreError(f"it is still {phase} after {phrases.duration(limit)}", look)
+            self._work.progress.tick(f"Fluid: {name} is {phase or 'new'}")
+            time.sleep(min(0.1 + waited / 20, 2))
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ClusterError as error:
+        status = getattr(error, "status", None)
+        if status == 404:
+            raise StoreError("this cluster has no Fluid", "Have it installed, or choose another --cache") from None
+        if status == 403:
+            advice = "Ask an administrator to bind you to deploy/fluid-role.yaml"
+            raise StoreError("you may not manage Fluid's datasets in this namespace", advice) from None
+        raise

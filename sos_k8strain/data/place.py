@@ -1,0 +1,93 @@
+"""A file or a folder in a store, and the listing of what it holds."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+
+from sos_k8strain.data.stores.store import Store, joined
+from sos_k8strain.data.work import StoreError
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import Location
+from sos_k8strain.model.spec import FILE_LIMIT
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.filling import File
+from sos_k8strain.runtime.sinks import PARTIAL_SUFFIX
+
+
+@dataclass(frozen=True)
+class Listing:
+    base: str  # what comes before each name, in the store
+    files: list[File]  # in the order of their names
+    is_file: bool = False
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(ascii([file[:3] for file in self.files]).encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def __str__(self) -> str:
+        return phrases.files([file.size for file in self.files])
+
+
+@dataclass(frozen=True)
+class Place:
+    store: Store
+    below: str = ""  # its path from the mount
+
+    @property
+    def path(self) -> str:
+        return joined(self.store.root, self.below)
+
+    @property
+    def location(self) -> Location:
+        return self.store.mount.location.below(self.below)
+
+    def __str__(self) -> str:
+        return joined(self.store.mount.name, self.below) if self.store.mount.name else str(self.location)
+
+    def status(self) -> File | None:
+        return self.store.status(self.path)
+
+    def existing(self) -> File:
+        if found := self.status():
+            return found
+        raise StoreError(self.absence, "Check the path")
+
+    @property
+    def absence(self) -> str:
+        return (
+            f"there is nothing at {self.location}" if self.store.has_folders else f"the prefix {self.location} is empty"
+        )
+
+    def listing(self, found: File | None = None) -> Listing:
+        """A single file is listed as if it were alone in a folder."""
+        found, progress = found or self.existing(), self.store.work.progress
+        if found.version != FOLDER:
+            return Listing(f"{self.path.rpartition('/')[0]}/".lstrip("/"), [_checked(found)], is_file=True)
+        files: list[File] = []
+        for file in self.store.walk(self.path):
+            if not len(files) % 500:
+                progress.tick(f"the list of {self}" + f": {len(files):,} files so far" * bool(files))
+            if len(files) == FILE_LIMIT:
+                advice = "Name a part of it, pack its files into shards, or use a claim or --cache fluid"
+                raise StoreError(f"it holds over {FILE_LIMIT:,} files", advice)
+            if not file.name.endswith(PARTIAL_SUFFIX):
+                files.append(_checked(file))
+        return Listing(f"{self.path}/".lstrip("/"), sorted(files))
+
+
+def require_a_tree(files: list[File]) -> None:
+    """An object store allows what no disk does."""
+    folders = {file.name.rpartition("/")[0] for file in files}
+    folders |= {name[:at] for name in folders for at, letter in enumerate(name) if letter == "/"}
+    if both := next((file.name for file in files if file.name in folders), None):
+        raise StoreError(f"{both} is both a file and a folder there", "Rename one of them")
+
+
+def _checked(file: File) -> File:
+    if "\0" in file.name or not {"", ".", ".."}.isdisjoint(file.name.split("/")):
+        raise StoreError(f"the key {file.name!r} would lead out of its folder", "Rename it, or mount another prefix")
+    return file

@@ -1,0 +1,120 @@
+"""What every store does. Paths are from the store's top, with no slash at either end; a `base` ends with one."""
+
+import abc
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.filling import File, read_part
+from sos_k8strain.runtime.web import Link, Web, is_loopback
+
+_SERVICE = re.compile(r"[^.]+(\.[^.]+){1,2}\.svc(\.cluster\.local\.?)?")
+
+
+class Store(abc.ABC):
+    """Threads may share one. Methods raise OSError or ValueError, whose text is a clause."""
+
+    checks_versions = False  # whether reading a file fails once it has changed
+    has_folders = True
+    has_latency = True
+
+    def __init__(self, mount: Mount, work: Work, to_write: bool) -> None:
+        self.mount = mount
+        self.work = work
+        self.address = ""  # the URL at which pods would find it
+        self.web = Web(self.route)
+
+    @functools.cached_property
+    def root(self) -> str:
+        """Where the mount lies in it."""
+        return self.mount.location.path
+
+    @abc.abstractmethod
+    def status(self, path: str) -> File | None:
+        """A folder has FOLDER for its version."""
+
+    @abc.abstractmethod
+    def children(self, path: str) -> Iterable[File]: ...
+
+    def walk(self, path: str) -> Iterator[File]:
+        """Every file below a folder, named from it."""
+        for child in self.children(path):
+            if child.version == FOLDER:
+                below = self.walk(f"{path}/{child.name}".lstrip("/"))
+                yield from (file._replace(name=f"{child.name}/{file.name}") for file in below)
+            else:
+                yield child
+
+    def links(self, base: str, files: Sequence[File]) -> list[Link]:
+        """For a store that `has_links`."""
+        raise NotImplementedError
+
+    @property
+    def has_links(self) -> bool:
+        return bool(self.address)
+
+    def part_of(self, link: Link, offset: int, size: int) -> Link | None:
+        """None if the file can only be had whole."""
+        return Link(link.url, {**link.headers, "Range": f"bytes={offset}-{offset + size - 1}"})
+
+    def read(self, base: str, file: File) -> Iterator[bytes]:
+        return read_part(self.web, file, self.links(base, [file])[0], file.size) if file.size else iter(())
+
+    def write(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        """Whole, or not at all."""
+        raise self.read_only_error
+
+    def make_folder(self, path: str) -> None:
+        raise self.read_only_error
+
+    def remove(self, path: str, names: Sequence[str], *, keep_root: bool) -> None:
+        """Those files below the path, and the folders that are then empty. An empty name is the path itself."""
+        raise self.read_only_error
+
+    def target(self, base: str, *, with_keys: bool) -> dict[str, Any]:
+        """How a pod writes there, for `runtime.sinks`."""
+        raise self.read_only_error
+
+    def sign(self, base: str, method: str, name: str, query: Mapping[str, str]) -> Link:
+        """For a target with no keys."""
+        raise self.read_only_error
+
+    def close(self) -> None:
+        self.web.close()
+
+    @property
+    def read_only_error(self) -> StoreError:
+        return StoreError("that store can only be read", "Write to another")
+
+    @property
+    def is_behind_the_cluster(self) -> bool:
+        host = urlsplit(self.address).hostname or ""
+        return bool(_SERVICE.fullmatch(host)) and not self.work.cluster.is_around_us(host)
+
+    def is_within_reach(self, *, of_pods: bool) -> bool:
+        """Of a process in a pod, or else of another one on this machine."""
+        return not (is_loopback(urlsplit(self.address).hostname or "") if of_pods else self.is_behind_the_cluster)
+
+    def route(self, url: str) -> str:
+        """A store inside the cluster may redirect to any address there, so all of them go the same way."""
+        if not self.is_behind_the_cluster:
+            return url
+        parts = urlsplit(url)
+        if parts.scheme != "http":
+            raise StoreError("a Service is reached through a tunnel, where its certificate cannot hold", "Use http://")
+        return parts._replace(
+            netloc=f"127.0.0.1:{self.work.cluster.forward(parts.hostname or '', parts.port or 80)}"
+        ).geturl()
+
+
+def folder_named(name: str) -> File:
+    return File(name.rstrip("/").rpartition("/")[2], 0, FOLDER, 0)
+
+
+def joined(path: str, name: str) -> str:
+    return f"{path}/{name}".strip("/")

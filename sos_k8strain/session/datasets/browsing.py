@@ -1,0 +1,77 @@
+"""`%data ls`, `du`, `cp`, `mv` and `rm`: the commands that act on the source."""
+
+import datetime
+import heapq
+from collections.abc import Callable
+
+from sos_k8strain.data import copying
+from sos_k8strain.data.place import Place
+from sos_k8strain.data.work import StoreError
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import DataError
+from sos_k8strain.model.spec import FILE_LIMIT
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.filling import File
+from sos_k8strain.runtime.sinks import PARTIAL_SUFFIX
+from sos_k8strain.session.datasets.desk import Desk
+
+_MOST_SHOWN = 200
+
+
+def ls(place: Place, desk: Desk) -> str:
+    def entries() -> list[File]:
+        found = place.existing()
+        return list(place.store.children(place.path)) if found.version == FOLDER else [found]
+
+    files = [file for file in desk.do(f"the list of {place}", entries) if not file.name.endswith(PARTIAL_SUFFIX)]
+    most = FILE_LIMIT if desk.call.screen.takes_floods else _MOST_SHOWN
+    shown = heapq.nsmallest(most, files, key=lambda file: (file.version != FOLDER, file.name))
+    more = f"\n  and {len(files) - len(shown):,} more, which `k8strain data ls` shows" * (len(files) > len(shown))
+    return phrases.columns([_row(file) for file in shown]) + more if files else f"{place} is empty."
+
+
+def du(place: Place, desk: Desk) -> str:
+    def count() -> tuple[int, int]:
+        """With no listing kept, so that it has no limit."""
+        found, number, size = place.existing(), 0, 0
+        for file in place.store.walk(place.path) if found.version == FOLDER else [found]:
+            number, size = number + 1, size + file.size
+            if not number % 500:
+                place.store.work.progress.tick(f"the list of {place}: {number:,} files so far")
+        return number, size
+
+    number, size = desk.do(f"the list of {place}", count)
+    return f"{place}: {phrases.count(number, 'file')}, {phrases.size(size)}" + f" ({size:,} bytes)" * (size >= 1024)
+
+
+def transfer(source: Place, target: Place, desk: Desk, *, move: bool, into: bool, yes: bool) -> str:
+    work: Callable[..., copying.Copied] = copying.move if move else copying.copy
+    copied = desk.do(f"the list of {source}", lambda: work(source, target, into=into, may_replace=yes or not move))
+    replaced = f", in place of {phrases.count(copied.replaced, 'file')}" * bool(copied.replaced)
+    return f"{'Moved' if move else 'Copied'} {source} ({copied.listing}) to {copied.target}{replaced}."
+
+
+def rm(place: Place, desk: Desk, *, yes: bool) -> str:
+    listing = desk.do(f"the list of {place}", place.listing)
+    if not listing.is_file and not yes:
+        names = phrases.listing((_printable(file.name) for file in listing.files), most=6)
+        raise DataError(
+            f"This would delete {listing} from {place.location}, for good{f': {names}' if names else ''}. "
+            "Nothing has been deleted. Add --yes to go ahead."
+        )
+    try:
+        desk.do(f"{place} to be deleted", lambda: copying.remove(place, listing))
+    except OSError as error:
+        raise StoreError(str(error), "Some files may have gone already. Mend that, and try again") from None
+    return f"Deleted {place.location} ({listing})."
+
+
+def _row(file: File) -> tuple[str, str, str]:
+    if file.version == FOLDER:
+        return "", "", f"{_printable(file.name)}/"
+    date = f"{datetime.datetime.fromtimestamp(file.modified):%Y-%m-%d %H:%M}" if file.modified else ""
+    return phrases.size(file.size).rjust(10), date, _printable(file.name)
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)

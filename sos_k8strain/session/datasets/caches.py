@@ -1,0 +1,168 @@
+"""Where the built-in cache is: in each pod, or on this machine. Either way a porter looks after it."""
+
+import itertools
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sos_k8strain.data.work import CHANGED_ADVICE, StoreError
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.model.home import cache_folder
+from sos_k8strain.runtime.wire import Frame, frame
+from sos_k8strain.session.background import Background
+from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.pool import NO_ANSWER, Pool
+
+_MEMORY_FOLDER = "/dev/shm"
+_ANSWER_SECONDS = 600.0  # linking or removing half a million files on a slow disk
+_HERE = "this machine"
+
+
+class Porters(Protocol):
+    """A pool is such."""
+
+    def send(self, pod: str, command: Frame) -> int: ...
+
+    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None: ...
+
+    def listen(self) -> None: ...
+
+    def trouble(self) -> str: ...
+
+
+class OwnPorter:
+    """For work on this machine's cache that no run is waiting for."""
+
+    def __init__(self) -> None:
+        from sos_k8strain.runtime.porter import Porter
+
+        self._porter = Porter()
+        self._thread = Background()
+        self._numbers = itertools.count()
+        self._replies: dict[int, Frame] = {}
+        self._has_news = threading.Event()
+
+    def send(self, pod: str, command: Frame) -> int:
+        number = next(self._numbers)
+
+        def reply(answer: Frame) -> None:
+            self._replies[number] = answer
+            self._has_news.set()
+
+        self._thread.submit(lambda: self._porter.obey(command, reply))
+        return number
+
+    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
+        return {_HERE: self._replies.pop(asked[_HERE])} if asked[_HERE] in self._replies else None
+
+    def listen(self) -> None:
+        self._has_news.wait(TICK_SECONDS)
+        self._has_news.clear()
+
+    def trouble(self) -> str:
+        return ""
+
+    def close(self) -> None:
+        self._thread.submit(self._porter.close, last=True).exception(_ANSWER_SECONDS)
+
+
+@dataclass(frozen=True)
+class Cache:
+    porters: Porters
+    pods: Sequence[str]
+    is_in_pods: bool
+    terms: Mapping[str, Any]  # which go with every command
+
+    @classmethod
+    def in_pool(cls, pool: Pool, mount: Mount, quota: int | None) -> "Cache":
+        """Local stand-ins share this machine's."""
+        if pool.group.shares_files:
+            return cls(pool, pool.labels[:1], False, _terms(mount, str(cache_folder()), quota))
+        return cls(pool, pool.labels, True, _terms(mount, f"{pool.folders[pool.labels[0]].root}/cache", quota))
+
+    @classmethod
+    def here(cls, porter: OwnPorter, mount: Mount, quota: int | None) -> "Cache":
+        return cls(porter, [_HERE], False, _terms(mount, str(cache_folder()), quota))
+
+    @property
+    def place(self) -> str:
+        medium = "memory" if self.terms.get("in_memory") else "disk"
+        return f"the {medium} of {phrases.each_pod(len(self.pods)) if self.is_in_pods else _HERE}"
+
+    def send(self, op: str, pods: Sequence[str], body: bytes = b"", **fields: object) -> dict[str, int]:
+        command = frame("data", body, op=op, **{**self.terms, **fields})
+        return {pod: self.porters.send(pod, command) for pod in pods}
+
+    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
+        """Raises StoreError for the first that tells of trouble."""
+        answers = self.porters.answers(asked)
+        for pod, answer in (answers or {}).items():
+            if "trouble" in answer.header:
+                raise self._error(pod if self.is_in_pods else _HERE, answer.header)
+        return answers
+
+    def ask(self, call: Call, op: str, pods: Sequence[str] | None = None, **fields: object) -> dict[str, Frame]:
+        asked = self.send(op, pods or self.pods, b"", **fields)
+        with call.wait("the cache", _ANSWER_SECONDS, NO_ANSWER) as wait:
+            while (answers := self.answers(asked)) is None:
+                wait.what = f"the cache in {self.place}{self.porters.trouble()}"
+                wait.tick()
+                self.porters.listen()
+        return answers
+
+    def _error(self, who: str, fields: Mapping[str, Any]) -> StoreError:
+        kind, trouble = fields["kind"], phrases.excerpt(str(fields["trouble"]), 500)
+        if kind == "room":
+            return self._lack_of_room(who, fields)
+        if kind == "changed":
+            return StoreError(trouble, CHANGED_ADVICE)
+        if kind == "full":
+            return Full(f"the {'memory' if self.terms.get('in_memory') else 'disk'} of {who} is full", self._ways_out())
+        if kind == "unreachable" and self.is_in_pods:
+            return StoreError(f"{who} {trouble}", "Pods fetch it themselves, so give an address that they can reach")
+        return StoreError(f"on {who}, {trouble}" if self.is_in_pods else trouble, "Mend that, and try again")
+
+    def _lack_of_room(self, who: str, figures: Mapping[str, Any]) -> StoreError:
+        need, kept, quota, capacity = (int(figures[key]) for key in ("need", "kept", "quota", "capacity"))
+        others = [name for name in figures["holders"] if name != self.terms["name"]]
+        taken = (
+            f", of which {phrases.size(kept)} is taken by {phrases.listing(others or ['its own other files'])}"
+            * bool(kept)
+        )
+        fits = kept + need <= capacity
+        limit = (
+            f"the cache's quota on {who} is {phrases.size(quota)}"
+            if fits
+            else f"{who} has room for {phrases.size(capacity)}"
+        )
+        remedies = "Raise %cacheSize. " * fits + f"Unpin or free {phrases.listing(others, 'or')}. " * bool(others)
+        return StoreError(
+            f"it needs {phrases.size(need)}, and {limit}{taken}", remedies + self._ways_out(also=bool(remedies))
+        )
+
+    def _ways_out(self, *, also: bool = False) -> str:
+        if self.terms.get("output"):
+            return "Delete old checkpoints with `%data rm`, or name another folder"
+        ways = ["mount a part of it", "put it on a claim (pvc://)", "use --cache fluid"]
+        if self.terms["in_memory"]:
+            ways[:0] = ["use --cache disk", *["raise %memory"] * self.is_in_pods]
+        elif not self.is_in_pods:
+            ways[:0] = ["set K8STRAIN_HOME to a larger disk"]
+        text = "or " * also + phrases.listing(ways, "or")
+        return text[0].upper() + text[1:]
+
+
+class Full(StoreError):
+    pass
+
+
+def _terms(mount: Mount, on_disk: str, quota: int | None) -> dict[str, Any]:
+    in_memory = mount.cache == "memory"
+    if in_memory and on_disk == str(cache_folder()) and not os.path.isdir(_MEMORY_FOLDER):
+        raise StoreError(f"this machine has no {_MEMORY_FOLDER}", "Mount it with --cache disk")
+    root = f"{_MEMORY_FOLDER}/k8strain-cache-{os.getuid()}" if in_memory else on_disk
+    names = {"name": mount.name, "source": mount.source, "pinned": mount.pinned}
+    return {"root": root, "in_memory": in_memory, "quota": quota, **names}

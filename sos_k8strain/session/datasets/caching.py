@@ -1,0 +1,147 @@
+"""`%data list`, `load`, `free`, `pin` and `unpin`, for each kind of cache."""
+
+import dataclasses
+from collections.abc import Callable
+
+from sos_k8strain.data.alluxio.cache import AlluxioCache
+from sos_k8strain.data.alluxio.store import AlluxioStore
+from sos_k8strain.data.fluid import Fluid
+from sos_k8strain.data.place import Listing
+from sos_k8strain.data.work import StoreError, explaining
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.model.errors import ClusterError, DataError
+from sos_k8strain.session.datasets.caches import Cache, OwnPorter
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.stocking import Stocking, told
+from sos_k8strain.session.datasets.supply import survey
+
+
+class Caching:
+    def __init__(self, desk: Desk, own_porter: Callable[[], OwnPorter], *, runs_here: bool) -> None:
+        self._desk = desk
+        self._own_porter = own_porter
+        self._runs_here = runs_here
+
+    def table(self) -> str:
+        rows = [("NAME", "SOURCE", "CACHE", "CACHED")]
+        for mount in self._desk.mounts.all().values():
+            try:
+                with explaining(f"How much of {mount.name} is cached is not known"):
+                    cached = self._amount(mount)
+            except (DataError, ClusterError) as error:
+                self._desk.call.screen.note(str(error))
+                cached = "unknown"
+            cache = "alluxio" if mount.is_in_alluxio else mount.cache or ("none" if mount.is_volume else "disk")
+            rows.append((mount.name, f"{mount.location}{' (read-only)' * mount.read_only}", cache, cached))
+        return phrases.columns(rows) if rows[1:] else "This folder has no mounts. `%data mount NAME URI` makes one."
+
+    def load(self, mount: Mount, below: str, shown: str) -> str:
+        desk = self._desk
+        if mount.cache == "fluid":
+            desk.do("Fluid to load it", lambda: Fluid(mount, desk.work_on(mount)).load(below))
+            return f"{shown}: Fluid has loaded it."
+        if mount.is_volume:
+            return _needs_no_cache(mount)
+        if mount.is_in_alluxio:
+            share = desk.do("Alluxio to load it", lambda: self._in_alluxio(mount, below).load())
+            if share.cached < share.total:
+                raise StoreError(
+                    f"Alluxio holds only {_share(*share[:2])}", "Free something else, or give it more room"
+                )
+            return f"{shown}: Alluxio holds {_share(*share[:2])}."
+        if not (desk.pool or self._runs_here):
+            return f"{shown}: no pods are held, so it will be loaded by the first cell that uses it."
+        cache = self._caches(mount)[0]
+        place, listing = survey(mount, desk, in_place=not cache.is_in_pods)
+        if listing is None:
+            return f"{shown} is read where it is. To copy it, mount it with --cache disk or --cache memory."
+        part = Listing(
+            listing.base, [file for file in listing.files if f"{file.name}/".startswith(f"{below}/".lstrip("/"))]
+        )
+        if not part.files:
+            raise StoreError("there is nothing there", f"`%data ls {mount.name}` shows what there is")
+        stocking = Stocking(cache, place, part, desk)
+        stocked = stocking.fill(cache.pods, {"run": None}, seal=False) if below else stocking.whole(None)
+        return (
+            told(shown, part, stocked, cache) if stocked.fetched else f"{shown} is in {cache.place} already ({part})."
+        )
+
+    def free(self, mount: Mount, below: str, shown: str) -> str:
+        if mount.cache == "fluid":
+            raise StoreError("Fluid cannot be told to", f"`%data unmount {mount.name}` removes its whole cache")
+        if mount.is_volume:
+            return _needs_no_cache(mount)
+        if mount.pinned:
+            raise StoreError("it is pinned", f"Run `%data unpin {mount.name}` first")
+        sentences = []
+        if mount.is_in_alluxio:
+            before, after = self._desk.do("Alluxio to free it", lambda: self._in_alluxio(mount, below).free())
+            sentences.append(f"Freed {phrases.size(before.cached - after.cached)} in Alluxio.")
+        for cache in self._caches(mount):
+            answers = [each.header for each in cache.ask(self._desk.call, "free", path=below).values()]
+            if freed := max(int(each["freed"]) for each in answers):
+                sentences.append(f"Freed {phrases.size(freed)} in {cache.place}.")
+            if any(each["in_use"] for each in answers):
+                sentences.append("A copy stays, because another kernel's run is using it.")
+        return f"{shown}: {' '.join(sentences or ['None of it was cached.'])} The source is untouched."
+
+    def pin(self, mount: Mount, below: str, shown: str, *, pinned: bool) -> str:
+        if mount.cache == "fluid":
+            raise StoreError(
+                "Fluid has no pins", "Its cache is this dataset's alone, so give it a --size that holds all"
+            )
+        if mount.is_volume:
+            return _needs_no_cache(mount)
+        if mount.is_in_alluxio:
+            self._desk.do("Alluxio to answer", lambda: self._in_alluxio(mount, below).pin(pinned))
+        else:
+            shown, mount = mount.name, dataclasses.replace(mount, pinned=pinned)  # a copy stays or goes as a whole
+            self._desk.mounts.change(mount.name, mount)
+            for cache in self._caches(mount):
+                cache.ask(self._desk.call, "pin")
+        return f"Pinned {shown}: what is cached of it stays." if pinned else f"Unpinned {shown}."
+
+    def drop(self, mount: Mount, *, free: bool) -> None:
+        for cache in self._caches(dataclasses.replace(mount, pinned=False)) if free or mount.pinned else ():
+            cache.ask(self._desk.call, "pin")
+            if free:
+                cache.ask(self._desk.call, "free", path="")
+
+    def _caches(self, mount: Mount) -> list[Cache]:
+        """The pool's comes first. This machine has a copy too if a local kernel has asked for one."""
+        pool, quota = self._desk.pool, self._desk.spec.cache_size
+        caches = [Cache.in_pool(pool, mount, quota)] if pool else []
+        return caches + ([] if pool and pool.group.shares_files else [Cache.here(self._own_porter(), mount, quota)])
+
+    def _in_alluxio(self, mount: Mount, below: str) -> AlluxioCache:
+        store = AlluxioStore(mount, self._desk.work_on(mount), to_write=True)
+        return AlluxioCache(store, f"{store.root}/{below}".strip("/"))
+
+    def _amount(self, mount: Mount) -> str:
+        desk = self._desk
+        if mount.cache == "fluid":
+            status = desk.do("word from Fluid", lambda: Fluid(mount, desk.work_on(mount)).status()) or {}
+            share = (status.get("cacheStates") or {}).get("cachedPercentage")
+            return (
+                f"{share} of {status.get('ufsTotal')}" if share else f"not yet ({status.get('phase') or 'no status'})"
+            )
+        if mount.is_volume:
+            return "mounted, not copied"
+        if mount.is_in_alluxio:
+            share = desk.do("word from Alluxio", lambda: self._in_alluxio(mount, "").share())
+            return _share(*share[:2]) + ", pinned" * share.is_pinned
+        amounts = []
+        for cache in self._caches(mount):
+            answers = cache.ask(desk.call, "contents").values()
+            if held := min(int(each.header["bytes"].get(mount.source, 0)) for each in answers):
+                amounts.append(f"{phrases.size(held)} in {cache.place}")
+        return (phrases.listing(amounts) or "nothing") + ", pinned" * mount.pinned
+
+
+def _share(cached: int, total: int) -> str:
+    return f"{100 * cached // total if total else 100}% of {phrases.size(total)}"
+
+
+def _needs_no_cache(mount: Mount) -> str:
+    return f"Pods mount {mount.name}, so it has no copy to load, free or pin."

@@ -1,0 +1,101 @@
+"""What a session keeps of datasets between cells, and the way in to the rest of this package."""
+
+import contextlib
+import dataclasses
+import functools
+from pathlib import Path
+
+from sos_k8strain.cell.data_command import DataCommand, help_text
+from sos_k8strain.data.mounts import Mounts
+from sos_k8strain.data.work import explaining
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets import browsing, mounting
+from sos_k8strain.session.datasets.caches import Cache, OwnPorter
+from sos_k8strain.session.datasets.caching import Caching
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.gateways import Gateways
+from sos_k8strain.session.datasets.paths import anywhere, in_a_mount
+from sos_k8strain.session.datasets.supply import Bindings, copy_of, survey
+from sos_k8strain.session.pool import Pool
+
+_VERBS = {"ls": "list", "du": "measure", "rm": "delete", "cp": "copy", "mv": "move"}
+
+
+class Datasets:
+    def __init__(self) -> None:
+        self.bindings = Bindings()  # the current run's
+        self.gateways = Gateways()
+        self._last_on_a_cluster: RunSpec | None = None
+        self._porter: OwnPorter | None = None
+
+    def desk(self, spec: RunSpec, mounts: Mounts, pool: Pool | None, call: Call) -> "contextlib.closing[Desk]":
+        """Where the settings name no cluster, stores in one are reached through the last that was named."""
+        if spec.backend != "local":
+            self._last_on_a_cluster = spec
+        elif self._last_on_a_cluster:
+            spec = dataclasses.replace(self._last_on_a_cluster, alluxio=spec.alluxio, cache_size=spec.cache_size)
+        return contextlib.closing(Desk(spec, mounts, self.gateways, pool, call))
+
+    def carry_out(self, command: DataCommand, cwd: Path, desk: Desk, *, runs_here: bool) -> str:
+        """Returns the text to show."""
+        action, arguments, options = command.action, command.arguments, command.options
+        caching = Caching(desk, self._own_porter, runs_here=runs_here)
+        if action in ("help", "list"):
+            return help_text() if action == "help" else caching.table()
+        if action == "mount":
+            return mounting.mount(arguments[0], arguments[1], options, cwd, desk, caching)
+        if action == "unmount":
+            return mounting.unmount(arguments[0], desk, caching)
+        if action in _VERBS:
+            return _on_the_source(command, cwd, desk)
+        (mount, below), shown = in_a_mount(arguments[0], desk.mounts), arguments[0].rstrip("/")
+        pin = functools.partial(caching.pin, pinned=action == "pin")
+        with explaining(f"Cannot {action} {shown}"):
+            return {"load": caching.load, "free": caching.free}.get(action, pin)(mount, below, shown)
+
+    def local_copy(self, mount: Mount, desk: Desk) -> Path:
+        """For a kernel on this machine."""
+        with explaining(f"no copy of {mount.location} can be made here"):
+            place, listing = survey(mount, desk, in_place=True)
+            on_disk = dataclasses.replace(mount, cache=None)  # which outlasts this kernel
+            return Path(
+                copy_of(
+                    mount, place, listing, Cache.here(self._own_porter(), on_disk, desk.spec.cache_size), None, desk
+                )
+            )
+
+    def close(self) -> None:
+        self.gateways.close()
+        porter, self._porter = self._porter, None
+        if porter:
+            porter.close()
+
+    def _own_porter(self) -> OwnPorter:
+        self._porter = self._porter or OwnPorter()
+        return self._porter
+
+
+def _on_the_source(command: DataCommand, cwd: Path, desk: Desk) -> str:
+    action, yes = command.action, bool(command.options.get("yes"))
+    named = [
+        anywhere(text, command.options, desk.mounts, cwd, may_be_bare=action != "rm") for text in command.arguments
+    ]
+    shown = (
+        f"{mount.name}/{below}".rstrip("/") if mount.name else str(mount.location.below(below))
+        for mount, below in named
+    )
+    with explaining(f"Cannot {_VERBS[action]} {' to '.join(shown)}"):
+        # The target first, so that a claim that is at both ends is mounted for writing.
+        targets = [desk.open(*each, to_write=True) for each in named[1:]]
+        place = desk.open(*named[0], to_write=action in ("rm", "mv"))
+        if targets:
+            return browsing.transfer(
+                place, targets[0], desk, move=action == "mv", into=command.arguments[1].endswith("/"), yes=yes
+            )
+        return (
+            browsing.rm(place, desk, yes=yes)
+            if action == "rm"
+            else {"ls": browsing.ls, "du": browsing.du}[action](place, desk)
+        )

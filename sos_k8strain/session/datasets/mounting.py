@@ -1,0 +1,119 @@
+"""`%data mount` and `%data unmount`."""
+
+import dataclasses
+import keyword
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.data import fluid
+from sos_k8strain.data.alluxio.store import AlluxioStore
+from sos_k8strain.data.fluid import Fluid
+from sos_k8strain.data.place import Place
+from sos_k8strain.data.stores.folder import refuse_home
+from sos_k8strain.data.work import StoreError, explaining
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import OBJECT_SCHEMES, VOLUME_SCHEMES, WEB_SCHEMES, Mount
+from sos_k8strain.model.errors import CellError, ClusterError, DataError, PoolError
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.session.datasets.caching import Caching
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.paths import in_a_mount, location_of, with_options
+
+_TAKEN_NAMES = ("k8strain", "by_rank", "run_info", "run_metrics")
+
+
+def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: Desk, caching: Caching) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name) or name in _TAKEN_NAMES:
+        raise CellError("A mount's name comes first, and has to be a variable's, as in `%data mount train_set ./data`.")
+    new = with_options(Mount(name, location_of(uri, cwd)), options)
+    if mistake := _mistake_in(new):
+        raise CellError(f"Cannot mount {new.location}: {mistake}.")
+    old = desk.mounts.all().get(name)
+    with explaining(f"Cannot mount {new.location}"):
+        remark = _check(new, desk, create=bool(options.get("create")))
+        if new.cache == "fluid":
+            desk.do("the cluster to take Fluid's objects", Fluid(new, desk.work_on(new)).create)
+    site = desk.site_of(new)
+    new = dataclasses.replace(
+        new,
+        site=site.address if site.was_needed else None,
+        pinned=bool(old and old.pinned and old.source == new.source),
+    )
+    desk.mounts.add(new)
+    if old:
+        _retire(old, desk, caching, free=False)
+    former = f" It was {old.location}." if old and old.location != new.location else ""
+    return f"Mounted {name}: {new.location}{', through Alluxio' * new.is_in_alluxio}.{remark}{former}"
+
+
+def unmount(name: str, desk: Desk, caching: Caching) -> str:
+    old, below = in_a_mount(name, desk.mounts)
+    if below:
+        raise CellError(f"Only a whole mount can be unmounted. Write `%data unmount {old.name}`.")
+    desk.mounts.change(old.name, None)
+    _retire(old, desk, caching, free=True)
+    return f"Unmounted {old.name}. {old.location} is untouched."
+
+
+def _mistake_in(mount: Mount) -> str | None:
+    scheme, is_fluid = mount.location.scheme, mount.cache == "fluid"
+    if is_fluid and scheme not in fluid.SCHEMES:
+        return f"--cache fluid is for {phrases.listing(f'{each}://' for each in fluid.SCHEMES)}"
+    if is_fluid and scheme == "s3" and not mount.secret:
+        return "Fluid reads a bucket's keys from a Secret. Name one with --secret"
+    if not is_fluid and mount.cache and scheme in VOLUME_SCHEMES:
+        return f"pods mount it, and copy nothing. Leave out --cache {mount.cache}"
+    if mount.cache == "alluxio" and scheme in (*WEB_SCHEMES, "az", "webhdfs", "swebhdfs"):
+        return "--cache alluxio is for a folder, s3://, gs:// or hdfs://. For what else Alluxio has, mount alluxio://"
+    uses = {
+        "endpoint": scheme in OBJECT_SCHEMES,
+        "secret": scheme in OBJECT_SCHEMES and not mount.anonymous and not mount.profile,
+        "anonymous": scheme in OBJECT_SCHEMES,
+        "region": scheme == "s3",
+        "profile": scheme == "s3",
+        "user": "hdfs" in scheme or mount.is_in_alluxio,
+        "size": is_fluid,
+        "replicas": is_fluid,
+    }
+    idle = [f"--{name}" for name, has_a_use in uses.items() if getattr(mount, name) and not has_a_use]
+    return f"{phrases.listing(idle)} would have no effect. Leave that out" if idle else None
+
+
+def _check(mount: Mount, desk: Desk, *, create: bool) -> str:
+    if mount.location.scheme == "file":
+        refuse_home(mount.location.path)
+    if mount.location.scheme in VOLUME_SCHEMES and desk.spec.backend == "local" and mount.cache != "fluid":
+        return " Only pods can mount it, so it is not checked until a run on a cluster uses it."
+    if mount.cache == "fluid" and mount.location.scheme == "hdfs":
+        return ""  # only Fluid can reach it
+    place = desk.open(mount, to_write=create and not mount.read_only)
+    found = desk.do(str(mount.location), place.status)
+    if found:
+        return "" if found.version == FOLDER else f" It is a folder that holds {found.name}."
+    if not create:
+        raise StoreError(place.absence, "Check the path. To mount it all the same, add --create")
+    desk.do(str(mount.location), lambda: place.store.make_folder(place.path))
+    return " It is empty."
+
+
+def _retire(old: Mount, desk: Desk, caching: Caching, *, free: bool) -> None:
+    """Gives up what only that mount needed. The mount has gone already, so a failure is only told."""
+    alike = [each for each in desk.mounts.all().values() if each.source == old.source]
+    try:
+        with explaining(f"Some of what was cached for {old.name} stays"):
+            if not any(each.pinned for each in alike) and not old.is_volume:
+                caching.drop(old, free=free and not alike)
+            if old.cache == "fluid" and fluid.claim_of(old) not in (
+                fluid.claim_of(each) for each in alike if each.cache == "fluid"
+            ):
+                desk.do("Fluid's objects to be deleted", Fluid(old, desk.work_on(old)).delete)
+            if old.is_in_alluxio and old.location.scheme != "alluxio" and not any(each.is_in_alluxio for each in alike):
+                _withdraw(desk.open(old), desk)
+    except (DataError, ClusterError, PoolError) as error:
+        desk.call.screen.note(str(error))
+
+
+def _withdraw(place: Place, desk: Desk) -> None:
+    assert isinstance(place.store, AlluxioStore)
+    desk.do("Alluxio to unmount it", place.store.withdraw)

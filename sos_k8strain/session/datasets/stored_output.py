@@ -1,0 +1,188 @@
+"""An `%output` in a store. Each pod's porter uploads what its ranks write; the kernel restores, signs and waits."""
+
+import contextlib
+import dataclasses
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.data import copying
+from sos_k8strain.data.place import Listing, Place
+from sos_k8strain.data.stores.store import joined
+from sos_k8strain.data.work import StoreError, explaining
+from sos_k8strain.model import phrases
+from sos_k8strain.model.dataset import Location, Mount
+from sos_k8strain.model.errors import K8sTrainError, RunLost
+from sos_k8strain.model.spec import Output
+from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.logbook import KEPT_FOLDER, RECORD_FILE
+from sos_k8strain.runtime.mirror import LOOK_SECONDS
+from sos_k8strain.runtime.web import Link
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.caches import Cache
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.stocking import Stocking, told
+from sos_k8strain.session.pool import NO_ANSWER, Pool
+
+_STALL_SECONDS = 120.0
+_AFTER_INTERRUPT_SECONDS = 1.0
+_UPLOAD_TERMS = {"uploads", "uploadId", "partNumber"}
+
+
+class StoredOutput:
+    def __init__(self, output: Output, desk: Desk, *, shares_files: bool) -> None:
+        """Refuses what cannot work."""
+        self.output = output
+        self._desk = desk
+        self._asked: dict[str, int] = {}
+        self._asked_at = 0.0
+        self._told = ""
+        self._is_open = False  # whether the pods are uploading
+        with self._about():
+            self._place = place = _open(output, desk, to_write=True)
+            store, self._base = place.store, desk.do(str(output), lambda: f"{place.path}/".lstrip("/"))
+            if not store.is_within_reach(of_pods=not shares_files):
+                advice = "Write %backend=kubernetes" if shares_files else "Give an address that they can reach"
+                raise StoreError(f"{'local ranks' if shares_files else 'pods'} cannot reach {store.address}", advice)
+            # Local ranks are on the machine that has the keys, and a Secret's are in the cluster already.
+            self._target = store.target(self._base, with_keys=shares_files or bool(store.mount.secret))
+
+    def survey(self, *, is_detached: bool) -> None:
+        place = self._place
+        with self._about():
+            if is_detached and self._target["kind"] == "objects" and "keys" not in self._target:
+                advice = "Mount the bucket with --secret NAME" if place.location.scheme == "s3" else "Use S3 or a claim"
+                raise StoreError(
+                    "each upload is signed here, which a detached run cannot wait for",
+                    f"{advice}, or leave out %detach",
+                )
+            if (found := self._desk.do(str(self.output), place.status)) and found.version != FOLDER:
+                raise StoreError("that is a file", "Name a folder")
+            files = self._desk.do(f"the list of {self.output}", lambda: place.listing(found)).files if found else []
+        self._listing = Listing(self._base, [file for file in files if not file.name.startswith(f"{KEPT_FOLDER}/")])
+
+    def has_been_written_by(self, run: str) -> bool:
+        """A record that others can write must not choose where this kernel signs uploads for."""
+        with self._about():
+            return bool(
+                self._desk.do(
+                    str(self.output),
+                    Place(self._place.store, joined(self._place.below, f"{KEPT_FOLDER}/{run}/{RECORD_FILE}")).status,
+                )
+            )
+
+    def settle_in(self, pool: Pool, folder: str | None = None) -> str:
+        """Returns output_dir, which lasts as long as the pool, so that a later run fetches only what has changed."""
+        name = Mount("", self._place.location, endpoint=self._place.store.mount.endpoint).source
+        self._is_open = folder is not None
+        folder = folder or f"{pool.folders[pool.labels[0]].root}/stored/{name}"
+        shares_files = pool.group.shares_files
+        self._pool = pool
+        self._cache = Cache(
+            pool, pool.labels[:1] if shares_files else pool.labels, not shares_files, {"output": folder}
+        )
+        return folder
+
+    def restore(self, run: str, call: Call) -> None:
+        """The run's record then goes up, which shows that the pods can write before any training depends on it."""
+        cache, listing = self._cache, self._listing
+        with self._about():
+            stocked = Stocking(cache, self._place, listing, self._desk).fill(
+                cache.pods, {"run": run, "target": self._target}
+            )
+            self._is_open = True
+            if stocked.fetched:
+                call.screen.note(told("output_dir", listing, stocked, cache))
+            if trouble := self.flush(call):
+                self._is_open = False
+                raise StoreError(trouble, "Check that the keys may write there, and that pods can reach it")
+
+    def tend(self, call: Call) -> None:
+        """While a cell runs. It never waits."""
+        with contextlib.suppress(RunLost):  # the cell itself tells of that
+            if time.monotonic() - self._asked_at > LOOK_SECONDS:
+                self._ask([pod for pod in self._living if pod not in self._asked])
+            for state in self._take_states().values():
+                if state["trouble"] and not self._told:
+                    self._told = state["trouble"]
+                    call.screen.note(
+                        f"output_dir is not reaching {self.output}, and will be tried again: {self._told}."
+                    )
+
+    def flush(self, call: Call, *, briefly: bool = False) -> str:
+        """Waits until all is in the store. Returns what went wrong, if anything."""
+        states: dict[str, Mapping[str, Any]] = {}
+        pods, moved = self._living, None
+        self._ask(pods, flush=True)
+        with call.wait("", _STALL_SECONDS, NO_ANSWER) as wait:
+            while due := [pod for pod in pods if pod not in self._pool.lost and not states.get(pod, {}).get("flushed")]:
+                if briefly and wait.elapsed > _AFTER_INTERRUPT_SECONDS:
+                    return "the cell was interrupted"
+                left = sum(int(state["left"]) for state in states.values())
+                wait.what = (
+                    f"output_dir to reach {self.output}"
+                    + f": {phrases.count(left, 'file')} to go" * bool(left)
+                    + self._pool.trouble()
+                )
+                wait.tick()
+                if time.monotonic() - self._asked_at > min(wait.elapsed / 10, LOOK_SECONDS):
+                    self._ask([pod for pod in due if pod not in self._asked])
+                self._pool.listen()
+                states |= self._take_states()
+                if moved != (moved := sum(int(state["bytes"]) for state in states.values())):
+                    wait.renew()
+        return next((phrases.excerpt(str(state["trouble"]), 500) for state in states.values() if state["trouble"]), "")
+
+    @property
+    def _living(self) -> list[str]:
+        return [pod for pod in self._cache.pods if self._is_open and pod not in self._pool.lost]
+
+    def _ask(self, pods: Sequence[str], *, flush: bool = False, links: Mapping[str, Link] | None = None) -> None:
+        self._asked |= self._cache.send("output", pods, flush=flush, links=links or {})
+        self._asked_at = time.monotonic()
+
+    def _take_states(self) -> dict[str, Mapping[str, Any]]:
+        states = {}
+        for pod in [pod for pod in self._living if pod in self._asked]:
+            if answers := self._pool.answers({pod: self._asked[pod]}):
+                del self._asked[pod]
+                fields = answers[pod].header
+                states[pod] = fields.get("state") or {
+                    "trouble": fields["trouble"],
+                    "flushed": True,
+                    "left": 0,
+                    "bytes": 0,
+                }
+                if unsigned := states[pod].get("unsigned"):
+                    self._ask([pod], links={key: self._signed(key) for key in unsigned})
+        return states
+
+    def _signed(self, key: str) -> Link:
+        """A pod gets to write below its output, and to do nothing else."""
+        try:
+            method, name, query = json.loads(key)
+            is_inside = {"", ".", ".."}.isdisjoint(name.split("/"))
+            if not is_inside or method not in ("PUT", "POST", "DELETE") or not query.keys() <= _UPLOAD_TERMS:
+                raise ValueError("that is no upload to output_dir")
+            return self._place.store.sign(self._base, method, name, query)
+        except (OSError, ValueError, TypeError, AttributeError, K8sTrainError) as error:
+            return Link("", {"refusal": str(error)})
+
+    def _about(self) -> contextlib.AbstractContextManager[None]:
+        return explaining(f"Cannot use %output={self.output}")
+
+
+def copy_kept(output: Output, run: str, folder: Path, desk: Desk) -> None:
+    """The logs and results that runs left there: one run's, or with no name all."""
+    with explaining(f"Cannot read the logs in {output}"):
+        place = _open(output, desk, to_write=False)
+        kept = dataclasses.replace(place, below=joined(place.below, f"{KEPT_FOLDER}/{run}"))
+        target = desk.open(Mount("", Location.of(str(folder / run), folder)))
+        if desk.do(str(output), kept.status):
+            desk.do(f"the logs in {output}", lambda: copying.copy(kept, target, into=True, may_replace=True))
+
+
+def _open(output: Output, desk: Desk, *, to_write: bool) -> Place:
+    return desk.open(*desk.mounts.at(Location.of(output.path, Path("/"))), to_write=to_write)

@@ -1,0 +1,113 @@
+"""One mount line, and the same cell and commands for every store."""
+
+import random
+
+import pytest
+from support.stores import MANGLED_NAMES, ODD_NAMES, files_in, write_files
+
+from sos_k8strain.session.datasets import stocking
+
+pytestmark = pytest.mark.slow
+
+WRITABLE = ["folder", "s3", "webhdfs", "folder alluxio", "s3 alluxio", "hdfs alluxio"]
+every_store = pytest.mark.parametrize("source", [*WRITABLE, "http"], indirect=True)
+writable_stores = pytest.mark.parametrize("source", WRITABLE, indirect=True)
+LARGE = random.Random(0).randbytes(9_500_000)
+
+
+def contents(source):
+    names = [*ODD_NAMES, *(() if "alluxio" in source.mount else MANGLED_NAMES)]
+    return {name: name.encode() for name in names} | {"empty.txt": b""}
+
+
+@every_store
+def test_a_cell_reads_it_and_only_a_change_is_fetched_again(source, driver, seen, monkeypatch):
+    monkeypatch.setattr(stocking, "PART_BYTES", 4_000_000)
+    files = contents(source) | {"large": LARGE}
+    source.put(files)
+    driver.run(f"%data mount data {source.mount}")
+    driver.run(
+        "%worker=2\nimport hashlib\nsize = sum(path.stat().st_size for path in data.rglob('*') if path.is_file())"
+    )
+    assert driver.take("by_rank.size") == [sum(map(len, files.values()))] * 2
+    assert seen("%worker=2") == files
+    assert not any("copied" in note for note in seen.shown.notes)
+
+    change = {"a b.txt": b"longer than it was", "new/file": b"new"}
+    source.put(change)
+    assert seen("%worker=2") == files | change
+    assert any("copied 2 files, 21 bytes" in note for note in seen.shown.notes)
+    assert files_in(driver.take("data")) == files | change
+
+
+@every_store
+def test_ls_du_and_cp_read_it(source, driver, project):
+    files = contents(source)
+    source.put(files)
+    driver.run(f"%data mount data {source.mount}")
+    listed = [line.split("  ")[-1] for line in driver.run("%data ls data").stdout.splitlines()]
+    assert listed == ["deep/", "日本/", *sorted(name for name in files if "/" not in name)]
+    assert driver.run("%data ls data/日本").stdout.split()[-1] == "語.txt"
+    size = sum(map(len, files.values()))
+    assert driver.run("%data du data").stdout == f"data: {len(files)} files, {size} bytes\n"
+    driver.run("%data cp data ./all\n%data cp data/x#y ./one/\n%data cp 'data/a b.txt' ./renamed")
+    assert files_in(project / "all") == files
+    assert files_in(project / "one") == {"x#y": b"x#y"}
+    assert (project / "renamed").read_bytes() == b"a b.txt"
+    assert "data/nothing" in str(driver.fail("%data ls data/nothing"))
+
+
+@writable_stores
+def test_cp_mv_and_rm_change_exactly_what_they_name(source, driver, project):
+    source.put({"kept": b"kept"})
+    files = contents(source) | {"large": LARGE}
+    write_files(project / "new", files)
+    driver.run(f"%data mount data {source.mount}\n%data cp ./new data/in")
+    expected = {"kept": b"kept"} | {f"in/{name}": content for name, content in files.items()}
+    assert source.files() == expected
+
+    driver.run("%data rm data/in/a%41.txt\n%data mv data/in/x#y data/moved\n%data mv data/in/日本 data/there")
+    del expected["in/a%41.txt"]
+    expected |= {"moved": expected.pop("in/x#y"), "there/語.txt": expected.pop("in/日本/語.txt")}
+    assert source.files() == expected
+
+    assert "Add --yes" in str(driver.fail("%data mv data/moved data/kept"))
+    assert "onto itself" in str(driver.fail("%data mv data/in data/in/deep"))
+    refusal = str(driver.fail("%data rm data/in"))
+    assert f"would delete {len(files) - 3} files" in refusal
+    assert "a b.txt" in refusal
+    assert ".." in str(driver.fail("%data rm data/in/../kept"))
+    driver.run("%data free data\n%data unmount data")
+    assert source.files() == expected
+
+    driver.run(f"%data mount data {source.mount}\n%data cp data/moved data/kept\n%data rm data/in --yes")
+    assert source.files() == {"kept": b"x#y", "moved": b"x#y", "there/語.txt": "日本/語.txt".encode()}
+    assert "in/" not in driver.run("%data ls data").stdout
+    driver.run("%data rm data --yes")
+    assert source.files() == {}
+
+
+@writable_stores
+def test_output_lands_there_and_comes_back(source, driver, new_driver):
+    source.put({"kept": b"kept"})
+    driver.run(f"%data mount data {source.mount}")
+    header = "%worker=2;%output=data/runs\nimport k8strain\nout = k8strain.output_dir\n"
+    driver.run(header + "(out / 'sub').mkdir(exist_ok=True)\n(out / f'sub/rank {k8strain.rank}#').write_text('one')")
+    stored = {name: content for name, content in source.files().items() if ".k8strain" not in name}
+    assert stored == {"kept": b"kept", "runs/sub/rank 0#": b"one", "runs/sub/rank 1#": b"one"}
+    driver.close()
+
+    later = new_driver()
+    later.run(header + "found = (out / 'sub/rank 0#').read_text()\nif k8strain.rank: (out / 'sub/rank 1#').unlink()")
+    assert later.take("by_rank.found") == ["one", "one"]
+    assert [name for name in source.files() if "rank" in name] == ["runs/sub/rank 0#"]
+
+
+def test_cp_goes_between_stores(bucket, hdfs, stores, driver):
+    files = {name: name.encode() for name in ODD_NAMES} | {"large": LARGE}
+    bucket.put(files)
+    driver.run(f"%data cp s3://{bucket.name}/set webhdfs://{stores.host}{hdfs.path} --endpoint {bucket.endpoint}")
+    assert hdfs.files() == files
+    driver.run(f"%data mv webhdfs://{stores.host}{hdfs.path}/deep s3://{bucket.name}/back --endpoint={bucket.endpoint}")
+    assert bucket.files("back/") == {"er/.hidden": b"deep/er/.hidden"}
+    assert "deep/er/.hidden" not in hdfs.files()

@@ -1,0 +1,163 @@
+"""Real MinIO, HDFS and Alluxio servers, and ways to look into them that do not go through the product."""
+
+import contextlib
+import secrets
+import socket
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import pytest
+import requests
+
+from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
+
+KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
+LOOPBACK = "127.0.0.77"
+IN_CLUSTER = "10.200.0.1"
+ODD_NAMES = ("a b.txt", "a%41.txt", "aA.txt", "x#y", "p+q&r=s", "日本/語.txt", "deep/er/.hidden")
+MANGLED_NAMES = ("what?.txt", "back\\slash")
+_SCRIPT = ROOT / "tests/stores/stores"
+_DOOR = "127.0.0.78"  # leads to the MinIO in the cluster
+
+
+class Bucket:
+    def __init__(self, host):
+        from obstore.store import S3Store
+
+        self.name = f"bucket-{secrets.token_hex(4)}"
+        self.endpoint = f"http://{host}:9000"
+        self.ask("PUT", "")
+        keys = {name.removeprefix("AWS_").lower(): key for name, key in KEYS.items()}
+        self.client = S3Store(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **keys)
+
+    def ask(self, method, rest, body=""):
+        signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(KEYS.values()), "--noproxy", "*"]
+        command = ["curl", "-fsS", *signing, "-X", method, "--data-binary", body, f"{self.endpoint}/{self.name}{rest}"]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def put(self, files, prefix="set/"):
+        for name, content in files.items():
+            self.client.put(prefix + name, content)
+
+    def files(self, prefix="set/"):
+        found = {}
+        for name in (each["path"] for page in self.client.list(prefix) for each in page):
+            with contextlib.suppress(FileNotFoundError):  # a folder's marker, or what has just gone
+                found[name.removeprefix(prefix)] = bytes(self.client.get(name).bytes())
+        return found
+
+
+class HdfsFolder:
+    def __init__(self, host):
+        self.path = f"/folder-{secrets.token_hex(4)}"
+        self._host = host
+        self._ask("PUT", "", "MKDIRS")
+
+    def put(self, files):
+        for name, content in files.items():
+            datanode = self._ask("PUT", name, "CREATE", overwrite="true").headers["Location"]
+            requests.put(datanode, content, timeout=60).raise_for_status()
+
+    def files(self, folder=""):
+        found = {}
+        for entry in self._ask("GET", folder, "LISTSTATUS").json()["FileStatuses"]["FileStatus"]:
+            name = folder + entry["pathSuffix"]
+            is_file = entry["type"] == "FILE"
+            found |= {name: self._ask("GET", name, "OPEN").content} if is_file else self.files(f"{name}/")
+        return found
+
+    def _ask(self, method, name, operation, **query):
+        url = f"http://{self._host}:9870/webhdfs/v1{self.path}/{quote(name)}"
+        terms = {"op": operation, "user.name": superuser(), **query}
+        answer = requests.request(method, url, params=terms, allow_redirects=method == "GET", timeout=60)
+        answer.raise_for_status()
+        return answer
+
+
+@dataclass(frozen=True)
+class Stores:
+    host: str
+
+    @property
+    def alluxio(self):
+        return f"http://{self.host}:39999"
+
+    @property
+    def alluxio_in_default_mode(self):
+        return f"http://{self.host}:39998"
+
+    def alluxio_mounts(self):
+        """Each source, and where it is mounted."""
+        points = requests.get(f"http://{self.host}:19999/api/v1/master/info", timeout=60).json()["mountPoints"]
+        return {facts["ufsUri"].rstrip("/"): point for point, facts in points.items()}
+
+    def alluxio_status(self, path):
+        return requests.post(f"{self.alluxio}/api/v1/paths/{quote(path)}/get-status", timeout=60).json()
+
+
+def superuser():
+    return subprocess.run(["id", "-un"], capture_output=True, text=True).stdout.strip()
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def on_loopback():
+    """Those that are running already are used, and left running."""
+    with contextlib.nullcontext() if _answers(LOOPBACK, 39998) else _running([], LOOPBACK):
+        yield Stores(LOOPBACK)
+
+
+@contextlib.contextmanager
+def in_cluster():
+    """Pods reach them at IN_CLUSTER. Only MinIO can be looked into from here, at the host that this gives."""
+    inside = [ROOT / "tests/cluster/cluster", "exec"]
+    if _answers(_DOOR, 9000):
+        yield Stores(_DOOR)
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, _running(inside, IN_CLUSTER):
+        inner = [*inside, "socat", f"UNIX-LISTEN:{folder}/door,fork,backlog=128", f"TCP:{IN_CLUSTER}:9000,nodelay"]
+        outer = [
+            "socat",
+            f"TCP-LISTEN:9000,bind={_DOOR},reuseaddr,fork,nodelay,backlog=128",
+            f"UNIX:{folder}/door,retry=9",
+        ]
+        with _process(inner), _process(outer):
+            eventually(lambda: _answers(_DOOR, 9000), "the way to MinIO")
+            yield Stores(_DOOR)
+
+
+@contextlib.contextmanager
+def _running(prefix, address):
+    if (check := subprocess.run([_SCRIPT, "check"], env=ORIGINAL_ENVIRON, capture_output=True, text=True)).returncode:
+        pytest.skip(check.stdout.strip())
+    subprocess.run([_SCRIPT, "install"], env=ORIGINAL_ENVIRON, check=True)
+    with _process([*prefix, "env", f"BIND={address}", _SCRIPT, "run", "minio", "hdfs", "alluxio"]) as process:
+        assert process.stdout.readline() == b"ready\n", "the stores did not start"
+        yield
+
+
+@contextlib.contextmanager
+def _process(command):
+    command = ["setpriv", "--pdeathsig", "KILL", *command]
+    with subprocess.Popen(command, env=ORIGINAL_ENVIRON, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _answers(host, port):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
