@@ -54,12 +54,12 @@ _CLEAN_POLICIES = ("none", "all", "running")
 
 
 SETTINGS = (
-    Setting("framework", "pytorch", "python (default: plain ranks) or pytorch", str),
+    Setting("framework", "pytorch", "python (default), pytorch, tensorflow, xgboost, jax, mpi, mxnet, mars", str),
     _role("master", "1", "a pod that comes first, and so holds the lead", most=1),
-    _role("chief", "1", "the same, by another name (python only)", most=1),
+    _role("chief", "1", "the same, for tensorflow and python", most=1),
     _role("worker", "2", "worker pods; one if no role is named"),
-    _role("ps", "1", "pods in the ps role (python only)"),
-    _role("evaluator", "1", "pods in the evaluator role (python only)"),
+    _role("ps", "1", "parameter servers, for tensorflow, mxnet and python"),
+    _role("evaluator", "1", "evaluator pods, for tensorflow and python"),
     Setting("cpu", "2", "cores per pod, as request and limit", values.cpu, "pod"),
     Setting("memory", "8Gi", "memory per pod, as request and limit", values.memory, "pod"),
     Setting("gpu", "1", "NVIDIA GPUs per pod", values.whole_number(0, 64), "pod"),

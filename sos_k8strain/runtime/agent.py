@@ -60,7 +60,7 @@ class Agent:
 
     @property
     def _idle_at(self) -> float:
-        return self._active_at + self._commands.idle
+        return self._crew.needed_until(self._active_at + self._commands.idle)
 
     def _leave(self) -> None:
         self._crew.drain()

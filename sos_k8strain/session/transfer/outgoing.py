@@ -55,12 +55,11 @@ def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, Parcel]:
 def _of_every_rank(run: Run, expression: str, call: Call) -> Parcel:
     if run.gone:
         raise TransferError(f"{run.absence}, and only the lead's values outlive it")
-    if run.dead:
-        dead = phrases.listing(run.ranks[rank].label for rank in run.dead)
+    if dead := phrases.listing(rank.label for rank in run.clients if rank.rank in run.dead):
         raise TransferError(f"{dead} died, so there is no value for every rank. Ask for the lead's alone")
     parts = [
         Encoded(bytes(parcel.data), run.home.localise(rank.pod, parcel.paths, expression, call, None))
-        for rank, parcel in zip(run.ranks, _ask(run, list(run.ranks), expression, call), strict=True)
+        for rank, parcel in zip(run.clients, _ask(run, run.clients, expression, call), strict=True)
     ]
     return Parcel(encode(parts), pickles=run.pickles)
 
