@@ -15,9 +15,11 @@ def _variables(seat: Seat) -> dict[str, str]:
 
 
 def _defaults(seat: Seat) -> dict[str, str]:
+    # MPICH's Abort would return, and leave it to the launcher to kill a process that is not the launcher's.
+    aborting = {"MPIR_CVAR_COREDUMP_ON_ABORT": "1"}
     if seat.lead_address == "127.0.0.1":
-        return {}
-    return {
+        return aborting
+    return aborting | {
         "UCX_TLS": "^posix,sysv,cma",  # it takes the pods of one node for one host, whose memory they could share
         # A pod's seccomp profile may forbid one process to read another's memory.
         "MPIR_CVAR_CH4_CMA_ENABLE": "0",

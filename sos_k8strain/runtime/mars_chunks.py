@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-import sys
-from multiprocessing import shared_memory
+import os
+from typing import Any
 
+from .hooks import after_import
 from .seat import Seat
 
 _OWN = Seat.current().key + Seat.current().scratch
-PREFIX = f"/k8strain-{hashlib.sha256(_OWN.encode()).hexdigest()[:12]}-"
+PREFIX = f"k8s-{hashlib.sha256(_OWN.encode()).hexdigest()[:8]}-"  # macOS allows 30 letters in all
 
-if sys.platform == "linux":  # macOS allows only short names
-    vars(shared_memory).update(_SHM_NAME_PREFIX=PREFIX, _SHM_SAFE_NAME_LENGTH=len(PREFIX) + 16)
+
+def _name_chunks(storage: Any) -> None:
+    storage.SharedMemoryStorage._generate_object_id = staticmethod(lambda: PREFIX + os.urandom(8).hex())
+
+
+after_import("xorbits._mars.storage.shared_memory", _name_chunks)

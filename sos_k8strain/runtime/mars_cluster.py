@@ -44,7 +44,7 @@ def work() -> None:
             break
     options = ["-e", plan["endpoint"], "-s", plan["supervisor"], "--n-cpu", str(plan["cores"])]
     chunks = importlib.import_module(f"{__package__}.mars_chunks")
-    remove_afterwards([f"/dev/shm{chunks.PREFIX}*"])
+    remove_afterwards([f"/dev/shm/{chunks.PREFIX}*"])
     # In this process, which may have xorbits already.
     importlib.import_module("xorbits.worker").main([*options, "--load-modules", chunks.__name__, *_logging()])
     raise RuntimeError("Mars's worker has stopped. Its output is above.")

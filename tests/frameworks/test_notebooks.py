@@ -1,0 +1,15 @@
+import shutil
+
+import pytest
+from support.outside import ROOT, k8strain
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/frameworks/*.ipynb")), ids=lambda path: path.stem)
+def test_each_notebook(backend, provide, notebook, project):
+    provide(notebook.stem)
+    done = k8strain("run", shutil.copy(notebook, project))
+    assert done.returncode == 0, done.stderr
+    assert f"2 {notebook.stem} ranks on {backend}" in done.stderr
+    assert float(done.stdout.rpartition("Trained on 2 workers. Test accuracy: ")[2].rstrip("%\n")) > 90

@@ -1,0 +1,115 @@
+"""What is started beside the ranks: XGBoost's trackers, MPI's launcher and Mars's services."""
+
+import pytest
+from support.driver import interrupt_when
+from support.examples import AFTER_FIVE, AFTER_SIX, answers, example
+from support.outside import eventually
+
+pytestmark = pytest.mark.slow
+
+TRACKERS = """%framework=xgboost;%master=1;%worker=2
+import os
+import numpy as np
+from xgboost import collective, tracker
+
+def total(**arguments):
+    with collective.CommunicatorContext(**arguments):
+        assert collective.get_rank() == int(os.environ["RANK"])
+        return int(collective.allreduce(np.array([collective.get_rank() + 1]), collective.Op.SUM)[0])
+
+def open_files():
+    return len(os.listdir("/proc/self/fd"))
+
+totals = [total(), total(**{name.lower(): os.environ[name] for name in ("DMLC_TRACKER_URI", "DMLC_TASK_ID")})]
+totals.append(total(dmlc_tracker_port=int(os.environ["DMLC_TRACKER_PORT"])))
+"""
+OWN_TRACKER = """
+address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+if os.environ["RANK"] == "0":
+    own = tracker.RabitTracker(3, address, port, sortby="task")
+    own.start()
+totals = [total(dmlc_tracker_uri=address, dmlc_tracker_port=port, dmlc_task_id=os.environ["RANK"])]
+if os.environ["RANK"] == "0":
+    own.wait_for(60)
+"""
+
+
+def test_xgboost_has_a_tracker_for_every_context(provide, driver):
+    provide("xgboost")
+    driver.run(TRACKERS)
+    assert driver.take("by_rank.totals") == [[6, 6, 6]] * 3
+    driver.run(OWN_TRACKER)
+    assert driver.take("totals") == [6]
+    assert driver.fail("with collective.CommunicatorContext():\n    1 / 0").name == "ZeroDivisionError"
+    driver.run("before = open_files()\ntotals = {total() for _ in range(12)}\nleaked = open_files() - before")
+    assert driver.take("totals") == {6}
+    assert driver.take("leaked") < 6
+
+
+@pytest.mark.parametrize("name", ["mpich", "openmpi"])
+def test_mpi_sends_much_outlives_an_interrupt_and_leaves_nothing(provide, driver, name):
+    provide(name)
+    driver.run(example("%framework=mpi"))
+    all_asleep = interrupt_when(lambda shown: shown.stdout.count("\n") == 4)
+    driver.fail("import time\nprint('asleep'); time.sleep(600)", all_asleep)
+    driver.run("""import re
+import numpy as np
+world.Allreduce(np.ones(1 << 20), sums := np.empty(1 << 20))
+total, mapped = sums.sum(), re.findall(r"/dev/shm/\\S+$", open("/proc/self/maps").read(), re.MULTILINE)""")
+    assert driver.take("by_rank.total") == [4 << 20] * 4
+    driver.give(mapped=(mapped := driver.take("mapped")))
+    assert mapped
+    assert driver.fail("world.Abort(7)").name == "RankDied"
+    driver.run("%framework=mpi;%worker=2;%nproc=2\nimport os")
+    eventually(lambda: not driver.take("list(filter(os.path.exists, mapped))"), "shared memory to be removed")
+
+
+def test_mpi_goes_on_sending_between_cells(provide, driver):
+    """This transport sends a rank's last message only during a later call."""
+    provide("mpich")
+    shown = driver.run("%environ=MPIR_CVAR_CH4_NETMOD=ofi\n" + example("%framework=mpi"))
+    assert list(answers(shown).values()) == [(4, AFTER_FIVE)] * 4
+    assert list(answers(driver.run("train(1)")).values()) == [(4, AFTER_SIX)] * 4
+
+
+def test_mpi_s_launcher_may_be_missing_or_fail(driver):
+    header = "%framework=mpi;%worker=2\n"
+    # Stand-ins for mpi4py, and for an mpiexec beside it that cannot do its job.
+    driver.run("""%framework=mpi;%worker=2
+import os, pathlib
+site = pathlib.Path(os.environ["PYTHONPATH"].split(":")[0])
+(site / "mpi4py").mkdir()
+(site / "mpi4py/__init__.py").touch()""")
+    error = driver.fail(header + "import os\nos.environ['PATH'] = ''\nfrom mpi4py import MPI")
+    assert "mpiexec cannot be found. Add %packages=mpi4py mpich" in str(error)
+    assert "%image=" in str(error)
+    error = driver.fail(f"""{header}import os, pathlib
+launcher = pathlib.Path(os.environ["PATH"].split(":")[0], "mpiexec")
+launcher.write_text("#!/bin/sh\\necho HYDRA is out of order; exit 3")
+launcher.chmod(0o755)
+from mpi4py import MPI""")
+    assert "mpiexec ended with exit code 3:\nHYDRA is out of order" in str(error)
+    assert "On worker-0 and worker-1:" in error.report
+
+
+def test_mars_groups_a_table_and_loses_a_worker(provide, driver):
+    provide("mars")
+    driver.run("""%framework=mars
+import os, re, time
+import xorbits, xorbits.pandas as pd, xorbits.remote
+
+xorbits.init()
+table = pd.DataFrame({"key": [0, 1] * 50, "number": range(100)}, chunk_size=25)
+sums = table.groupby("key").number.sum().to_pandas().tolist()
+table.execute()
+role, chunks = xorbits.remote.spawn(
+    lambda: (os.environ["ROLE_NAME"], [name for name in os.listdir("/dev/shm") if name.startswith("k8s-")])
+).to_object()""")
+    assert (driver.take("sums"), driver.take("role")) == ([2450, 2500], "worker")
+    driver.give(chunks=(chunks := driver.take("chunks")))
+    assert chunks
+    error = driver.fail("xorbits.remote.spawn(lambda: os.killpg(0, 9)).execute()\ntime.sleep(600)")
+    assert "worker-0: killed by SIGKILL" in str(error)
+    driver.run("%master=1;%worker=1\nimport os")
+    left = "by_rank.set(os.listdir('/dev/shm')) & set(chunks)"
+    eventually(lambda: driver.take(left) == [set(), set()], "the chunks to be removed")
