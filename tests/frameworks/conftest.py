@@ -1,4 +1,4 @@
-"""Every test in this folder runs on every back end, and a run's pods are spread over the nodes."""
+"""Tests here run on every back end unless they say otherwise, and a run's pods are spread over the nodes."""
 
 import pytest
 from support import libraries

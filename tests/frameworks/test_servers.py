@@ -106,7 +106,7 @@ def test_the_loss_of_a_server_s_pod_ends_the_cell(backend, request, driver):
         if backend == "local":
             os.kill(int(pod.removeprefix("pid ")), signal.SIGKILL)
         else:
-            request.getfixturevalue("namespace").kubectl("delete", "pod", pod, "--wait=false")
+            request.getfixturevalue("namespace").kubectl("delete", "pod", pod.split()[0], "--wait=false")
 
     error = driver.fail("print('asleep'); time.sleep(600)", once(lambda shown: shown.stdout, remove))
     assert error.name == "RunLost"

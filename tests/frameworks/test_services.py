@@ -2,7 +2,7 @@
 
 import pytest
 from support.driver import interrupt_when
-from support.examples import AFTER_FIVE, AFTER_SIX, answers, example
+from support.examples import AFTER_FIVE, AFTER_SIX, answers, example, only_on
 from support.outside import eventually
 
 pytestmark = pytest.mark.slow
@@ -34,6 +34,7 @@ if os.environ["RANK"] == "0":
 """
 
 
+@only_on("local")
 def test_xgboost_has_a_tracker_for_every_context(provide, driver):
     provide("xgboost")
     driver.run(TRACKERS)
@@ -64,6 +65,7 @@ total, mapped = sums.sum(), re.findall(r"/dev/shm/\\S+$", open("/proc/self/maps"
     eventually(lambda: not driver.take("list(filter(os.path.exists, mapped))"), "shared memory to be removed")
 
 
+@only_on("kubernetes")
 def test_mpi_goes_on_sending_between_cells(provide, driver):
     """This transport sends a rank's last message only during a later call."""
     provide("mpich")
@@ -92,6 +94,7 @@ from mpi4py import MPI""")
     assert "On worker-0 and worker-1:" in error.report
 
 
+@only_on("local")
 def test_mars_groups_a_table_and_loses_a_worker(provide, driver):
     provide("mars")
     driver.run("""%framework=mars

@@ -1,8 +1,11 @@
 """TensorFlow's servers, and Keras. Each test has one pool, because importing TensorFlow takes most of its time."""
 
+import os
+import signal
+
 import pytest
-from support.driver import lines_of
-from support.examples import AFTER_FIVE, AFTER_SIX, answers, example, origin
+from support.driver import lines_of, once
+from support.examples import AFTER_FIVE, AFTER_SIX, answers, example, only_on, origin
 
 pytestmark = pytest.mark.slow
 
@@ -26,16 +29,23 @@ def _tensorflow(provide):
     provide("tensorflow")
 
 
-def test_parameter_server_strategy(driver, assert_on_two_nodes):
-    cell = example("ParameterServerStrategy(resolver)")
-    assert answers(driver.run(cell)) == {"chief-0": (3, AFTER_FIVE)}
+def test_parameter_server_strategy(backend, request, driver, assert_on_two_nodes):
+    cell = example("ParameterServerStrategy(resolver)").replace("import ", "import os\nprint(os.getpid())\nimport ", 1)
+    assert answers(shown := driver.run(cell)) == {"chief-0": (3, AFTER_FIVE)}
     assert_on_two_nodes()
     assert answers(driver.run("train(1)")) == {"chief-0": (3, AFTER_SIX)}
     assert driver.take("by_rank.w.device") == ["/job:ps/replica:0/task:0/device:CPU:0"]
 
-    kill = "tf.function(lambda: tf.raw_ops.Abort() and None)"
-    error = driver.fail(f"import time\ncoordinator.schedule({kill})\ntime.sleep(600)")
-    assert "worker-0: killed by SIGABRT" in str(error)
+    pod, (pid,) = driver.pods()[1].split()[0], lines_of(shown, "worker-0")
+
+    def kill():
+        if backend == "local":
+            os.kill(int(pid), signal.SIGKILL)
+        else:
+            request.getfixturevalue("namespace").kubectl("exec", pod, "--", "sh", "-c", f"kill -9 {pid}")
+
+    error = driver.fail("while True: train(1)", once(lambda shown: shown.stdout, kill))
+    assert "worker-0: killed by SIGKILL" in str(error)
     assert answers(driver.run(cell)) == {"chief-0": (3, AFTER_FIVE)}
 
 
@@ -48,6 +58,7 @@ def test_between_graph_replication(driver, assert_on_two_nodes):
     assert shown.lines == [f"[worker-{index}] /job:ps/task:0 2" for index in range(2)]
 
 
+@only_on("kubernetes")
 def test_ciao_s_header_and_an_evaluator(driver):
     hello = "import tensorflow as tf\nprint(tf.constant('Hello').numpy().decode())\n"
     shown = driver.run("%framework=tensorflow\n%ps=1\n%worker=1\n\n" + hello)
@@ -63,6 +74,7 @@ print(role, tf.distribute.MultiWorkerMirroredStrategy().num_replicas_in_sync)"""
     assert lines_of(shown, "worker-0") == ["worker 1"]
 
 
+@only_on("kubernetes")
 def test_keras(driver):
     error = driver.fail(FIT)
     assert "PerReplica" in str(error)

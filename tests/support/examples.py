@@ -2,10 +2,17 @@
 
 import re
 
+import pytest
+
 from support.outside import code_block
 
 # Each step of gradient descent closes 51% of the distance from w to 3.
 AFTER_FIVE, AFTER_SIX = (f"{3 * (1 - 0.49**steps):.4f}" for steps in (5, 6))
+
+
+def only_on(backend):
+    """For a slow test of something that is the same on every back end, or that only this one shows."""
+    return pytest.mark.parametrize("backend", [backend], indirect=True)
 
 
 def example(mark):
