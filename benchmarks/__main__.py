@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from benchmarks import experiment, overhead, scale, soak, starting, training
+from benchmarks import datasets, experiment, overhead, scale, soak, starting, training
 from benchmarks.setting import Setting
 from benchmarks.timing import HEADING
 
@@ -18,6 +18,9 @@ BENCHMARKS = {
     "growth": scale.growth,
     "idle": scale.idle,
     "experiment": experiment.edits,
+    "cache": datasets.cache,
+    "cache-pods": datasets.cache_on_pods,
+    "alluxio": datasets.alluxio,
     "soak": soak.soak,
 }
 NEED_MNIST = ("epoch", "experiment")

@@ -17,7 +17,7 @@ class Setting:
         self._stack = contextlib.ExitStack()
         self.folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="k8strain-benchmarks-")))
         for name in list(os.environ):
-            if name.startswith(("K8STRAIN_", "JUPYTER_", "XDG_", "OMP_")) or name == "KUBECONFIG":
+            if name.startswith(("K8STRAIN_", "JUPYTER_", "XDG_", "OMP_", "AWS_")) or name == "KUBECONFIG":
                 del os.environ[name]
         for name in ("home", "project"):
             (self.folder / name).mkdir()

@@ -114,19 +114,28 @@ def proxy(namespace):
 
 
 @pytest.fixture
-def claim(namespace, tmp_path):
-    """The folder behind the claim `work`, which every node of the test cluster sees."""
-    folder = tmp_path / "claim"
-    folder.mkdir()
-    folder.chmod(0o777)
-    terms = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    volume = {"capacity": {"storage": "1Mi"}, "hostPath": {"path": str(folder)}}
-    namespace.create("PersistentVolume", namespace.name, spec=terms | volume)
-    request = {"volumeName": namespace.name, "resources": {"requests": {"storage": "1Mi"}}}
-    namespace.create("PersistentVolumeClaim", "work", spec=terms | request)
-    eventually(lambda: namespace.get("pvc")[0]["status"].get("phase") == "Bound", "the claim to be bound")
-    yield folder
-    namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")
+def make_claim(namespace, tmp_path):
+    """Returns the folder behind the new claim, which every node of the test cluster sees. A test has one."""
+
+    def make(name):
+        folder = tmp_path / "claim"
+        folder.mkdir()
+        folder.chmod(0o777)
+        terms = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        volume = {"capacity": {"storage": "1Mi"}, "hostPath": {"path": str(folder)}}
+        namespace.create("PersistentVolume", namespace.name, spec=terms | volume)
+        request = {"volumeName": namespace.name, "resources": {"requests": {"storage": "1Mi"}}}
+        namespace.create("PersistentVolumeClaim", name, spec=terms | request)
+        eventually(lambda: namespace.get("pvc")[0]["status"].get("phase") == "Bound", "the claim to be bound")
+        return folder
+
+    yield make
+    namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def claim(make_claim):
+    return make_claim("work")
 
 
 @pytest.fixture(params=["local", pytest.param("kubernetes", marks=pytest.mark.slow)])

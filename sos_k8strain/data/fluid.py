@@ -74,8 +74,8 @@ class Fluid:
         found = self._find("datasets", self._name)
         return found and found.get("status", {})
 
-    def create(self) -> None:
-        """What is there already stays. The Dataset owns the rest, so deleting it is enough."""
+    def create(self) -> Json:
+        """What is there already stays. Returns the Dataset, which owns its DataLoads."""
         with _explained():
             owner = self._find("datasets", self._name)
             is_new = owner is None
@@ -83,15 +83,17 @@ class Fluid:
             if is_new or not self._find("alluxioruntimes", self._name):
                 self._api.create(runtime(self._mount))
                 self._load(owner, "")
+        return owner
 
-    def await_claim(self) -> None:
-        self.create()
+    def await_claim(self) -> Json:
+        owner = self.create()
         self._await("datasets", self._name, "Bound", _START_SECONDS)
+        return owner
 
     def load(self, path: str) -> None:
-        self.await_claim()
+        owner = self.await_claim()
         with _explained():
-            name = self._load(self._api.get("datasets", self._name), path)
+            name = self._load(owner, path)
             self._await("dataloads", name, "Complete", 24 * 3600.0)
             self._api.delete("dataloads", name)
 

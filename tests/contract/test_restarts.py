@@ -94,7 +94,7 @@ def test_an_output_that_cannot_work_leaves_the_run_alive(driver, project, backen
     (project / "file").write_text("")
     driver.run("%worker=1\nx = 1")
     assert "cannot be written here" in str(driver.fail("%worker=1;%output=file/below"))
-    assert "a folder, or pvc://" in str(driver.fail("%worker=1;%output=s3://bucket"))
+    assert "a store that can be written to" in str(driver.fail("%worker=1;%output=https://host/x"))
     if backend == "kubernetes":
         assert "a folder of its own" in str(driver.fail("%worker=1;%output=."))
         assert "pods cannot reach" in str(driver.fail("%worker=1;%output=out;%detach=true"))

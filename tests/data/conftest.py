@@ -1,14 +1,12 @@
 """Datasets in real stores."""
 
 import contextlib
-import json
 import os
-import secrets
 from pathlib import Path
 
 import pytest
 from support.cluster import HOME
-from support.stores import IN_CLUSTER, KEYS, Bucket, HdfsFolder, files_in, in_cluster, write_files
+from support.stores import KEYS, Bucket, HdfsFolder, behind_a_service, files_in, write_files
 from support.website import Website
 
 READ_ALL = "found = {str(path.relative_to(data)): path.read_bytes() for path in data.rglob('*') if path.is_file()}"
@@ -76,26 +74,10 @@ def source(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def cluster_stores(cluster):
-    """Behind the Service `stores`, in a namespace where the tests' user has no rights."""
     if Path(cluster.environ["KUBECONFIG"]) != HOME / "state/kubeconfig":
         pytest.skip("stores for pods are started in the test cluster's own network")
-    name = f"k8strain-stores-{secrets.token_hex(4)}"
-    ports = [{"name": f"p{port}", "port": port} for port in (9000, 9870, 39998, 39999)]
-    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "stores"}, "spec": {"ports": ports}}
-    endpoints = {
-        "apiVersion": "discovery.k8s.io/v1",
-        "kind": "EndpointSlice",
-        "metadata": {"name": "stores", "labels": {"kubernetes.io/service-name": "stores"}},
-        "addressType": "IPv4",
-        "endpoints": [{"addresses": [IN_CLUSTER]}],
-        "ports": ports,
-    }
-    cluster.kubectl("create", "namespace", name)
-    for manifest in (service, endpoints):
-        cluster.kubectl("create", "-n", name, "-f", "-", stdin=json.dumps(manifest))
-    with in_cluster() as started:
-        yield started, f"stores.{name}.svc"
-    cluster.kubectl("delete", "namespace", name, "--wait=false")
+    with behind_a_service(cluster) as started:
+        yield started
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Real MinIO, HDFS and Alluxio servers, and ways to look into them that do not go through the product."""
 
 import contextlib
+import hashlib
+import json
 import secrets
 import socket
 import subprocess
@@ -32,10 +34,35 @@ class Bucket:
         keys = {name.removeprefix("AWS_").lower(): key for name, key in KEYS.items()}
         self.client = S3Store(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **keys)
 
-    def ask(self, method, rest, body=""):
-        signing = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(KEYS.values()), "--noproxy", "*"]
-        command = ["curl", "-fsS", *signing, "-X", method, "--data-binary", body, f"{self.endpoint}/{self.name}{rest}"]
+    def ask(self, method, rest, body="", header="Accept: */*", top=None):
+        digest = f"x-amz-content-sha256: {hashlib.sha256(body.encode()).hexdigest()}"
+        signing = [
+            "-H",
+            header,
+            "-H",
+            digest,
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "-u",
+            ":".join(KEYS.values()),
+            "--noproxy",
+            "*",
+        ]
+        command = [
+            "curl",
+            "-fsS",
+            *signing,
+            "-X",
+            method,
+            "--data-binary",
+            body,
+            f"{self.endpoint}/{top or self.name}{rest}",
+        ]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def limit_to(self, size):
+        quota = json.dumps({"quota": size, "size": size, "quotatype": "hard"})
+        self.ask("PUT", f"?bucket={self.name}", quota, top="minio/admin/v3/set-bucket-quota")
 
     def put(self, files, prefix="set/"):
         for name, content in files.items():
@@ -120,12 +147,31 @@ def on_loopback():
 
 
 @contextlib.contextmanager
-def in_cluster():
+def behind_a_service(cluster):
+    """Also gives the Service's host name. It is in a namespace where the tests' user has no rights."""
+    name = f"k8strain-stores-{secrets.token_hex(4)}"
+    ports = [{"name": f"p{port}", "port": port} for port in (9000, 9870, 39998, 39999)]
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "stores"}, "spec": {"ports": ports}}
+    endpoints = {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {"name": "stores", "labels": {"kubernetes.io/service-name": "stores"}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [IN_CLUSTER]}],
+        "ports": ports,
+    }
+    cluster.kubectl("create", "namespace", name)
+    for manifest in (service, endpoints):
+        cluster.kubectl("create", "-n", name, "-f", "-", stdin=json.dumps(manifest))
+    with _in_cluster() as started:
+        yield started, f"stores.{name}.svc"
+    cluster.kubectl("delete", "namespace", name, "--wait=false")
+
+
+@contextlib.contextmanager
+def _in_cluster():
     """Pods reach them at IN_CLUSTER. Only MinIO can be looked into from here, at the host that this gives."""
     inside = [ROOT / "tests/cluster/cluster", "exec"]
-    if _answers(_DOOR, 9000):
-        yield Stores(_DOOR)
-        return
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, _running(inside, IN_CLUSTER):
         inner = [*inside, "socat", f"UNIX-LISTEN:{folder}/door,fork,backlog=128", f"TCP:{IN_CLUSTER}:9000,nodelay"]
         outer = [

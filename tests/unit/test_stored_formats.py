@@ -7,6 +7,10 @@ from base64 import b64decode
 
 import pytest
 
+from sos_k8strain.data.mounts import Mounts
+from sos_k8strain.model.dataset import Location, Mount
+from sos_k8strain.model.errors import DataError
+from sos_k8strain.model.home import state_folder
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import Output
 from sos_k8strain.runtime import farewell
@@ -69,3 +73,36 @@ def test_a_farewell_drops_the_oldest_events_to_fit_and_never_the_endings():
     text = farewell.write({"status": "failed"}, events, [frame("done", seq=17).pack()], "key")
     assert len(text) < 3 << 20
     assert [event.header["seq"] for event in farewell.read(text.splitlines(), "key").events] == [15, 16, 17]
+
+
+MOUNTS = """{"format": 1, "folder": "/work", "mounts": {
+  "train": {"uri": "s3://sets/a b#1", "cache": "fluid", "endpoint": "http://minio.data.svc:9000", "region": "eu",
+            "secret": "keys", "read_only": true, "size": "1Ti", "replicas": 2, "site": ["prod", "team-a"]},
+  "pages": {"uri": "https://host/a%20b?x=1", "pinned": true}}}"""
+
+
+def test_mounts_of_format_1_open_whole_and_a_later_format_is_left_alone(project):
+    mounts = Mounts([project])
+    mounts.add(Mount("new", Location("file", "", "data")))
+    (path,) = (state_folder() / "mounts").glob("*.json")
+    path.write_text(MOUNTS)
+    mounts.add(Mount("new", Location("file", "", "data")))
+    options = {"region": "eu", "secret": "keys", "read_only": True, "size": "1Ti", "replicas": 2}
+    train = Mount(
+        "train",
+        Location("s3", "sets", "a b#1"),
+        "fluid",
+        "http://minio.data.svc:9000",
+        site=("prod", "team-a"),
+        **options,
+    )
+    assert list(mounts.all().values())[:2] == [
+        train,
+        Mount("pages", Location("https", "host", "a b", "x=1"), pinned=True),
+    ]
+
+    for text, advice in ((MOUNTS.replace(": 1,", ": 2,"), "Upgrade"), (MOUNTS[:50], "Mend the file")):
+        path.write_text(text)
+        with pytest.raises(DataError, match=advice):
+            mounts.add(train)
+        assert path.read_text() == text

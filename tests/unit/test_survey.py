@@ -27,7 +27,7 @@ def test_a_home_or_root_folder_is_refused(path):
 def test_too_much_is_refused_with_the_alternative(project):
     with open(project / "big", "wb") as file:
         file.truncate(SIZE_LIMIT + 1)
-    with pytest.raises(TransferError, match=r"over 1\.0 GiB.*%volume="):
+    with pytest.raises(TransferError, match=r"over 1\.0 GiB.*%data mount"):
         survey_all({"d": project}, "data")
 
 

@@ -37,7 +37,7 @@ class WebsiteStore(Store):
         page.feed(patiently(lambda: self.web.ask("GET", Link(url + self._query, {}))).decode(errors="replace"))
         places = (unquote(urljoin(url, each).partition("#")[0]) for each in page.targets if "?" not in each)
         names = {place.removeprefix(unquote(url)) for place in places if place.startswith(unquote(url))}
-        direct = sorted(name for name in names if name and "/" not in name.rstrip("/"))
+        direct = sorted(name for name in names if name.strip("./") and "/" not in name.rstrip("/"))
 
         def look_at(name: str) -> File | None:
             self.work.progress.tick()

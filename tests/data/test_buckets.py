@@ -1,0 +1,152 @@
+"""Object stores: their keys, their oddities, and what a pod may be signed."""
+
+import contextlib
+import json
+import random
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from support.stores import KEYS, write_files
+
+from sos_k8strain.data.stores.objects import ObjectStore
+from sos_k8strain.runtime import sinks
+
+
+def mount_line(bucket, path="set"):
+    return f"%data mount data s3://{bucket.name}/{path} --endpoint {bucket.endpoint}"
+
+
+@pytest.mark.parametrize("uri", ["s3://bucket", "gs://bucket", "az://box@account"])
+def test_with_no_credentials_nothing_is_asked(uri, website, driver, monkeypatch):
+    asked = []
+    website.on_fetch = asked.append
+    for name in ("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "GCE_METADATA_HOST", "GCE_METADATA_IP"):
+        monkeypatch.setenv(name, website.url.removeprefix("http://" * name.startswith("GCE")))
+    refusal = str(driver.fail(f"%data mount data {uri} --endpoint {website.url}"))
+    assert "there are no credentials" in refusal
+    assert "--secret" in refusal
+    assert asked == []
+
+
+@pytest.mark.parametrize("variable", KEYS)
+def test_wrong_keys_are_named_and_not_repeated(variable, bucket, driver, monkeypatch):
+    monkeypatch.setenv(variable, "hunter2")
+    refusal = str(driver.fail(mount_line(bucket)))
+    assert "refused the keys" in refusal
+    assert "hunter2" not in refusal
+
+
+def test_a_missing_bucket_an_empty_prefix_and_a_dead_endpoint_are_named(bucket, driver):
+    bucket.put({"a": b"1"}, "settled/")
+    assert "no such bucket" in str(driver.fail(f"%data mount data s3://absent/set --endpoint {bucket.endpoint}"))
+    assert "cannot reach 127.0.0.1:1" in str(driver.fail("%data mount data s3://absent --endpoint 127.0.0.1:1"))
+    assert f"the prefix s3://{bucket.name}/set is empty" in str(driver.fail(mount_line(bucket)))
+    assert "no mounts" in driver.run("%data list").stdout
+    driver.run(mount_line(bucket) + " --create")
+    assert "is empty" in str(driver.fail("data"))
+
+
+def test_keys_come_from_a_profile_and_are_stored_nowhere_else(bucket, driver, seen, monkeypatch):
+    bucket.put({"a": b"1"})
+    lines = [f"{name.lower()} = {key}" for name, key in KEYS.items()]
+    write_files(Path.home() / ".aws", {"credentials": "\r\n".join(["\ufeff[team]", *lines]).encode()})
+    write_files(Path.home() / ".aws", {"config": f"[profile team]\nendpoint_url = {bucket.endpoint}".encode()})
+    others = {
+        "AWS_SECRET_ACCESS_KEY": "other",
+        "AWS_SESSION_TOKEN": "other",
+        "AWS_ENDPOINT_URL_S3": "http://127.0.0.1:1",
+    }
+    for name, value in others.items():
+        monkeypatch.setenv(name, value)
+    driver.run(f"%data mount data s3://{bucket.name}/set --profile team")
+    assert seen() == {"a": b"1"}
+    secret = KEYS["AWS_SECRET_ACCESS_KEY"].encode()
+    assert [path.name for path in Path.home().rglob("*") if path.is_file() and secret in path.read_bytes()] == [
+        "credentials"
+    ]
+
+
+def test_a_public_bucket_needs_no_keys(bucket, driver, seen, monkeypatch):
+    bucket.put({"a b#": b"1"})
+    rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
+    policy = {"Version": "2012-10-17", "Statement": [rule | {"Resource": [f"arn:aws:s3:::{bucket.name}*"]}]}
+    bucket.ask("PUT", "?policy=", json.dumps(policy))
+    for name in KEYS:
+        monkeypatch.delenv(name)
+    driver.run(mount_line(bucket) + " --anonymous")
+    assert seen() == {"a b#": b"1"}
+
+
+def test_folder_markers_are_no_files(bucket, driver, seen):
+    bucket.put({"sub/a": b"1", "_SUCCESS": b""})
+    for marker in ("/set/", "/set/sub/", "/set/bare/"):
+        bucket.ask("PUT", marker)
+    driver.run(mount_line(bucket))
+    assert seen() == {"sub/a": b"1", "_SUCCESS": b""}
+
+
+def test_an_object_that_is_replaced_by_one_of_its_size_is_noticed(bucket, driver, seen, monkeypatch):
+    bucket.put({"a": b"old"})
+    driver.run(mount_line(bucket))
+    with monkeypatch.context() as patch:
+        links = ObjectStore.links
+        patch.setattr(ObjectStore, "links", lambda *arguments: bucket.put({"a": b"new"}) or links(*arguments))
+        assert "a changed in the source" in str(driver.fail("data"))
+    assert seen() == {"a": b"new"}
+
+
+def test_a_key_with_two_dots_cannot_escape(keys, project, driver):
+    """MinIO stores no such key, and S3 does."""
+
+    class Lister(BaseHTTPRequestHandler):
+        def do_GET(self):
+            entry = "<Key>set/../../up</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>"
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(f"<ListBucketResult><Contents>{entry}</Contents></ListBucketResult>".encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Lister) as server, contextlib.ExitStack() as stack:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        stack.callback(server.shutdown)
+        refusal = driver.fail(f"%data cp s3://bucket/set ./a/b --endpoint 127.0.0.1:{server.server_address[1]}")
+    assert "the key 'set/../../up' cannot be a file's name" in str(refusal)
+    assert list(project.iterdir()) == []
+
+
+def test_a_large_checkpoint_goes_up_in_parts_and_is_not_fetched_back(bucket, driver, monkeypatch):
+    monkeypatch.setattr(sinks, "PART_BYTES", 8 << 20)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.endpoint)
+    header = f"%worker=1;%output=s3://{bucket.name}/set\nimport k8strain, random\npath = k8strain.output_dir / 'w.pt'\n"
+    driver.run(header + "path.write_bytes(random.Random(0).randbytes(20 << 20));")
+    assert bucket.files()["w.pt"] == random.Random(0).randbytes(20 << 20)
+    assert bucket.client.head("set/w.pt")["e_tag"].endswith('-3"')
+    assert len(driver.run(header).notes) == 1
+    bucket.put({"w.pt": b"from elsewhere"})
+    assert driver.run(header + "print(path.read_text())").stdout == "from elsewhere\n"
+    bucket.client.delete("set/w.pt")
+    assert driver.run(header + "print(path.exists())").stdout == "False\n"
+
+
+def test_output_that_cannot_be_written_is_refused_before_the_cell_runs(bucket, driver, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.endpoint)
+    assert "no such bucket" in str(driver.fail("%output=s3://absent/set\nopen('ran', 'w')"))
+    assert not Path("ran").exists()
+
+
+def test_output_is_kept_while_its_bucket_is_away(bucket, driver, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.endpoint)
+    driver.run(f"%output=s3://{bucket.name}/set\nimport k8strain")
+    bucket.ask("DELETE", "", header="x-minio-force-delete: true")
+    (note,) = (
+        note for note in driver.run("(k8strain.output_dir / 'w').write_text('1');").notes if "not all in" in note
+    )
+    assert "NoSuchBucket" in note
+    assert "So its pods are kept" in str(driver.fail("%release"))
+    bucket.ask("PUT", "")
+    driver.run("%release")
+    assert bucket.files()["w"] == b"1"

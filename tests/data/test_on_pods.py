@@ -1,0 +1,206 @@
+"""Real pods, reading and writing real stores that only the cluster can reach."""
+
+import json
+import secrets
+
+import pytest
+from support.driver import once
+from support.outside import eventually
+from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, write_files
+
+from sos_k8strain.session.pool import Pool
+
+FILES = {name: name.encode() for name in ODD_NAMES} | {"large": secrets.token_bytes(3 << 20)}
+SECRET_KEY = KEYS["AWS_SECRET_ACCESS_KEY"]
+CHECKPOINTS = """
+import k8strain, time
+out = k8strain.output_dir
+start = int((out / "step").read_text()) if (out / "step").exists() else 0
+(out / f"shard-{k8strain.rank}").write_text(f"attempt {k8strain.attempt}")
+if k8strain.rank == 0 and not start:
+    (out / "step").write_text("7")
+print("started at", start)
+while not start:
+    time.sleep(0.1)
+"""
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """All that goes to the agents."""
+    frames = []
+    send = Pool.send
+    monkeypatch.setattr(Pool, "send", lambda pool, pod, frame: frames.append(frame.pack()) or send(pool, pod, frame))
+    return frames
+
+
+def test_pods_fetch_from_a_bucket_themselves_and_never_see_its_key(cluster_bucket, namespace, sent, driver, seen):
+    cluster_bucket.put(FILES)
+    driver.run(f"%data mount data {cluster_bucket.mount}")
+    assert seen("%worker=2") == FILES
+    assert "to the disk of each of 2 pods" in seen.shown.notes[0]
+    assert sum(map(len, sent)) < len(FILES["large"]) / 10
+    assert SECRET_KEY.encode() not in b"".join(sent)
+    assert SECRET_KEY not in json.dumps(namespace.ours())
+    assert files_in(driver.take("data")) == FILES
+    assert driver.run("%backend=local;%worker=1\nprint((data / 'x#y').read_text())").stdout == "x#y\n"
+    driver.run("%release")
+    eventually(lambda: not namespace.ours(), "all pods to go")
+
+
+def test_a_dataset_moves_from_a_folder_to_hdfs_and_into_alluxio(service, cluster_bucket, project, driver, seen):
+    write_files(project / "set", FILES)
+    path, alluxio = f"/{secrets.token_hex(4)}", f"--alluxio http://{service}:39999"
+    driver.run(f"%data cp ./set webhdfs://{service}{path}")
+    cluster_bucket.put(FILES)
+    for place in (
+        "set",
+        f"webhdfs://{service}{path}",
+        f"hdfs://{IN_CLUSTER}:8020{path} {alluxio}",
+        f"s3://{cluster_bucket.name}/set --endpoint {IN_CLUSTER}:9000 --cache alluxio {alluxio}",
+    ):
+        driver.run(f"%data mount data {place}")
+        assert seen("%worker=2") == FILES
+        assert f"copied {len(FILES)} files" in seen.shown.notes[0]
+    assert "100% of 3.0 MiB" in driver.run("%data load data").stdout
+    assert "in the disk of each of 2 pods" in driver.run("%data free data").stdout
+
+    driver.run(f"%data mount hadoop webhdfs://{service}{path}")
+    for mount in ("hadoop", "data"):
+        driver.run(
+            f"%worker=2;%output={mount}/out\nimport k8strain\n(k8strain.output_dir / str(k8strain.rank)).touch()"
+        )
+        assert [line.split()[-1] for line in driver.run(f"%data ls {mount}/out").stdout.splitlines()] == [
+            ".k8strain/",
+            "0",
+            "1",
+        ]
+
+
+def test_a_store_on_this_machine_reaches_pods_through_it(namespace, bucket, driver, seen):
+    bucket.put(FILES)
+    driver.run(f"%data mount data s3://{bucket.name}/set --endpoint {bucket.endpoint}")
+    assert seen() == FILES
+    assert "went through this machine" in seen.shown.notes[0]
+    assert "pods cannot reach" in str(driver.fail("%worker=1;%output=data/out"))
+
+
+def test_a_missing_service_or_secret_is_named(service, keys, driver):
+    assert "a pod cannot reach absent.default.svc:9000" in str(
+        driver.fail("%data ls s3://b --endpoint absent.default.svc:9000")
+    )
+    assert "no Secret absent" in str(driver.fail(f"%data ls s3://b --endpoint {service}:9000 --secret absent"))
+
+
+def test_checkpoints_land_as_they_are_made_and_a_retry_resumes_from_them(cluster_bucket, namespace, sent, driver):
+    def has_landed(shown):
+        return {"step", "shard-0", "shard-1"} <= cluster_bucket.files().keys()
+
+    def delete_the_lead():
+        name = driver.session.run.pool.pods["worker-0"].name.split()[0]
+        namespace.kubectl("delete", "pod", name, "--wait=false")
+
+    driver.run(f"%data mount out {cluster_bucket.mount} --create")
+    assert "--secret" in str(driver.fail("%worker=2;%output=out;%detach=true\npass"))
+    ticking = CHECKPOINTS + "    print('step')\n"
+    shown = driver.run(f"%worker=2;%output=out;%retries=1{ticking}", once(has_landed, delete_the_lead))
+    assert shown.stdout.count("started at 7") == 2
+    stored = cluster_bucket.files()
+    assert (stored["shard-0"], stored["shard-1"]) == (b"attempt 1", b"attempt 1")
+    assert SECRET_KEY.encode() not in b"".join(sent)
+    assert (driver.take("k8strain.output_dir") / "step").read_text() == "7"
+
+
+def test_a_pod_is_signed_nothing_outside_its_output(cluster_bucket, driver):
+    driver.run(f"%data mount out {cluster_bucket.mount} --create\n%output=out/run\npass")
+    sign = driver.session.run.home._stored._signed
+    assert "/set/run/a?" in sign(json.dumps(["PUT", "a", {}])).url
+    for request in (["PUT", "../a", {}], ["GET", "a", {}], ["PUT", "", {}], ["PUT", "a", {"acl": ""}], "junk"):
+        assert sign(json.dumps(request)).url == ""
+
+
+def test_a_detached_run_uploads_with_a_secret_and_is_found_in_the_bucket(
+    cluster_bucket, secret, namespace, driver, new_driver
+):
+    driver.run(f"%data mount out {cluster_bucket.mount} --secret {secret} --create")
+    code = "import k8strain, time\ntime.sleep(2)\n(k8strain.output_dir / 'w').write_text('1')\n"
+    code += "accuracy = 0.5\nprint('done')"
+    driver.run(f"%worker=1;%output=out;%detach=true;%cleanPolicy=all\n{code}")
+    name = driver.run_name
+    driver.close()
+    eventually(lambda: all(job["status"].get("succeeded") for job in namespace.ours("jobs")), "the run to end")
+    assert cluster_bucket.files()["w"] == b"1"
+    namespace.kubectl("delete", "jobs", "--all", "--cascade=foreground")
+
+    later = new_driver()
+    assert later.run(f"%output=out\n%logs {name}").stdout == "done\n"
+    later.run(f"%output=out\n%wait {name}")
+    assert later.take("accuracy") == 0.5
+
+
+def test_a_kernel_that_attaches_goes_on_signing(cluster_bucket, driver, new_driver):
+    driver.run(f"%data mount out {cluster_bucket.mount} --create\n%output=out\nimport k8strain")
+    later = new_driver()
+    later.run(f"%attach {driver.run_name}")
+    later.run("(k8strain.output_dir / 'w').write_text('1')")
+    assert cluster_bucket.files()["w"] == b"1"
+
+
+def test_a_claim_is_mounted_and_not_copied(claim, namespace, project, sent, driver, seen):
+    write_files(claim / "set", FILES)
+    driver.run("%data mount data pvc://work/set")
+    driver.run("%worker=2")
+    assert [job["spec"]["completions"] for job in namespace.ours("jobs")] == [2]  # no small pod holds the claim
+    assert "Read-only file system" in str(driver.fail("(data / 'new').touch()"))
+    assert seen("%worker=2") == FILES
+    assert sum(map(len, sent)) < len(FILES["large"]) / 10
+    assert files_in(driver.take("data")) == FILES
+
+    driver.run("%data mount late pvc://work/made --create")
+    assert "started without it" in str(driver.fail("late"))
+    assert "is empty" in str(driver.fail("%worker=1\nlate"))
+    driver.run("%data cp data late\n%data mv late/x#y ./moved\n%data rm late/deep --yes")
+    assert files_in(claim / "made") == {
+        name: data for name, data in FILES.items() if name not in ("x#y", "deep/er/.hidden")
+    }
+    assert (project / "moved").read_bytes() == b"x#y"
+    driver.run("%worker=1;%output=late/out\nimport k8strain\n(k8strain.output_dir / 'w').touch()")
+    assert (claim / "made/out/w").exists()
+
+
+def test_a_missing_claim_is_named(namespace, driver):
+    assert '"absent" not found' in str(driver.fail("%data mount data pvc://absent"))
+    assert "no mounts" in driver.run("%data list").stdout
+
+
+def test_nfs_becomes_a_volume_that_the_api_server_accepts(namespace, driver, monkeypatch):
+    """No NFS server can run here."""
+    monkeypatch.setenv("K8STRAIN_BACKEND", "local")
+    driver.run("%data mount data nfs://files.invalid/export/set")
+    manifests = driver.run("%manifest\n%backend=kubernetes;%output=nfs://files.invalid/export/out\ndata").stdout
+    job = json.loads(
+        namespace.kubectl(
+            "create",
+            "--dry-run=server",
+            "--validate=strict",
+            "-o",
+            "json",
+            "-f",
+            "-",
+            stdin=manifests.split("\n---\n")[0],
+        )
+    )
+    assert [each["nfs"] for each in job["spec"]["template"]["spec"]["volumes"] if "nfs" in each] == [
+        {"server": "files.invalid", "path": "/export/set", "readOnly": True},
+        {"server": "files.invalid", "path": "/export/out"},
+    ]
+
+
+def test_the_memory_cache_leaves_half_of_a_pods_limit_and_the_disk_takes_none_of_it(namespace, project, driver):
+    write_files(project / "set", {f"{number}": bytes(10 << 20) for number in range(20)})
+    driver.run("%data mount data set --cache memory")
+    cell = "%worker=1;%memory=160Mi\nprint(sum(len(path.read_bytes()) for path in data.iterdir()) >> 20)"
+    refusal = str(driver.fail(cell))
+    assert "needs 200.0 MiB" in refusal
+    assert "--cache disk, raise %memory" in refusal
+    assert driver.run(f"%data mount data set\n{cell}").stdout.endswith("200\n")
