@@ -62,7 +62,7 @@ def _tend(mpi: Any) -> None:
 
 def _find_launcher() -> str:
     """One that was installed with mpi4py comes first, because it must belong to the library that mpi4py loads."""
-    beside = [str(folder / "bin") for folder in Path(str(sys.modules["mpi4py"].__file__)).parents[1:5]]
+    beside = [str(folder / "bin") for folder in list(Path(str(sys.modules["mpi4py"].__file__)).parents)[1:5]]
     folders = [os.path.dirname(seat().pip), *beside, os.environ.get("PATH", os.defpath)]
     if launcher := shutil.which("mpiexec", path=os.pathsep.join(folders)):
         return launcher

@@ -28,7 +28,9 @@ def run(code: str) -> None:
 
 
 def await_command(control: socket.socket) -> bytes:
-    while chores and not select.select([control], [], [], _CHORE_SECONDS)[0]:
+    poll = select.poll()
+    poll.register(control, select.POLLIN)
+    while chores and not poll.poll(_CHORE_SECONDS * 1000):
         for chore in chores:
             with contextlib.suppress(Exception):  # a cell would meet the same error, and show it
                 chore()

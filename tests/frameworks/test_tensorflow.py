@@ -31,7 +31,8 @@ def _tensorflow(provide):
 
 def test_parameter_server_strategy(backend, request, driver, assert_on_two_nodes):
     cell = example("ParameterServerStrategy(resolver)").replace("import ", "import os\nprint(os.getpid())\nimport ", 1)
-    assert answers(shown := driver.run(cell)) == {"chief-0": (3, AFTER_FIVE)}
+    shown = driver.run(cell)
+    assert answers(shown) == {"chief-0": (3, AFTER_FIVE)}
     assert_on_two_nodes()
     assert answers(driver.run("train(1)")) == {"chief-0": (3, AFTER_SIX)}
     assert driver.take("by_rank.w.device") == ["/job:ps/replica:0/task:0/device:CPU:0"]
