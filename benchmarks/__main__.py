@@ -4,13 +4,14 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from benchmarks import datasets, experiment, overhead, scale, soak, starting, training
+from benchmarks import datasets, experiment, frameworks, overhead, scale, soak, starting, training
 from benchmarks.setting import Setting
 from benchmarks.timing import HEADING
 
 BENCHMARKS = {
     "rerun": starting.rerun,
     "first": starting.first_cell,
+    "frameworks": frameworks.rerun,
     "trivial": overhead.trivial_cell,
     "bulk": overhead.bulk,
     "epoch": training.one_epoch,
