@@ -18,14 +18,16 @@ def _variables(seat: Seat) -> dict[str, str]:
         "TORCHELASTIC_RUN_ID": seat.run,
         "TORCHELASTIC_RESTART_COUNT": str(seat.attempt),
         "TORCHELASTIC_MAX_RESTARTS": str(seat.retries),
+        "TORCHELASTIC_USE_AGENT_STORE": "False",  # rank 0 holds the store
     }
 
 
 def _defaults(seat: Seat) -> dict[str, str]:
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
     if seat.lead_address != "127.0.0.1":
-        return {}
+        return defaults
     # Left alone, gloo looks up the host's name, which on a laptop is slow, wrong or open to the network.
-    return {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return defaults | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
 PYTORCH = Framework(

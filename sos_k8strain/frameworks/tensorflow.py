@@ -14,6 +14,7 @@ _LATE_STRATEGY = (
     "The strategy must be made before any other TensorFlow operation, in a cell that starts a run. Move it up, "
     "to just below the imports."
 )
+_NO_PS = "MultiWorkerMirroredStrategy has no use for parameter servers. Take %ps out of the header."
 
 
 def _variables(seat: Seat) -> dict[str, str]:
@@ -41,7 +42,11 @@ TENSORFLOW = Framework(
     servers={"ps": Server(), "evaluator": Server(starts_first=False)},
     setup="from _k8strain import tensorflow_hooks; tensorflow_hooks.install()",
     packages={"tensorflow": "tensorflow"},
-    hints={r"value \(PerReplica": _KERAS_FIT, "must be configured at program startup": _LATE_STRATEGY},
+    hints={
+        r"value \(PerReplica": _KERAS_FIT,
+        "must be configured at program startup": _LATE_STRATEGY,
+        "no id for task_type 'ps'": _NO_PS,
+    },
     gpu_image="tensorflow/tensorflow:2.22.0-gpu",
     rank_per_gpu=False,
 )

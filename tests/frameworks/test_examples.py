@@ -18,6 +18,7 @@ class Case(NamedTuple):
     world: int
     preloaded: str
     results: tuple[str, str] = (AFTER_FIVE, AFTER_SIX)
+    mistake: tuple[str, str] | None = None  # a cell, and words of its hint
 
 
 CASES = {
@@ -26,7 +27,9 @@ CASES = {
     "tensorflow": Case("tensorflow", "MultiWorkerMirroredStrategy()", TWO, 2, "tensorflow"),
     # Trees give 3 exactly only where they have seen every rank's rows.
     "xgboost": Case("xgboost", "%framework=xgboost", TWO, 2, "numpy, xgboost", ("3.0000", "3.0000")),
-    "jax": Case("jax", "%framework=jax", TWO, 2, "jax, numpy"),
+    "jax": Case(
+        "jax", "%framework=jax", TWO, 2, "jax, numpy", mistake=("jax.distributed.initialize()", "once in a run")
+    ),
     "mpich": Case("mpich", "%framework=mpi", FOUR, 4, "nothing"),
     "openmpi": Case("openmpi", "%framework=mpi", FOUR, 4, "nothing"),
     "mxnet": Case("mxnet", "%framework=mxnet", TWO, 2, "mxnet"),
@@ -44,6 +47,8 @@ def test_it_runs_continues_loses_a_rank_and_runs_again(provide, assert_on_two_no
     assert_on_two_nodes()
     pods = driver.pods()
     assert answers(driver.run("train(1)")) == continued
+    if case.mistake:
+        assert case.mistake[1] in driver.fail(case.mistake[0]).report
 
     last = len(case.labels) - 1
     error = driver.fail(f"import os, k8strain\nif k8strain.rank == {last}: os.kill(os.getpid(), 9)\ntrain(1)")

@@ -65,6 +65,7 @@ def test_ciao_s_header_and_an_evaluator(driver):
     shown = driver.run("%framework=tensorflow\n%ps=1\n%worker=1\n\n" + hello)
     assert shown.stdout == "[ps-0] Hello\n[worker-0] Hello\n"
     assert driver.run("print(1)").stdout == "[worker-0] 1\n"
+    assert "Take %ps out" in driver.fail("%ps=1\n" + FIT.replace("%worker=2", "%worker=1")).report
 
     shown = driver.run("""%framework=tensorflow;%worker=1;%evaluator=1
 import time, tensorflow as tf
