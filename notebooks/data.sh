@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Starts MinIO, HDFS and Alluxio on this machine, and runs the notebook in data/. With a command, such as `jupyter lab`, it runs
-# that instead. The stores end with it. They need Linux, Maven and micromamba.
+# that instead. The stores end with it. They need Linux, Maven, npm and micromamba.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source .ci/environment.sh alluxio==0.1.4

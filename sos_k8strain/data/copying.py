@@ -2,9 +2,10 @@
 
 import dataclasses
 import os
+import secrets
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +14,10 @@ from sos_k8strain.data.place import Listing, Place, require_a_tree
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Location
+from sos_k8strain.model.dataset import WEB_SCHEMES, Location, Mount
 from sos_k8strain.runtime.disk import FOLDER
 from sos_k8strain.runtime.filling import File, SourceChanged
+from sos_k8strain.runtime.sinks import PARTIAL_SUFFIX
 
 _THREADS = 8
 
@@ -26,7 +28,7 @@ class Copied(NamedTuple):
     replaced: int
 
 
-def copy(source: Place, target: Place, *, into: bool, may_replace: bool) -> Copied:
+def copy(source: Place, target: Place, *, into: bool, may_replace: bool, protected: Sequence[Mount] = ()) -> Copied:
     """A folder's content goes below the target, and so does a file if the target is a folder, or `into` says so."""
     listing, there = source.listing(), target.status()
     if not listing.files:
@@ -37,21 +39,24 @@ def copy(source: Place, target: Place, *, into: bool, may_replace: bool) -> Copi
         target = Place(target.store, joined(target.below, listing.files[0].name))
         if (there := target.status()) and there.version == FOLDER:
             raise StoreError(f"{target} is a folder", "Give the file another name")
-    if _real(source).holds(_real(target)) or (
-        _real(target).holds(_real(source)) and _would_overlap(source, target, listing)
-    ):
+    if _would_overlap(source, target, listing):
         raise StoreError("it would be copied onto itself", "Name a place outside it")
+    refuse_protected(target, listing, protected)
     replaced = _replaced(listing, target, there)
     if replaced and not may_replace:
         raise StoreError(f"that would replace {phrases.listing(replaced, most=4)}", "Add --yes to go ahead")
+    if replaced and _is_another_name(source, target, listing):
+        raise StoreError("both are the same place", "Name another")
     _require_room(target, listing)
     _transfer(source, listing, target)
     return Copied(listing, target, len(replaced))
 
 
-def move(source: Place, target: Place, *, into: bool, may_replace: bool) -> Copied:
+def move(source: Place, target: Place, *, into: bool, may_replace: bool, protected: Sequence[Mount]) -> Copied:
     """Nothing is deleted until all of it is seen to be there, and the source is seen not to have changed."""
-    copied = copy(source, target, into=into, may_replace=may_replace)
+    if protected:
+        refuse_protected(source, source.listing(), protected)
+    copied = copy(source, target, into=into, may_replace=may_replace, protected=protected)
     listing, arrived = copied.listing, copied.target.listing()
     sizes = {listing.files[0].name if listing.is_file else file.name: file.size for file in arrived.files}
     if missing := next((file for file in listing.files if sizes.get(file.name) != file.size), None):
@@ -68,23 +73,53 @@ def remove(place: Place, listing: Listing) -> None:
     place.store.remove(place.path, names, keep_root=is_mounted or not place.path)
 
 
+def refuse_protected(place: Place, listing: Listing, protected: Sequence[Mount]) -> None:
+    """If any of those files, at that place, would lie in a read-only mount."""
+    here = _real(place.location)
+    for mount in protected:
+        kept = _real(mount.location)
+        inner = kept.path.removeprefix(here.path).strip("/")
+        if kept.holds(here) or (
+            here.holds(kept) and any(f"{each.name}/".startswith(f"{inner}/") for each in listing.files)
+        ):
+            raise StoreError(f"{mount.name} is mounted --read-only", "Mount it again without that")
+
+
 def require_unchanged(place: Place, files: list[File]) -> None:
     now = {file[:3] for file in place.listing(found).files} if (found := place.status()) else set()
     if changed := next((file for file in files if file[:3] not in now), None):
         raise SourceChanged(changed.name)
 
 
-def _real(place: Place) -> Location:
-    location = place.location
-    if location.scheme == "file":
-        return dataclasses.replace(location, path=os.path.realpath(str(location)).strip("/"))
-    return dataclasses.replace(location, host=f"{location.host} {place.store.mount.endpoint or ''}")
+def _real(location: Location) -> Location:
+    is_here = location.scheme == "file"
+    return dataclasses.replace(location, path=os.path.realpath(str(location)).strip("/")) if is_here else location
+
+
+def _is_another_name(source: Place, target: Place, listing: Listing) -> bool:
+    """One store can have two addresses, or lie behind Alluxio. A file that is put in one then shows in the other."""
+    folders = [each.path.rpartition("/")[0] if listing.is_file else each.path for each in (source, target)]
+    if listing.is_file and target.path.rpartition("/")[2] != listing.files[0].name:
+        return False
+    if {source.location.scheme, target.location.scheme} & set(WEB_SCHEMES):
+        return False
+    probe = f".{secrets.token_hex(6)}{PARTIAL_SUFFIX}"
+    target.store.write(joined(folders[1], probe), 0, [])
+    try:
+        return bool(source.store.status(joined(folders[0], probe)))
+    finally:
+        target.store.remove(joined(folders[1], probe), [""], keep_root=False)
 
 
 def _would_overlap(source: Place, target: Place, listing: Listing) -> bool:
-    """As when a/b is copied to a, and holds a b of its own."""
-    inner = _real(source).path.removeprefix(_real(target).path).strip("/")
-    return any(file.name.startswith(f"{inner}/") for file in listing.files)
+    """Also when a/b is copied to a, and holds a b of its own."""
+    ours, theirs = _real(source.location), _real(target.location)
+    if ours.scheme != "file" and source.store.address != target.store.address:
+        return False
+    inner = ours.path.removeprefix(theirs.path).strip("/")
+    return ours.holds(theirs) or (
+        theirs.holds(ours) and any(each.name.startswith(f"{inner}/") for each in listing.files)
+    )
 
 
 def _replaced(listing: Listing, target: Place, there: File | None) -> list[str]:

@@ -39,11 +39,15 @@ class Mounts:
                 mounts.pop(name, None)
                 mounts.update({name: mount} if mount else {})
 
+    @property
+    def protected(self) -> list[Mount]:
+        return [mount for mount in self.all().values() if mount.read_only]
+
     def at(self, location: Location) -> tuple[Mount, str]:
         """The mount that holds a place, and the path from there. Else it is reached as its bucket's mounts are."""
         mounts = sorted(self.all().values(), key=lambda each: -len(each.location.path))
-        if location.scheme == "file":  # this machine's, whatever Alluxio has at that path
-            mounts = [each for each in mounts if not each.is_in_alluxio]
+        if location.scheme == "file":
+            mounts = [each for each in mounts if each.is_in_alluxio]
         if not location.query and (holder := next((each for each in mounts if each.location.holds(location)), None)):
             return holder, location.path.removeprefix(holder.location.path).strip("/")
         near = (

@@ -40,6 +40,8 @@ class Location:
         """Raises ValueError with a clause that says what is wrong."""
         if "\0" in text or not text:
             raise ValueError("that is no path")
+        if (match := re.match(r"(\w+):/?(?!/)", text)) and match[1].lower() in SCHEMES:
+            raise ValueError(f"{match[1]}: must be followed by two slashes")
         if not (match := _URI.fullmatch(text)) or match[1].lower() == "file":
             path = re.sub(r"(?i)^file://(localhost(?=/))?", "", text)
             return cls("file", "", os.path.normpath(cwd / os.path.expanduser(path)).strip("/"))

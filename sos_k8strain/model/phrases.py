@@ -22,6 +22,8 @@ def duration(seconds: float) -> str:
 
 
 def size(amount: float) -> str:
+    if amount == 1:
+        return "1 byte"
     for unit in ("bytes", "KiB", "MiB"):
         if amount < 1024:
             return f"{amount:.{0 if unit == 'bytes' else 1}f} {unit}"

@@ -12,6 +12,7 @@ from .trees import inside
 from .web import Link, Web, WebError, chunks_of, patiently
 
 _CHANGED_STATUSES = (404, 410, 412, 416)
+_READ_BYTES = 1 << 17  # each of the threads holds this much
 
 
 class File(NamedTuple):
@@ -43,13 +44,14 @@ def read_part(web: Web, file: File, link: Link, size: int) -> Iterator[bytes]:
             whole = response.getheader("Content-Range", "").partition("/")[2]
             if response.length not in (None, size) or (whole.isdigit() and int(whole) != file.size):
                 raise SourceChanged(file.name)
-            for chunk in chunks_of(response):
+            for chunk in chunks_of(response, _READ_BYTES):
                 if (size := size - len(chunk)) < 0:
                     break
                 yield chunk
     except WebError as error:
         if error.status in _CHANGED_STATUSES:
             raise SourceChanged(file.name) from None
+        error.args = (f"{error}, for {file.name}",) if error.status else error.args
         raise
     if size:
         raise SourceChanged(file.name)

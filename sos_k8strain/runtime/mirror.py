@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shutil
 import sys
 import threading
 import time
@@ -13,8 +14,10 @@ from typing import Any, NamedTuple
 
 from .filling import File, Filling, Stopped
 from .logbook import KEPT_FOLDER
+from .room import NoRoom
 from .signatures import Signatures
 from .sinks import Sink, sink_for
+from .snapshot import cost_of
 from .trees import inside, mark, marks_below, remove_tree
 from .web import CHUNK_BYTES, Web, patiently
 
@@ -22,12 +25,14 @@ LOOK_SECONDS = 1.0
 _RESTLESS_SECONDS = 30.0  # a file that is always being added to, as a log is, goes this often
 _HELD_BYTES = 16 << 20  # a smaller file is read at one go, so that a writer can hardly spoil its upload
 _TROUBLE_SECONDS = 10.0
+_DISK_SHARE = 0.8
 _Mark = tuple[int, int]
 
 
 class _Sent(NamedTuple):
     mark: _Mark
     version: str | None
+    found_at: float | None = None  # the store's time for it, unless this pod has written it in this run
 
 
 class _StillWritten(OSError):
@@ -54,23 +59,31 @@ class Mirror:
         return {**progress, "flushed": self._flushed == self._asked, "unsigned": self.signatures.wanted}
 
     def begin(self, files: Sequence[File]) -> Filling:
-        """Of the store's files, those that are not here. What has not gone there yet is the newer."""
+        """Of the store's files, those that are not here. What has not gone there yet stays, if it is newer."""
         self.stop()
         marks = marks_below(self.folder)
-        changed = {name for name, found in marks.items() if name not in self._sent or self._sent[name].mark != found}
-        stored = {file.name for file in files}
+        stored = {file.name: file for file in files}
+        changed = {
+            name
+            for name, found in marks.items()
+            if (name not in self._sent or self._sent[name].mark != found)
+            and (name not in stored or found[1] > stored[name].mark[1])
+        }
         for name in [name for name in self._sent if name not in stored and not _is_kept(name)]:
             del self._sent[name]
             if name in marks and name not in changed:
                 os.unlink(inside(self.folder, name))
                 with contextlib.suppress(OSError):
                     os.removedirs(os.path.dirname(inside(self.folder, name)))
-        here = {(name, sent.version) for name, sent in self._sent.items() if name in marks}
+        here = {(name, sent.version) for name, sent in self._sent.items() if marks.get(name) == sent.mark}
         wanted = [
             at for at, file in enumerate(files) if (file.name, file.version) not in here and file.name not in changed
         ]
         remove_tree(draft := f"{self.folder}.partial")
         os.makedirs(self.folder, exist_ok=True)
+        need, room = cost_of(files[at] for at in wanted), int(shutil.disk_usage(self.folder).free * _DISK_SHARE)
+        if need > room:
+            raise NoRoom(need=need, kept=0, quota=room, capacity=room, holders=[])
         return Filling(draft, files, wanted)
 
     def seal(self, request: Mapping[str, Any], filling: Filling) -> str:
@@ -80,6 +93,9 @@ class Mirror:
             os.replace(inside(filling.folder, file.name), path)
             os.chmod(path, 0o644)
             self._sent[file.name] = _Sent(mark(path) or file.mark, file.version)
+        for file in filling.files:
+            if file.name in self._sent:
+                self._sent[file.name] = self._sent[file.name]._replace(found_at=file.modified)
         remove_tree(filling.folder)
         self.run, self._is_stopped, self._trouble = request["run"], False, ""
         self.signatures = Signatures()
@@ -113,7 +129,12 @@ class Mirror:
                 due, gone = self._look(everything=asked > self._flushed)
                 looking = time.monotonic() - began
                 if is_signed_for:
-                    self.signatures.expect([*(("PUT", name) for name in due), *(("DELETE", name) for name in gone)])
+                    self.signatures.expect(
+                        [
+                            *(("PUT", name) for name in due),
+                            *((verb, name) for name in gone for verb in ("HEAD", "DELETE")),
+                        ]
+                    )
                 trouble = self._send(sink, due, gone)
             except (OSError, ValueError) as error:
                 trouble, looking = str(error), 0
@@ -155,9 +176,15 @@ class Mirror:
                 if isinstance(error, Stopped) or getattr(error, "may_pass", False):
                     break
         for name in gone if is_all_sent and not trouble else ():
-            patiently(functools.partial(sink.delete, name))
+            patiently(functools.partial(self._delete, sink, name))
             del self._sent[name]
         return trouble
+
+    def _delete(self, sink: Sink, name: str) -> None:
+        """Every pod starts with all of the files, and another may have written this one anew."""
+        found_at = self._sent[name].found_at
+        if found_at is None or int(sink.modified(name) or 0) <= int(found_at):
+            sink.delete(name)
 
     def _put(self, sink: Sink, name: str, found: _Mark) -> _Sent:
         with open(inside(self.folder, name), "rb") as file:

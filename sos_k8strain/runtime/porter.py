@@ -163,15 +163,13 @@ class Porter:
         return {"bytes": self._shelf(fields).contents()}
 
     def _do_look(self, fields: dict[str, Any], _: bytes) -> dict[str, Any]:
-        try:
-            with os.scandir(fields["path"]) as entries:
-                return {"is_empty": not any(entries)}
-        except (FileNotFoundError, NotADirectoryError):
-            return {"is_empty": True}
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(fields["path"]) as entries:
+            return {"is_mounted": True, "is_empty": not any(entries)}
+        return {"is_mounted": os.path.isdir(fields["volume"]), "is_empty": True}
 
     def _do_output(self, fields: dict[str, Any], _: bytes) -> dict[str, Any]:
         if (mirror := self._mirrors.get(fields["output"])) is None or not mirror.run:
-            raise OSError("the process that uploads it has ended")
+            raise OSError("the process that uploads it was ended. The next run in these pods sends what is left")
         mirror.signatures.supply(fields["links"])
         if fields["flush"]:
             mirror.flush()

@@ -17,6 +17,7 @@ from .snapshot import DRAFT, Snapshot, cost_of
 from .trees import inside
 
 FORMAT_FOLDER = "v1"
+KERNEL = ""  # in place of a run: holds a copy until the kernel ends, or frees it
 
 
 class Shelf:
@@ -111,7 +112,7 @@ class Shelf:
             for snapshot, hold in holds.items():
                 if snapshot in idle and not path:
                     self._remove(snapshot)
-                elif hold:
+                elif hold and hold[0] != KERNEL:
                     self._hold(snapshot, hold[0])
         return {"freed": max(freed, default=0), "in_use": len(idle) < len(snapshots)}
 

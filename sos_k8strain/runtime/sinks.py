@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import email.utils
 import json
 import os
 import posixpath
@@ -12,13 +13,14 @@ from typing import Any, Protocol
 from urllib.parse import quote, unquote, urlencode
 
 from .sigv4 import signed_url
-from .web import Link, Web, WebError, reason_in
+from .web import Link, Web, WebError, reason_in, unless_missing
 
 PART_BYTES = 256 << 20
 PARTIAL_SUFFIX = ".k8strain-partial"  # listings leave these out
 # Without this, Alluxio goes by what it first saw of a source: it serves old bytes, or cuts a longer file short.
 AFRESH = {"commonOptions": {"syncIntervalMs": 0}}
 _ONE_REQUEST_BYTES = 5000 << 20
+_REPLACED_SUFFIX = ".replaced"
 
 Content = Callable[[int, int], Iterable[bytes]]  # from an offset and a size
 Signer = Callable[[str, str, Mapping[str, str]], Link]  # from a method, a name and a query
@@ -30,12 +32,15 @@ class Sink(Protocol):
 
     def delete(self, name: str) -> None: ...
 
+    def modified(self, name: str) -> float | None:
+        """By the store's clock. None if it is not there."""
+
 
 def sink_for(target: Mapping[str, Any], web: Web, ask_the_kernel: Signer) -> Sink:
     if target["kind"] == "webhdfs":
         return WebHdfsSink(web, target["url"], target["user"])
     if target["kind"] == "alluxio":
-        return AlluxioSink(web, target["url"], target["path"])
+        return AlluxioSink(web, target)
     return ObjectSink(web, s3_signer(target) if "keys" in target else ask_the_kernel, target["part_bytes"])
 
 
@@ -57,11 +62,13 @@ class ObjectSink:
         return self._put(name, {}, size, content(0, size))
 
     def delete(self, name: str) -> None:
-        try:
+        with unless_missing():
             self._web.ask("DELETE", self._sign("DELETE", name, {}))
-        except WebError as error:
-            if error.status != 404:
-                raise
+
+    def modified(self, name: str) -> float | None:
+        with unless_missing(), self._web.open("HEAD", self._sign("HEAD", name, {})) as response:
+            return email.utils.parsedate_to_datetime(response.getheader("Last-Modified", "")).timestamp()
+        return None
 
     def _put(self, name: str, query: Mapping[str, str], size: int, chunks: Iterable[bytes]) -> str:
         url, headers = self._sign("PUT", name, query)
@@ -119,6 +126,12 @@ class WebHdfsSink:
     def delete(self, name: str) -> None:
         self._web.ask("DELETE", self.link(name, "DELETE"))
 
+    def modified(self, name: str) -> float | None:
+        with unless_missing():
+            found = json.loads(self._web.ask("GET", self.link(name, "GETFILESTATUS")))
+            return float(found["FileStatus"]["modificationTime"]) / 1e3
+        return None
+
 
 def alluxio_path(path: str) -> str:
     """As it goes in a URL. Alluxio would take any of the refused ones for another file's."""
@@ -128,14 +141,17 @@ def alluxio_path(path: str) -> str:
 
 
 class AlluxioSink:
-    def __init__(self, web: Web, url: str, path: str) -> None:
+    def __init__(self, web: Web, target: Mapping[str, Any]) -> None:
         self._web = web
-        self._url = url
-        self._path = path
+        self._url: str = target["url"]
+        self._path: str = target["path"]
+        self._anchor, self._source = target["anchor"], target["source"]
 
     def put(self, name: str, size: int, content: Content) -> None:
         path, partial = self._path + name, self._path + _partial_for(name)
         alluxio_path(path)
+        if self._status(self._anchor).get("ufsPath") != self._source:
+            raise WebError(f"Alluxio no longer has {self._source} mounted", is_final=True)
         # With the default type, closing succeeds before the store has anything.
         stream = int(self._act(partial, "create-file", {"recursive": True, "writeType": "CACHE_THROUGH"}))
         streams = f"{self._url}/api/v1/streams/{stream}"
@@ -145,22 +161,38 @@ class AlluxioSink:
             finally:
                 self._web.ask("POST", Link(f"{streams}/close", {}), b"")
             # The proxy answers a close with 200, even when the store has refused the file.
-            written = json.loads(self._act(partial, "get-status", AFRESH)) if self._exists(partial) else {}
+            written = self._status(partial)
             if written.get("length") != size or not written["completed"]:
                 raise WebError("Alluxio could not pass it on to the store, and its worker's log tells why")
         except BaseException:
             with contextlib.suppress(OSError):
                 self._act(partial, "delete", {})
             raise
-        self.delete(name)  # a rename replaces nothing
-        self._act(partial, f"rename?dst={quote(path, safe='')}", {})
+        # A rename replaces nothing. The old file stays in sight until the new one has its name.
+        if was_there := self._status(path):
+            self.delete(name + _REPLACED_SUFFIX)
+            self._rename(path, path + _REPLACED_SUFFIX)
+        self._rename(partial, path)
+        if was_there:
+            self.delete(name + _REPLACED_SUFFIX)
+
+    def modified(self, name: str) -> float | None:
+        return float(found["lastModificationTimeMs"]) / 1e3 if (found := self._status(self._path + name)) else None
 
     def delete(self, name: str) -> None:
-        if self._exists(self._path + name):
+        if self._status(self._path + name):
             self._act(self._path + name, "delete", {})
 
-    def _exists(self, path: str) -> bool:
-        return self._act(path, "exists", AFRESH) == b"true"
+    def _rename(self, path: str, new_path: str) -> None:
+        self._act(path, f"rename?dst={quote(new_path, safe='')}", {})
+
+    def _status(self, path: str) -> dict[str, Any]:
+        """Empty if nothing is there."""
+        return (
+            dict(json.loads(self._act(path, "get-status", AFRESH)))
+            if self._act(path, "exists", AFRESH) == b"true"
+            else {}
+        )
 
     def _act(self, path: str, action: str, options: Mapping[str, object]) -> bytes:
         link = Link(f"{self._url}/api/v1/paths/{alluxio_path(path)}/{action}", {"Content-Type": "application/json"})

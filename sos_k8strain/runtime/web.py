@@ -55,6 +55,15 @@ def patiently(attempt: Callable[[], T]) -> T:
     return attempt()
 
 
+@contextlib.contextmanager
+def unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except WebError as error:
+        if error.status not in (404, 410):
+            raise
+
+
 def reason_in(body: bytes) -> str:
     """What S3, Azure, WebHDFS or Alluxio say in an error's body."""
     text = body.decode(errors="replace")

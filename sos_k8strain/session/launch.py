@@ -19,10 +19,12 @@ from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.datasets import attaching
+from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.datasets.stored_output import StoredOutput
-from sos_k8strain.session.datasets.supply import Bindings, Supply
+from sos_k8strain.session.datasets.supply import Supply
 from sos_k8strain.session.packages import Arguments, Packages
 from sos_k8strain.session.pool import BRIEFEST_IDLE, Pool
 from sos_k8strain.session.preloading import plan_preload
@@ -31,7 +33,7 @@ from sos_k8strain.session.run import Code, Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import Delivery, Inputs
-from sos_k8strain.session.transfer.output_place import check_output, place_output
+from sos_k8strain.session.transfer.output_place import check_output, misspelt_mount, place_output
 from sos_k8strain.session.transfer.shipping import Shipment
 
 FIRST_FILE = "cell-1.py"
@@ -97,9 +99,12 @@ class Launch:
         shipment.add_imports(cell.code, start.imports, cwd)
         bindings = Bindings()
         supply = Supply(cell.code, bindings, (), [*self._inputs.names, *self._inputs.refused], desk)
-        spec = supply.with_volumes(spec)
+        attached = attaching.attachable(supply.used, desk) if spec.backend != "local" else []
+        spec = attaching.with_volumes(spec, attached)
         group = self._backend.locate(spec, unique_name("k8strain"))
         place = place_output(spec, self._name, cwd, shares_files=group.shares_files)
+        if guess := misspelt_mount(place, cwd, desk.mounts.all()):
+            call.screen.note(f"%output={spec.output} is a new folder here. Did you mean the mount {guess}?")
         check_output(place, spec, cwd)
         supply.survey(shares_files=group.shares_files)
         stored = None
@@ -124,7 +129,7 @@ class Launch:
         try:
             pool, hosts, (delivery, pip_lines) = self._runs.pools.ready(group, spec, call, furnish)
         except PoolError as error:
-            raise PoolError(f"{error}{supply.advice_on(str(error))}") from None
+            raise PoolError(f"{error}{attaching.advice_on(str(error), attached)}") from None
         self._runs.end_run_in(pool, "a new run replaced it", call)
         ranks = lay_out(spec, self._name, hosts, attempt)
         run = Run(record, spec, pool, ranks, shipment, Homecoming(self._name, pool, cwd, place))

@@ -70,6 +70,8 @@ class Project:
             return output
         if mount.location.scheme == "nfs":  # only the export itself need exist
             return Output(below.strip("/"), output_at(mount.location).claim)
+        if mount.location.scheme == "file" and mount.is_in_alluxio:  # the folder may be on Alluxio's machines alone
+            return Output(f"file://{mount.location.below(below)}")
         return output_at(mount.location.below(below))
 
     def _layers(self) -> Iterator[Layer]:

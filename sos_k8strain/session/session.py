@@ -19,8 +19,10 @@ from sos_k8strain.runtime.parcels import Parcel, pack
 from sos_k8strain.runtime.wire import Frame
 from sos_k8strain.session import commands, reports
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.attaching import with_volumes
+from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.datasets import Datasets
-from sos_k8strain.session.datasets.supply import Bindings, Supply, with_every_volume
+from sos_k8strain.session.datasets.supply import Supply
 from sos_k8strain.session.finding.commands import RunCommands
 from sos_k8strain.session.finding.search import Search
 from sos_k8strain.session.hints import Hints
@@ -120,11 +122,13 @@ class Session:
         if not name.isidentifier() or name in self.inputs.names:
             return None
         bindings = self._datasets.bindings if run is self.run else Bindings()
-        if run and bindings.is_the_runs_own(name, run.results.names):
-            return None
         project = Project(_working_folder())
         if not (mount := project.mounts.all().get(name)):
             return None
+        if run:
+            bindings.recognise([mount], run.results.saved)
+            if bindings.is_the_runs_own(name, run.results.names):
+                return None
         with self._datasets.desk(project.sound_spec(Layer()), project.mounts, self._runs.pools.current, call) as desk:
             return self._datasets.local_copy(mount, desk)
 
@@ -163,7 +167,7 @@ class Session:
             return
         if cell.command:
             names = unique_name("k8strain"), unique_name(spec.name)
-            spec = with_every_volume(spec, project.mounts.all().values())
+            spec = with_volumes(spec, project.mounts.all().values())
             manifests = load_backend(spec.backend).manifests(spec, *names, {FIRST_FILE: cell.code})
             call.screen.write("stdout", reports.as_yaml(manifests))
             return
@@ -210,6 +214,7 @@ class Session:
     def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Frame]:
         inputs = [*self.inputs.names, *self.inputs.refused]
         with self._datasets.desk(run.spec, Project(cwd).mounts, run.pool, call) as desk:
+            self._datasets.bindings.recognise(desk.mounts.all().values(), run.results.saved)
             supply = Supply(cell.code, self._datasets.bindings, run.results.names, inputs, desk)
             supply.survey(shares_files=run.pool.group.shares_files)
             return supply.deliver(run.pool, run.spec, run.name)

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 from support.cluster import HOME
-from support.stores import KEYS, Bucket, HdfsFolder, behind_a_service, files_in, write_files
+from support.stores import KEYS, Bucket, Container, HdfsFolder, behind_a_service, files_in, write_files
 from support.website import Website
 
 READ_ALL = "found = {str(path.relative_to(data)): path.read_bytes() for path in data.rglob('*') if path.is_file()}"
@@ -37,6 +38,16 @@ def website(tmp_path):
 
 
 @pytest.fixture
+def small_disk(tmp_path, monkeypatch):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("a disk that can be filled needs the right to mount")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(disk))
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.fixture
 def seen(driver):
     """What every rank of a new run finds in the mount `data`."""
 
@@ -64,6 +75,10 @@ def source(request, tmp_path):
     if kind == "s3":
         bucket = value("bucket")
         return Source(f"s3://{bucket.name}/set --endpoint {bucket.endpoint}{through}", bucket.put, bucket.files)
+    if kind == "az":
+        box = Container(value("stores").host)
+        value("monkeypatch").setenv("AZURE_STORAGE_ACCOUNT_KEY", box.KEY)
+        return Source(f"az://{box.name}@tester/set --endpoint {box.endpoint}", box.put, box.files)
     if kind in ("webhdfs", "hdfs"):
         folder, port = value("hdfs"), 8020 if kind == "hdfs" else 9870
         return Source(f"{kind}://{value('stores').host}:{port}{folder.path}{through}", folder.put, folder.files)

@@ -3,15 +3,19 @@
 import contextlib
 import json
 import random
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+from support.proxy import Proxy
 from support.stores import KEYS, write_files
 
 from sos_k8strain.data.stores.objects import ObjectStore
+from sos_k8strain.model.dataset import Location, Mount
 from sos_k8strain.runtime import sinks
+from sos_k8strain.runtime.filling import File
 
 
 def mount_line(bucket, path="set"):
@@ -76,6 +80,8 @@ def test_a_public_bucket_needs_no_keys(bucket, driver, seen, monkeypatch):
     for name in KEYS:
         monkeypatch.delenv(name)
     driver.run(mount_line(bucket) + " --anonymous")
+    assert seen() == {"a b#": b"1"}
+    driver.run(mount_line(bucket).replace("s3://", "gs://") + " --anonymous")  # Google's interface is S3's
     assert seen() == {"a b#": b"1"}
 
 
@@ -150,3 +156,37 @@ def test_output_is_kept_while_its_bucket_is_away(bucket, driver, monkeypatch):
     bucket.ask("PUT", "")
     driver.run("%release")
     assert bucket.files()["w"] == b"1"
+
+
+def test_mv_onto_itself_under_another_address_is_refused(bucket, stores, driver):
+    bucket.put({"a": b"1"})
+    with contextlib.closing(Proxy(stores.host, 9000)) as other:
+        driver.run(f"{mount_line(bucket)}\n%data mount twin s3://{bucket.name}/set --endpoint 127.0.0.1:{other.port}")
+        for paths in ("data/a twin/a", "data twin"):
+            assert "both are the same place" in str(driver.fail(f"%data mv {paths} --yes"))
+    assert bucket.files() == {"a": b"1"}
+
+
+def test_what_the_last_run_writes_as_it_ends_is_there_for_the_next(bucket, driver, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.endpoint)
+    header = f"%worker=1;%output=s3://{bucket.name}/set\nimport k8strain\npath = k8strain.output_dir / 'log'\n"
+    driver.run(header + "log = open(path, 'w')\nlog.write('buffered');")
+    assert driver.run(header + "print(path.read_text())").stdout == "buffered\n"
+
+
+def test_output_that_would_not_fit_is_refused(small_disk, bucket, driver, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(small_disk))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.endpoint)
+    bucket.put({"old.pt": bytes(9 << 20)})
+    assert "it needs 9.0 MiB" in str(driver.fail(f"%output=s3://{bucket.name}/set\npass"))
+
+
+def test_a_google_key_signs_without_asking_anyone(tmp_path, monkeypatch):
+    key = subprocess.run(["openssl", "genrsa", "2048"], capture_output=True, text=True, check=True).stdout
+    account = {"type": "service_account", "private_key": key, "private_key_id": "1", "client_email": "me@test"}
+    (tmp_path / "key.json").write_text(json.dumps(account))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    store = ObjectStore(Mount("", Location("gs", "bucket", ""), endpoint="http://127.0.0.1:1"), None, False)
+    ((url, headers),) = store.links("set/", [File("a b#", 1, "tag", 0)])
+    assert url.startswith("http://127.0.0.1:1/bucket/set/a%20b%23?X-Goog-Algorithm=GOOG4-RSA-SHA256")
+    assert headers["If-Match"] == '"tag"'

@@ -175,16 +175,6 @@ def test_the_end_of_the_copying_process_is_told(website, driver, seen):
     assert seen() == {"a": b"whole"}
 
 
-@pytest.fixture
-def small_disk(tmp_path, monkeypatch):
-    (disk := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True).returncode:
-        pytest.skip("a disk that can be filled needs the right to mount")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(disk))
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 def test_a_full_disk_is_named_and_left_as_it_was(small_disk, website, driver, seen):
     write_files(website.folder, {"a": MEGABYTE * 2})
 

@@ -9,14 +9,14 @@ from sos_k8strain.session.datasets import stocking
 
 pytestmark = pytest.mark.slow
 
-WRITABLE = ["folder", "s3", "webhdfs", "folder alluxio", "s3 alluxio", "hdfs alluxio"]
+WRITABLE = ["folder", "s3", "az", "webhdfs", "folder alluxio", "s3 alluxio", "hdfs alluxio"]
 every_store = pytest.mark.parametrize("source", [*WRITABLE, "http"], indirect=True)
 writable_stores = pytest.mark.parametrize("source", WRITABLE, indirect=True)
 LARGE = random.Random(0).randbytes(9_500_000)
 
 
 def contents(source):
-    names = [*ODD_NAMES, *(() if "alluxio" in source.mount else MANGLED_NAMES)]
+    names = [*ODD_NAMES, *(() if "alluxio" in source.mount or "az://" in source.mount else MANGLED_NAMES)]
     return {name: name.encode() for name in names} | {"empty.txt": b""}
 
 
@@ -26,9 +26,7 @@ def test_a_cell_reads_it_and_only_a_change_is_fetched_again(source, driver, seen
     files = contents(source) | {"large": LARGE}
     source.put(files)
     driver.run(f"%data mount data {source.mount}")
-    driver.run(
-        "%worker=2\nimport hashlib\nsize = sum(path.stat().st_size for path in data.rglob('*') if path.is_file())"
-    )
+    driver.run("%worker=2\nsize = sum(path.stat().st_size for path in data.rglob('*') if path.is_file())")
     assert driver.take("by_rank.size") == [sum(map(len, files.values()))] * 2
     assert seen("%worker=2") == files
     assert not any("copied" in note for note in seen.shown.notes)
@@ -100,7 +98,8 @@ def test_output_lands_there_and_comes_back(source, driver, new_driver):
     later = new_driver()
     later.run(header + "found = (out / 'sub/rank 0#').read_text()\nif k8strain.rank: (out / 'sub/rank 1#').unlink()")
     assert later.take("by_rank.found") == ["one", "one"]
-    assert [name for name in source.files() if "rank" in name] == ["runs/sub/rank 0#"]
+    later.run("if k8strain.rank: (out / 'sub/rank 0#').write_text('two')")
+    assert {name: content for name, content in source.files().items() if "rank" in name} == {"runs/sub/rank 0#": b"two"}
 
 
 def test_cp_goes_between_stores(bucket, hdfs, stores, driver):

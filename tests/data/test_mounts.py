@@ -95,6 +95,10 @@ def test_rm_deletes_a_link_and_not_what_it_leads_to(folder, project, driver):
         ("cp data dta/sub", "write ./dta/sub"),
         ("cp data/a './my set/sub'", "--read-only"),
         ("rm data/a", "--read-only"),
+        ("rm . --yes", "--read-only"),
+        ("mv './my set/a' ./a", "--read-only"),
+        ("mount input 'my set'", "another name"),
+        ("mount x s3:/bucket", "two slashes"),
     ],
 )
 def test_what_cannot_work_is_refused_and_changes_nothing(line, said, folder, driver):
@@ -119,3 +123,40 @@ def test_a_local_kernel_gets_a_path_that_it_can_read(website, r_kernel, add_kern
         ("R", "cat(readLines(file.path(pages, 'a.txt')))"),
     ):
         assert "from the web" in notebook.run(kernel, f"%get pages --from K8sTrain\n{code}").stdout
+
+
+def test_a_function_follows_a_mount_that_moves_also_after_an_attach(folder, project, driver, new_driver):
+    write_files(project / "other", {"a": b"other"})
+    driver.run("%data mount data 'my set' --cache disk\ndef read():\n    return (data / 'a').read_text()")
+    driver.run("%data mount data other --cache disk")
+    assert driver.run("print(read())").stdout == "other\n"
+
+    later = new_driver()
+    later.run(f"%attach {driver.run_name}")
+    write_files(project / "other", {"a": b"changed"})
+    assert later.run("print((data / 'a').read_text())").stdout == "changed\n"
+    later.run("%data mount data pvc://work")
+    assert later.fail("read()").name == "NameError"
+
+
+def test_what_a_local_kernel_was_given_stays_until_it_is_freed(folder, driver):
+    driver.run("%data mount data 'my set' --cache disk")
+    given = driver.take("data")
+    write_files(folder, {"a": b"changed"})
+    driver.run("%worker=1\ndata")
+    assert files_in(given) == {"a": b"one", "sub/b": b"two"}
+    assert "stays" not in driver.run("%data free data").stdout
+    assert not given.exists()
+
+
+def test_a_mounted_link_is_deleted_as_a_link_when_it_is_named_as_one(folder, project, driver):
+    (project / "link").symlink_to(folder)
+    driver.run("%data mount data link")
+    assert str(folder) in str(driver.fail("%data rm data"))
+    driver.run("%data rm ./link --yes")
+    assert files_in(folder) == {"a": b"one", "sub/b": b"two"}
+
+
+def test_a_misspelt_mount_in_output_is_pointed_out(folder, driver):
+    driver.run("%data mount results 'my set'")
+    assert "Did you mean the mount results?" in driver.run("%output=resluts/x\npass").notes[0]

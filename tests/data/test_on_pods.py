@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 
 import pytest
 from support.driver import once
@@ -38,7 +39,7 @@ def test_pods_fetch_from_a_bucket_themselves_and_never_see_its_key(cluster_bucke
     cluster_bucket.put(FILES)
     driver.run(f"%data mount data {cluster_bucket.mount}")
     assert seen("%worker=2") == FILES
-    assert "to the disk of each of 2 pods" in seen.shown.notes[0]
+    assert "to the disk cache of each of 2 pods" in seen.shown.notes[0]
     assert sum(map(len, sent)) < len(FILES["large"]) / 10
     assert SECRET_KEY.encode() not in b"".join(sent)
     assert SECRET_KEY not in json.dumps(namespace.ours())
@@ -63,7 +64,7 @@ def test_a_dataset_moves_from_a_folder_to_hdfs_and_into_alluxio(service, cluster
         assert seen("%worker=2") == FILES
         assert f"copied {len(FILES)} files" in seen.shown.notes[0]
     assert "100% of 3.0 MiB" in driver.run("%data load data").stdout
-    assert "in the disk of each of 2 pods" in driver.run("%data free data").stdout
+    assert "in the disk cache of each of 2 pods" in driver.run("%data free data").stdout
 
     driver.run(f"%data mount hadoop webhdfs://{service}{path}")
     for mount in ("hadoop", "data"):
@@ -204,3 +205,13 @@ def test_the_memory_cache_leaves_half_of_a_pods_limit_and_the_disk_takes_none_of
     assert "needs 200.0 MiB" in refusal
     assert "--cache disk, raise %memory" in refusal
     assert driver.run(f"%data mount data set\n{cell}").stdout.endswith("200\n")
+
+
+def test_a_pod_that_clears_old_shards_spares_anothers_new_one(cluster_bucket, driver):
+    cluster_bucket.put({"ckpt/0": b"old", "ckpt/1": b"old", "ckpt/2": b"old"})
+    listed = cluster_bucket.client.head("set/ckpt/2")["last_modified"].timestamp()
+    driver.run(f"%data mount out {cluster_bucket.mount}\n%worker=2;%output=out\nimport k8strain, shutil")
+    eventually(lambda: time.time() > listed + 1, "the store's clock to move on")
+    driver.run("ckpt = k8strain.output_dir / 'ckpt'\nif k8strain.rank == 1: (ckpt / '1').write_text('new')")
+    driver.run("if k8strain.rank == 0: shutil.rmtree(ckpt); ckpt.mkdir(); (ckpt / '0').write_text('new')")
+    assert cluster_bucket.files("set/ckpt/") == {"0": b"new", "1": b"new"}

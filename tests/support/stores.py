@@ -1,5 +1,6 @@
 """Real MinIO, HDFS and Alluxio servers, and ways to look into them that do not go through the product."""
 
+import base64
 import contextlib
 import hashlib
 import json
@@ -28,7 +29,7 @@ class Bucket:
     def __init__(self, host):
         from obstore.store import S3Store
 
-        self.name = f"bucket-{secrets.token_hex(4)}"
+        self.name = f"bucket{secrets.token_hex(4)}"
         self.endpoint = f"http://{host}:9000"
         self.ask("PUT", "")
         keys = {name.removeprefix("AWS_").lower(): key for name, key in KEYS.items()}
@@ -74,6 +75,22 @@ class Bucket:
             with contextlib.suppress(FileNotFoundError):  # a folder's marker, or what has just gone
                 found[name.removeprefix(prefix)] = bytes(self.client.get(name).bytes())
         return found
+
+
+class Container(Bucket):
+    """In Azurite."""
+
+    KEY = base64.b64encode(KEYS["AWS_SECRET_ACCESS_KEY"].encode()).decode()
+
+    def __init__(self, host):
+        from azure.storage.blob import ContainerClient
+        from obstore.store import AzureStore
+
+        self.name, self.endpoint = f"box-{secrets.token_hex(4)}", f"http://{host}:10000/tester"
+        keys = {"account_name": "tester", "account_key": self.KEY}
+        with ContainerClient(self.endpoint, self.name, keys) as client:
+            client.create_container()
+        self.client = AzureStore(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **keys)
 
 
 class HdfsFolder:
@@ -142,7 +159,7 @@ def files_in(folder):
 @contextlib.contextmanager
 def on_loopback():
     """Those that are running already are used, and left running."""
-    with contextlib.nullcontext() if _answers(LOOPBACK, 39998) else _running([], LOOPBACK):
+    with contextlib.nullcontext() if _answers(LOOPBACK, 10000) else _running([], LOOPBACK, "azurite"):
         yield Stores(LOOPBACK)
 
 
@@ -185,11 +202,11 @@ def _in_cluster():
 
 
 @contextlib.contextmanager
-def _running(prefix, address):
+def _running(prefix, address, *more):
     if (check := subprocess.run([_SCRIPT, "check"], env=ORIGINAL_ENVIRON, capture_output=True, text=True)).returncode:
         pytest.skip(check.stdout.strip())
     subprocess.run([_SCRIPT, "install"], env=ORIGINAL_ENVIRON, check=True)
-    with _process([*prefix, "env", f"BIND={address}", _SCRIPT, "run", "minio", "hdfs", "alluxio"]) as process:
+    with _process([*prefix, "env", f"BIND={address}", _SCRIPT, "run", "minio", "hdfs", "alluxio", *more]) as process:
         assert process.stdout.readline() == b"ready\n", "the stores did not start"
         yield
 

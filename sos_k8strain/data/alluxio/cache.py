@@ -67,7 +67,7 @@ class AlluxioCache:
         """Alluxio can free and pin only what it has listed."""
         if afresh and not self._rest.status(self._path):
             raise StoreError("there is nothing there", "`%data ls` shows what there is")
-        found = self._rest.listing(self._path, recursive=True, afresh=afresh)
+        found = self._rest.walk(self._path) if afresh else self._rest.listing(self._path, recursive=True, afresh=False)
         return [each for each in found if each.file.version != FOLDER]
 
     def _await(self, what: str, is_done: Callable[[Share], bool]) -> Share:

@@ -1,5 +1,6 @@
 """Where in Alluxio a source lies, and what Alluxio has to be told to mount it."""
 
+import dataclasses
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +14,19 @@ from sos_k8strain.model.record import this_user
 _S3 = "alluxio.underfs.s3."
 
 
-def own_point(mount: Mount) -> str:
+def endpoint_of(mount: Mount, work: Work) -> str:
+    """Wherever it was named. Empty for AWS, and for other kinds of store."""
+    is_s3 = mount.location.scheme == "s3"
+    return (is_s3 and find_access(dataclasses.replace(mount, anonymous=True), work).endpoint) or ""
+
+
+def own_point(mount: Mount, work: Work) -> str:
     """Only a point of this name is ever unmounted."""
-    return f"k8strain/{hashlib.sha256(f'{this_user()} {mount.source}'.encode()).hexdigest()[:16]}"
+    terms = (this_user(), str(mount.location), endpoint_of(mount, work))
+    return f"k8strain/{hashlib.sha256(ascii(terms).encode()).hexdigest()[:16]}"
 
 
-def place_among(points: Mapping[str, Any], mount: Mount) -> str | None:
+def place_among(points: Mapping[str, Any], settings: Mapping[str, Any], mount: Mount, endpoint: str) -> str | None:
     """Alluxio refuses to mount what lies in a source that it has. `points` is the master's list of those."""
     for point, facts in points.items():
         try:
@@ -26,10 +34,10 @@ def place_among(points: Mapping[str, Any], mount: Mount) -> str | None:
         except ValueError:
             continue
         if source.holds(mount.location):
-            theirs = facts["properties"].get(f"{_S3}endpoint", "").rstrip("/")
-            if theirs and mount.endpoint and theirs != mount.endpoint:
+            theirs = ({**settings, **facts["properties"]}.get(f"{_S3}endpoint") or "").rstrip("/")
+            if source.scheme == "s3" and theirs != endpoint:
                 raise StoreError(
-                    f"Alluxio has mounted a bucket of that name from {theirs}, and takes no second one",
+                    f"Alluxio has mounted a bucket of that name from {theirs or 'AWS'}, and takes no second one",
                     f"Mount alluxio://MASTER{point} if it is the same store",
                 )
             return f"{point}/{mount.location.path.removeprefix(source.path).strip('/')}".strip("/")

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -30,6 +31,7 @@ class Status(NamedTuple):
     is_pinned: bool
     block_bytes: int
     owner: str
+    source: str  # where the store behind it has it
 
 
 class _Options(dict[str, Any]):
@@ -86,14 +88,24 @@ class Rest:
                 raise
             return None
 
-    def listing(self, path: str, *, recursive: bool, afresh: bool = True) -> Iterator[Status]:
+    def walk(self, path: str) -> Iterator[Status]:
+        """Folder by folder: told to do it all, Alluxio leaves out the subfolders beside a name with a backslash."""
+        with ThreadPoolExecutor(4) as threads:
+            folders = [path]
+            while folders:
+                turn, folders = folders[:16], folders[16:]
+                for found in threads.map(lambda folder: list(self.listing(folder)), turn):
+                    folders += [each.file.name for each in found if each.file.version == FOLDER]
+                    yield from found
+
+    def listing(self, path: str, *, recursive: bool = False, afresh: bool = True) -> Iterator[Status]:
         client, options = self._client, _Options(AFRESH if afresh else {}, recursive=recursive)
         with client._post(client._paths_url(path, "list-status"), options, stream=True) as response:
             yield from map(_as_status, _elements(response.iter_content(CHUNK_BYTES)))
 
-    def mount(self, path: str, source: str, properties: Mapping[str, str], *, read_only: bool) -> None:
+    def mount(self, path: str, source: str, properties: Mapping[str, str]) -> None:
         self.make_folder(path.rpartition("/")[0], writeType="MUST_CACHE")  # so that the site's store is left alone
-        self._client.mount(path, source, _Options(readOnly=read_only, properties=dict(properties)))
+        self._client.mount(path, source, _Options(properties=dict(properties)))
 
     def unmount(self, path: str) -> None:
         self._client.unmount(path)
@@ -122,7 +134,14 @@ def _as_status(fields: Mapping[str, Any]) -> Status:
     version = content[1] if content else str(fields["lastModificationTimeMs"])
     size, version = (0, FOLDER) if fields["folder"] else (fields["length"], version)
     file = File(fields["path"].strip("/"), size, version, fields["lastModificationTimeMs"] / 1e3)
-    return Status(file, fields["inAlluxioPercentage"], fields["pinned"], fields["blockSizeBytes"], fields["owner"])
+    return Status(
+        file,
+        fields["inAlluxioPercentage"],
+        fields["pinned"],
+        fields["blockSizeBytes"],
+        fields["owner"],
+        fields["ufsPath"],
+    )
 
 
 def _elements(chunks: Iterator[bytes]) -> Iterator[Any]:

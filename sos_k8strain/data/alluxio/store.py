@@ -63,15 +63,18 @@ class AlluxioStore(Store):
         mount = self.mount
         if mount.location.scheme == "alluxio":
             return mount.location.path
-        own = points.own_point(mount)
-        if self._info and self.rest.status(own):
+        own, endpoint = points.own_point(mount, self.work), points.endpoint_of(mount, self.work)
+        if self._info and (found := self.rest.status(own)) and found.source.rstrip("/") == str(mount.location):
             return own
-        if (place := points.place_among(self._ask_the_master("info").get("mountPoints", {}), mount)) is not None:
+        settings = (self._info or {}).get("configuration", {})
+        if (
+            place := points.place_among(self._ask_the_master("info").get("mountPoints", {}), settings, mount, endpoint)
+        ) is not None:
             return place
         rest, properties = self.rest, points.properties_for(mount, self.work)
-        rest.mount(own, str(mount.location), properties, read_only=mount.read_only)
+        rest.mount(own, str(mount.location), properties)
         try:
-            list(rest.listing(own, recursive=False))  # a bucket's top mounts even if it is missing, or the key wrong
+            list(rest.listing(own))  # a bucket's top mounts even if it is missing, or the key wrong
         except BaseException:
             self.withdraw()
             raise
@@ -81,7 +84,7 @@ class AlluxioStore(Store):
     def withdraw(self) -> None:
         """Unmounts what we mounted, which leaves the source alone."""
         with contextlib.suppress(OSError):
-            self.rest.unmount(points.own_point(self.mount))
+            self.rest.unmount(points.own_point(self.mount, self.work))
 
     def status(self, path: str) -> File | None:
         parent, _, name = path.rpartition("/")
@@ -113,7 +116,7 @@ class AlluxioStore(Store):
         self.web.ask("GET", Link(link.url, {**link.headers, "Range": f"bytes={end - 1}-{end - 1}"}))
 
     def write(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
-        AlluxioSink(self.web, self.address, "/").put(path, size, lambda *_: chunks)
+        AlluxioSink(self.web, self._top | {"path": "/"}).put(path, size, lambda *_: chunks)
 
     def make_folder(self, path: str) -> None:
         self.rest.make_folder(path)
@@ -134,7 +137,15 @@ class AlluxioStore(Store):
                     delete(folder)
 
     def target(self, base: str, *, with_keys: bool) -> dict[str, Any]:
-        return {"kind": "alluxio", "url": self.address, "path": f"/{base}"}
+        return self._top | {"path": f"/{base}"}
+
+    @functools.cached_property
+    def _top(self) -> dict[str, Any]:
+        """Unmounted, its path would lead into another store, so a writer first checks what is behind it."""
+        anchor = self.root
+        while not (found := self.rest.status(anchor)):
+            anchor = anchor.rpartition("/")[0]
+        return {"kind": "alluxio", "url": self.address, "anchor": f"/{anchor}", "source": found.source}
 
     def close(self) -> None:
         super().close()
@@ -144,7 +155,7 @@ class AlluxioStore(Store):
     def _listing(self, path: str, *, recursive: bool) -> Iterator[File]:
         if not self._info:
             return self._door.listing(path, recursive=recursive)
-        found = (each.file for each in self.rest.listing(path, recursive=recursive))
+        found = (each.file for each in (self.rest.walk if recursive else self.rest.listing)(path))
         return (file._replace(name=file.name[len(path) :].lstrip("/")) for file in found)
 
     @functools.cached_property

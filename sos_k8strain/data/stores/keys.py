@@ -133,7 +133,7 @@ def _for_azure(mount: Mount, secret: Mapping[str, str] | None) -> Access:
     if not account:
         raise StoreError("no account is named", "Write az://CONTAINER@ACCOUNT/path, or set AZURE_STORAGE_ACCOUNT_NAME")
     return Access(
-        endpoint and endpoint.rstrip("/"), config={"account_name": account, **way}, can_sign="sas_key" not in way
+        endpoint and endpoint.rstrip("/"), config={"account_name": account, **way}, can_sign="account_key" in way
     )
 
 

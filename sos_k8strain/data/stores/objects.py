@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +13,7 @@ import obstore
 from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
+from sos_k8strain.data.stores import azure_signing
 from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import StoreError, Work
@@ -22,6 +24,7 @@ from sos_k8strain.runtime.web import CHUNK_BYTES, CONNECT_SECONDS, READ_SECONDS,
 
 _VALID_FOR = datetime.timedelta(hours=12)
 _DEFAULT_REGION = "us-east-1"
+_KEY_SECONDS = 10.0
 _LEAST_PART = 8 << 20
 _MOST_MARKERS = 100  # each costs a request
 # The default limit is on a whole request, which no large file meets.
@@ -42,6 +45,7 @@ class ObjectStore(Store):
         super().__init__(mount, work, to_write)
         self._scheme, self._bucket = mount.location.scheme, mount.location.host.partition("@")[0]
         self._access = access = find_access(mount, work)
+        self._keys_due = time.monotonic() + _KEY_SECONDS
         self._region = access.region or (
             _DEFAULT_REGION if access.endpoint or self._scheme != "s3" else region_of(self._bucket)
         )
@@ -150,6 +154,9 @@ class ObjectStore(Store):
         return target | (self._own_signing(base) if with_keys and self._access.keys else {})
 
     def sign(self, base: str, method: str, name: str, query: Mapping[str, str]) -> Link:
+        if self._access.keys.get("token") and not self.mount.secret and time.monotonic() > self._keys_due:
+            # Such keys last an hour or so, and the user may have renewed them.
+            self._access, self._keys_due = find_access(self.mount, self.work), time.monotonic() + _KEY_SECONDS
         if self._access.keys:
             return sinks.s3_signer(self._own_signing(base))(method, name, query)
         headers = {"x-ms-blob-type": "BlockBlob"} if (self._scheme, method) == ("az", "PUT") else {}
@@ -162,9 +169,17 @@ class ObjectStore(Store):
         }
 
     def _urls(self, method: Any, paths: list[str]) -> list[str]:
+        plain, config = (f"{self.address}/{self._bucket}/{quote(path)}" for path in paths), self._access.config
         if self.mount.anonymous:
-            return [f"{self.address}/{self._bucket}/{quote(path)}" for path in paths]
+            return list(plain)
+        if self._scheme == "az":
+            sign = functools.partial(azure_signing.signature, method, config["account_name"], config["account_key"])
+            return [
+                f"{url}?{sign(f'{self._bucket}/{path}', _VALID_FOR)}" for url, path in zip(plain, paths, strict=True)
+            ]
         with _translated():
+            if self._scheme == "gs" and "%23?" not in obstore.sign(self._signer, method, "#", _VALID_FOR):
+                paths = [quote(path) for path in paths]  # obstore has left that to us, and would sign another object
             return list(obstore.sign(self._signer, method, paths, _VALID_FOR))
 
     def _is_marker(self, path: str) -> bool:

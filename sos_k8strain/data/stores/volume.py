@@ -16,7 +16,7 @@ from sos_k8strain.runtime.web import Link
 
 def volume_of(mount: Mount, *, cached: bool, read_only: bool = True) -> tuple[Volume, str]:
     """What a pod mounts, and the dataset's path in that. `cached` takes Fluid's claim, where there is one."""
-    location, at = mount.location, f"{DATA_MOUNTS}/{mount.name}"
+    location, at = mount.location, f"{DATA_MOUNTS}/{mount.name}-{mount.source[:8]}"
     if mount.cache == "fluid" and (cached or location.scheme != "pvc"):
         return Volume(claim_of(mount), at, read_only=True), ""
     if location.scheme == "nfs":

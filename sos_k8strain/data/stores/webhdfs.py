@@ -14,7 +14,7 @@ from sos_k8strain.model.record import this_user
 from sos_k8strain.runtime.disk import FOLDER
 from sos_k8strain.runtime.filling import File
 from sos_k8strain.runtime.sinks import WebHdfsSink
-from sos_k8strain.runtime.web import Link, WebError, patiently
+from sos_k8strain.runtime.web import Link, WebError, patiently, unless_missing
 
 
 class WebHdfsStore(Store):
@@ -27,12 +27,9 @@ class WebHdfsStore(Store):
         self._sink = WebHdfsSink(self.web, self.address, self._user)
 
     def status(self, path: str) -> File | None:
-        try:
+        with unless_missing():
             return _as_file(self._get(path, "GETFILESTATUS")["FileStatus"], path.rpartition("/")[2])
-        except WebError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     def children(self, path: str) -> Iterator[File]:
         after: dict[str, str] = {}
@@ -82,9 +79,11 @@ class WebHdfsStore(Store):
         except WebError as error:
             if error.status in (401, 403):
                 raise StoreError(str(error), "Name another user with --user. Kerberos is not supported") from None
-            raise
+            if error.status != 404 or "not exist" in str(error):
+                raise
         except ValueError:
-            raise StoreError("that is not WebHDFS", "Give the namenode's web port, usually 9870") from None
+            pass
+        raise StoreError("that is not WebHDFS", "Give the namenode's web port, usually 9870")
 
 
 def _as_file(entry: dict[str, Any], name: str) -> File:

@@ -12,7 +12,7 @@ from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import StoreError, Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.web import Link, WebError, chunks_of, patiently
+from sos_k8strain.runtime.web import Link, WebError, chunks_of, patiently, unless_missing
 
 _DEEPEST = 32  # a link to a parent folder makes an index without end
 _PAGES = (".html", ".htm")
@@ -65,17 +65,14 @@ class WebsiteStore(Store):
                     return folder_named(path)
                 return self._described(path.rpartition("/")[2] or "index", response)
 
-        try:
+        with unless_missing():
             try:
                 return patiently(lambda: attempt({"Range": "bytes=0-0"}))
             except WebError as error:
                 if error.status != 416:  # which an empty file gives
                     raise
                 return attempt({})
-        except WebError as error:
-            if error.status in (404, 410):
-                return None
-            raise
+        return None
 
     def _described(self, name: str, response: HTTPResponse) -> File:
         date = response.getheader("Last-Modified", "")

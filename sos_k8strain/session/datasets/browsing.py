@@ -2,6 +2,7 @@
 
 import datetime
 import heapq
+import os
 from collections.abc import Callable
 
 from sos_k8strain.data import copying
@@ -46,17 +47,23 @@ def du(place: Place, desk: Desk) -> str:
 
 def transfer(source: Place, target: Place, desk: Desk, *, move: bool, into: bool, yes: bool) -> str:
     work: Callable[..., copying.Copied] = copying.move if move else copying.copy
-    copied = desk.do(f"the list of {source}", lambda: work(source, target, into=into, may_replace=yes or not move))
+    copied = desk.do(
+        f"the list of {source}",
+        lambda: work(source, target, into=into, may_replace=yes or not move, protected=desk.mounts.protected),
+    )
     replaced = f", in place of {phrases.count(copied.replaced, 'file')}" * bool(copied.replaced)
     return f"{'Moved' if move else 'Copied'} {source} ({copied.listing}) to {copied.target}{replaced}."
 
 
 def rm(place: Place, desk: Desk, *, yes: bool) -> str:
     listing = desk.do(f"the list of {place}", place.listing)
+    copying.refuse_protected(place, listing, desk.mounts.protected)
     if not listing.is_file and not yes:
+        is_followed = place.location.scheme == "file" and place.store.mount.name and not place.below
+        where = os.path.realpath(str(place.location)) if is_followed else place.location
         names = phrases.listing((_printable(file.name) for file in listing.files), most=6)
         raise DataError(
-            f"This would delete {listing} from {place.location}, for good{f': {names}' if names else ''}. "
+            f"This would delete {listing} from {where}, for good{f': {names}' if names else ''}. "
             "Nothing has been deleted. Add --yes to go ahead."
         )
     try:

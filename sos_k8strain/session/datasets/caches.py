@@ -90,7 +90,7 @@ class Cache:
     @property
     def place(self) -> str:
         medium = "memory" if self.terms.get("in_memory") else "disk"
-        return f"the {medium} of {phrases.each_pod(len(self.pods)) if self.is_in_pods else _HERE}"
+        return f"the {medium} cache of {phrases.each_pod(len(self.pods)) if self.is_in_pods else _HERE}"
 
     def send(self, op: str, pods: Sequence[str], body: bytes = b"", **fields: object) -> dict[str, int]:
         command = frame("data", body, op=op, **{**self.terms, **fields})
@@ -108,7 +108,7 @@ class Cache:
         asked = self.send(op, pods or self.pods, b"", **fields)
         with call.wait("the cache", _ANSWER_SECONDS, NO_ANSWER) as wait:
             while (answers := self.answers(asked)) is None:
-                wait.what = f"the cache in {self.place}{self.porters.trouble()}"
+                wait.what = f"{self.place}{self.porters.trouble()}"
                 wait.tick()
                 self.porters.listen()
         return answers

@@ -52,7 +52,7 @@ class Caching:
             return f"{shown}: Alluxio holds {_share(*share[:2])}."
         if not (desk.pool or self._runs_here):
             return f"{shown}: no pods are held, so it will be loaded by the first cell that uses it."
-        cache = self._caches(mount)[0]
+        cache = self._caches(mount)[-1]
         place, listing = survey(mount, desk, in_place=not cache.is_in_pods)
         if listing is None:
             return f"{shown} is read where it is. To copy it, mount it with --cache disk or --cache memory."
@@ -82,8 +82,8 @@ class Caching:
             answers = [each.header for each in cache.ask(self._desk.call, "free", path=below).values()]
             if freed := max(int(each["freed"]) for each in answers):
                 sentences.append(f"Freed {phrases.size(freed)} in {cache.place}.")
-            if any(each["in_use"] for each in answers):
-                sentences.append("A copy stays, because another kernel's run is using it.")
+        if any(each["in_use"] for each in answers):
+            sentences.append("A copy stays, because another kernel is using it.")
         return f"{shown}: {' '.join(sentences or ['None of it was cached.'])} The source is untouched."
 
     def pin(self, mount: Mount, below: str, shown: str, *, pinned: bool) -> str:
@@ -109,10 +109,10 @@ class Caching:
                 cache.ask(self._desk.call, "free", path="")
 
     def _caches(self, mount: Mount) -> list[Cache]:
-        """The pool's comes first. This machine has a copy too if a local kernel has asked for one."""
-        pool, quota = self._desk.pool, self._desk.spec.cache_size
-        caches = [Cache.in_pool(pool, mount, quota)] if pool else []
-        return caches + ([] if pool and pool.group.shares_files else [Cache.here(self._own_porter(), mount, quota)])
+        """The one that runs use comes last. What a local kernel was given is on this machine's disk."""
+        pool, quota, porter = self._desk.pool, self._desk.spec.cache_size, self._own_porter()
+        for_runs = Cache.in_pool(pool, mount, quota) if pool else Cache.here(porter, mount, quota)
+        return [Cache.here(porter, dataclasses.replace(mount, cache=None), quota), for_runs]
 
     def _in_alluxio(self, mount: Mount, below: str) -> AlluxioCache:
         store = AlluxioStore(mount, self._desk.work_on(mount), to_write=True)
@@ -131,12 +131,15 @@ class Caching:
         if mount.is_in_alluxio:
             share = desk.do("word from Alluxio", lambda: self._in_alluxio(mount, "").share())
             return _share(*share[:2]) + ", pinned" * share.is_pinned
-        amounts = []
+        amounts = {}
         for cache in self._caches(mount):
             answers = cache.ask(desk.call, "contents").values()
             if held := min(int(each.header["bytes"].get(mount.source, 0)) for each in answers):
-                amounts.append(f"{phrases.size(held)} in {cache.place}")
-        return (phrases.listing(amounts) or "nothing") + ", pinned" * mount.pinned
+                amounts[cache.place] = f"{phrases.size(held)} in {cache.place}"
+        is_in_place = mount.location.scheme == "file" and not mount.cache and self._runs_here
+        return (
+            phrases.listing(amounts.values()) or ("read in place" if is_in_place else "nothing")
+        ) + ", pinned" * mount.pinned
 
 
 def _share(cached: int, total: int) -> str:

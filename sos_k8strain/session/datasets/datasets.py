@@ -10,14 +10,16 @@ from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.data.work import explaining
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.shelf import KERNEL
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.datasets import browsing, mounting
+from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.caches import Cache, OwnPorter
 from sos_k8strain.session.datasets.caching import Caching
 from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.datasets.gateways import Gateways
 from sos_k8strain.session.datasets.paths import anywhere, in_a_mount
-from sos_k8strain.session.datasets.supply import Bindings, copy_of, survey
+from sos_k8strain.session.datasets.supply import copy_of, survey
 from sos_k8strain.session.pool import Pool
 
 _VERBS = {"ls": "list", "du": "measure", "rm": "delete", "cp": "copy", "mv": "move"}
@@ -62,7 +64,7 @@ class Datasets:
             on_disk = dataclasses.replace(mount, cache=None)  # which outlasts this kernel
             return Path(
                 copy_of(
-                    mount, place, listing, Cache.here(self._own_porter(), on_disk, desk.spec.cache_size), None, desk
+                    mount, place, listing, Cache.here(self._own_porter(), on_disk, desk.spec.cache_size), KERNEL, desk
                 )
             )
 

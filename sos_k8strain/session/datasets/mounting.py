@@ -1,5 +1,6 @@
 """`%data mount` and `%data unmount`."""
 
+import builtins
 import dataclasses
 import keyword
 from collections.abc import Mapping
@@ -24,8 +25,10 @@ _TAKEN_NAMES = ("k8strain", "by_rank", "run_info", "run_metrics")
 
 
 def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: Desk, caching: Caching) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name) or name in _TAKEN_NAMES:
+    if not name.isidentifier() or keyword.iskeyword(name):
         raise CellError("A mount's name comes first, and has to be a variable's, as in `%data mount train_set ./data`.")
+    if name in _TAKEN_NAMES or hasattr(builtins, name):
+        raise CellError(f"Cells need {name} for what it means already. Choose another name, such as {name}_data.")
     new = with_options(Mount(name, location_of(uri, cwd)), options)
     if mistake := _mistake_in(new):
         raise CellError(f"Cannot mount {new.location}: {mistake}.")
@@ -44,6 +47,7 @@ def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: Desk
     if old:
         _retire(old, desk, caching, free=False)
     former = f" It was {old.location}." if old and old.location != new.location else ""
+    former += " It is no longer read-only." * bool(old and old.read_only and not new.read_only)
     return f"Mounted {name}: {new.location}{', through Alluxio' * new.is_in_alluxio}.{remark}{former}"
 
 

@@ -47,5 +47,7 @@ def anywhere(
     name = text.partition("/")[0]
     if not _SPELLED_OUT.match(text) and (name in mounts.all() or not (may_be_bare and os.path.exists(cwd / name))):
         return in_a_mount(text, mounts, f" For a local path, write ./{phrases.excerpt(text)}")
-    mount, below = mounts.at(location_of(text, cwd))
-    return (mount if mount.location.scheme == "file" else with_options(mount, options)), below
+    if (location := location_of(text, cwd)).scheme == "file":  # which means what it does in a shell
+        return Mount("", location), ""
+    mount, below = mounts.at(location)
+    return with_options(mount, options), below

@@ -47,7 +47,8 @@ class StoredOutput:
                 advice = "Write %backend=kubernetes" if shares_files else "Give an address that they can reach"
                 raise StoreError(f"{'local ranks' if shares_files else 'pods'} cannot reach {store.address}", advice)
             # Local ranks are on the machine that has the keys, and a Secret's are in the cluster already.
-            self._target = store.target(self._base, with_keys=shares_files or bool(store.mount.secret))
+            with_keys = shares_files or bool(store.mount.secret)
+            self._target = desk.do(str(output), lambda: store.target(self._base, with_keys=with_keys))
 
     def survey(self, *, is_detached: bool) -> None:
         place = self._place
@@ -60,8 +61,6 @@ class StoredOutput:
                 )
             if (found := self._desk.do(str(self.output), place.status)) and found.version != FOLDER:
                 raise StoreError("that is a file", "Name a folder")
-            files = self._desk.do(f"the list of {self.output}", lambda: place.listing(found)).files if found else []
-        self._listing = Listing(self._base, [file for file in files if not file.name.startswith(f"{KEPT_FOLDER}/")])
 
     def has_been_written_by(self, run: str) -> bool:
         """A record that others can write must not choose where this kernel signs uploads for."""
@@ -87,8 +86,15 @@ class StoredOutput:
 
     def restore(self, run: str, call: Call) -> None:
         """The run's record then goes up, which shows that the pods can write before any training depends on it."""
-        cache, listing = self._cache, self._listing
+        cache, place = self._cache, self._place
+
+        def stored() -> Listing:
+            """Only now, because the last run's ranks may have written as they ended."""
+            files = place.listing(found).files if (found := place.status()) else []
+            return Listing(self._base, [file for file in files if not file.name.startswith(f"{KEPT_FOLDER}/")])
+
         with self._about():
+            listing = self._desk.do(f"the list of {self.output}", stored)
             stocked = Stocking(cache, self._place, listing, self._desk).fill(
                 cache.pods, {"run": run, "target": self._target}
             )
@@ -107,9 +113,7 @@ class StoredOutput:
             for state in self._take_states().values():
                 if state["trouble"] and not self._told:
                     self._told = state["trouble"]
-                    call.screen.note(
-                        f"output_dir is not reaching {self.output}, and will be tried again: {self._told}."
-                    )
+                    call.screen.note(f"output_dir is not reaching {self.output}: {self._told}.")
 
     def flush(self, call: Call, *, briefly: bool = False) -> str:
         """Waits until all is in the store. Returns what went wrong, if anything."""
@@ -164,7 +168,7 @@ class StoredOutput:
         try:
             method, name, query = json.loads(key)
             is_inside = {"", ".", ".."}.isdisjoint(name.split("/"))
-            if not is_inside or method not in ("PUT", "POST", "DELETE") or not query.keys() <= _UPLOAD_TERMS:
+            if not is_inside or method not in ("PUT", "POST", "HEAD", "DELETE") or not query.keys() <= _UPLOAD_TERMS:
                 raise ValueError("that is no upload to output_dir")
             return self._place.store.sign(self._base, method, name, query)
         except (OSError, ValueError, TypeError, AttributeError, K8sTrainError) as error:

@@ -1,10 +1,12 @@
 """What lies behind a run's `output_dir`."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, RunSpec
@@ -48,6 +50,11 @@ def place_output(spec: RunSpec, run: str, cwd: Path, *, shares_files: bool) -> O
     if shares_files and spec.detach:
         return OutputPlace(default, str(default))
     return OutputPlace(default, is_synced=spec.retries > 0)
+
+
+def misspelt_mount(place: OutputPlace, cwd: Path, mounts: Iterable[str]) -> str | None:
+    parts = place.home.relative_to(cwd).parts if place.keeps_log and place.home.is_relative_to(cwd) else ()
+    return phrases.nearest(parts[0], mounts, cutoff=0.75) if parts and not (cwd / parts[0]).exists() else None
 
 
 def check_output(place: OutputPlace, spec: RunSpec, cwd: Path) -> None:

@@ -1,0 +1,37 @@
+"""Which of a run's variables stand for mounts."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.runtime.parcels import Parcel
+
+
+class Given(NamedTuple):
+    folder: str
+    source: str | None  # None where the ranks have something else by that name, which the mount is to replace
+
+
+class Bindings:
+    def __init__(self) -> None:
+        self.given: dict[str, Given] = {}
+        self.assigned: set[str] = set()  # names that a cell has set since
+
+    def is_the_runs_own(self, name: str, variables: Collection[str]) -> bool:
+        return name in variables and (name in self.assigned or name not in self.given)
+
+    def has_moved(self, mount: Mount) -> bool:
+        return mount.name in self.given and self.given[mount.name].source not in (None, mount.source)
+
+    def reclaim(self, name: str) -> None:
+        if name in self.assigned or name not in self.given:
+            self.given[name] = Given("", None)
+        self.assigned.discard(name)
+
+    def recognise(self, mounts: Iterable[Mount], saved: Mapping[str, Parcel]) -> None:
+        """Those that another kernel gave, by the paths in the lead's saved values."""
+        for mount in (each for each in mounts if each.name in saved and each.name not in self.given):
+            for folder in saved[mount.name].paths.values():
+                is_a_copy = f"/{mount.source}/" in folder and folder.endswith("/files")
+                if is_a_copy or folder == str(mount.location) or f"/{mount.name}-{mount.source[:8]}" in folder:
+                    self.given[mount.name] = Given(folder, mount.source)
