@@ -37,7 +37,7 @@ def copy_with_obstore(folder):
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(copy, list_objects()))
 
-def epoch(folder, opener=open):
+def epoch(folder, opener=open, count=count):
     buffer, total = bytearray(1 << 20), 0
     for number in range(count):
         with opener(f"{folder}/{number}", "rb") as file:
@@ -45,11 +45,12 @@ def epoch(folder, opener=open):
                 total += got
     assert total == count * size
 
-def s3fs_epoch():
+def s3fs_seconds():
     import s3fs
     files = s3fs.S3FileSystem(endpoint_url=endpoint, key=key, secret=secret, skip_instance_cache=True)
     files.ls(f"{bucket}/set")  # or each open would ask for the file's size first
-    epoch(f"{bucket}/set", files.open)
+    read = min(count, 5000)  # it takes as long for each file
+    return clock(epoch, f"{bucket}/set", files.open, read) * count / read
 
 def clock(work, *arguments):
     began = time.perf_counter()
@@ -92,8 +93,8 @@ def cache(setting):
             with _filled(local.host, count, size) as bucket, contextlib.closing(Driver()) as driver:
                 bench = Bench(driver, setting.header("local"), bucket, bucket.endpoint, count, size)
                 bench.mount(f"--endpoint {bucket.endpoint}")
-                yield from _staging(bench, f"{name}, `local`")
-                yield from _epochs(bench, name, bucket, setting.rounds, s3fs_rounds=1 if count > 5000 else 3)
+                yield from _staging(bench, f"{name}, `local`", rounds=1 if count > 5000 else 3)
+                yield from _epochs(bench, name, bucket, setting.rounds)
         yield _memory(setting, local.host)
 
 
@@ -102,12 +103,12 @@ def cache_on_pods(setting):
     cluster = setting.namespace.cluster
     add_image(IMAGE, [["obstore"]])
     with stores.behind_a_service(cluster) as (inside, service):
-        for name, (count, size) in SETS.items():
+        for name, (count, size) in list(SETS.items())[::2]:
             with _filled(inside.host, count, size) as bucket, contextlib.closing(Driver()) as driver:
                 endpoint = f"http://{service}:9000"
                 bench = Bench(driver, f"%backend=kubernetes;%image={IMAGE}\n", bucket, endpoint, count, size)
                 bench.mount(f"--endpoint {endpoint}")
-                yield from _staging(bench, f"{name}, `kubernetes`")
+                yield from _staging(bench, f"{name}, `kubernetes`", rounds=3)
 
 
 def alluxio(setting):
@@ -120,14 +121,14 @@ def alluxio(setting):
                     yield from _through_alluxio(bench, f"{name}, source {distance}", endpoint, local.alluxio)
 
 
-def _staging(bench, name):
-    ours, theirs = in_turns(3, bench.cold, lambda: bench.in_the_rank("fresh_copy()"), warm_up=0)
+def _staging(bench, name, rounds):
+    ours, theirs = in_turns(rounds, bench.cold, lambda: bench.in_the_rank("fresh_copy()"), warm_up=0)
     yield compared(f"Cold staging of {name}", ours, "obstore, 16 threads", theirs)
-    ours, theirs = in_turns(3, bench.use, lambda: bench.in_the_rank("clock(list_objects)"))
+    ours, theirs = in_turns(3, bench.use, lambda: bench.in_the_rank("clock(list_objects)"), warm_up=0)
     yield compared(f"A cell that uses {name}, unchanged", ours, "obstore's listing alone", theirs)
 
 
-def _epochs(bench, name, bucket, rounds, s3fs_rounds):
+def _epochs(bench, name, bucket, rounds):
     run = bench.driver.run
     run("on_disk = str(data)\nplain = tempfile.TemporaryDirectory(dir='/dev/shm')\ncopy_with_obstore(plain.name)")
     bench.mount(f"--endpoint {bucket.endpoint} --cache memory")
@@ -136,9 +137,7 @@ def _epochs(bench, name, bucket, rounds, s3fs_rounds):
     disk, memory, plain = in_turns(rounds, *(lambda at=at: bench.in_the_rank(f"clock(epoch, {at})") for at in folders))
     yield compared(f"An epoch over {name}, `--cache disk`", disk, "Plain tmpfs", plain)
     yield compared("The same, `--cache memory`", memory, "Plain tmpfs", plain)
-    yield compared(
-        "The same, `--cache disk`", disk, "s3fs", [bench.in_the_rank("clock(s3fs_epoch)") for _ in range(s3fs_rounds)]
-    )
+    yield compared("The same, `--cache disk`", disk, "s3fs", [bench.in_the_rank("s3fs_seconds()")])
     run("plain.cleanup()")
     run(f"%data free data\n%data mount data {bench.source} --endpoint {bucket.endpoint}\n%data unmount data")
 
@@ -176,7 +175,7 @@ def _through_alluxio(bench, name, endpoint, proxy):
         bench.driver.run(f"%data mount twin {bench.source} --endpoint {endpoint}\n%data free twin")  # only our own copy
         return bench.use()
 
-    theirs, first, second = in_turns(3, direct, cold, cached, warm_up=1)
+    theirs, first, second = in_turns(3, direct, cold, cached, warm_up=0)
     bench.driver.run("%data unmount twin\n%data unmount data")
     yield compared(f"Staging through Alluxio, cold: {name}", first, "Our staging from S3 itself", theirs)
     yield compared("The same, cached in Alluxio", second, "The same", theirs)

@@ -68,7 +68,7 @@ class Filling:
         self.is_stopped = False
         self._lock = threading.Lock()
         self._missing = {index: files[index].size for index in self.wanted}
-        for parent in {os.path.dirname(self._path(index)) for index in self.wanted}:
+        for parent in {os.path.dirname(inside(folder, files[index].name)) for index in self.wanted}:
             os.makedirs(parent, exist_ok=True)
         for index in [index for index, size in self._missing.items() if not size]:
             self.write(index, 0, 0, [])
@@ -115,4 +115,4 @@ class Filling:
             raise Stopped("the copy was stopped")
 
     def _path(self, index: int) -> str:
-        return inside(self.folder, self.files[index].name)
+        return f"{self.folder}/{self.files[index].name}"

@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 from urllib.parse import urljoin, urlsplit
 
+from .web_answer import Answer
+
 T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 20
@@ -177,6 +179,7 @@ class Web:
             is_final = not isinstance(error, ConnectionError)
             raise Unreachable(f"cannot reach {host} ({error})", is_final=is_final) from None
         connection.sock.settimeout(READ_SECONDS)
+        connection.response_class = Answer
         return connection
 
 

@@ -34,6 +34,7 @@ def for_framework(spec: RunSpec, ending: Ending, *, in_pods: bool) -> str:
 class Hints:
     former_names: Mapping[str, str]  # variables of earlier runs, and the latest run that had each
     refused_inputs: Collection[str]
+    unmounted: Collection[str]
     starting_line: str | None
     shares_files: bool
 
@@ -52,6 +53,8 @@ class Hints:
     def _for_name(self, name: str) -> str:
         if name in self.refused_inputs:
             return f"{name} is unset because its last %get failed."
+        if name in self.unmounted:
+            return f"{name} has been unmounted. `%data mount {name} URI` gives it a source again."
         if name in self.former_names:
             cause = f"`{self.starting_line}` started a new one" if self.starting_line else "a new one has started"
             return (

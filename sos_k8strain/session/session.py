@@ -221,7 +221,11 @@ class Session:
 
     def _execute(self, run: Run, code: Code, call: Call) -> None:
         hints = Hints(
-            self._runs.former_names, self.inputs.refused, self._runs.starting_line, run.pool.group.shares_files
+            self._runs.former_names,
+            self.inputs.refused,
+            self._datasets.unmounted,
+            self._runs.starting_line,
+            run.pool.group.shares_files,
         )
         try:
             run.execute(code, call, hints.advise)

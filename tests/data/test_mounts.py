@@ -48,7 +48,7 @@ def test_a_name_is_the_dataset_until_a_cell_sets_it(backend, folder, project, dr
     write_files(project / "other", {"a": b"other"})
     assert driver.run("%data mount data other\nprint((data / 'a').read_text())").stdout.endswith("other\n")
     driver.run("%data unmount data")
-    assert driver.fail("data").name == "NameError"
+    assert "data has been unmounted" in driver.fail("data").report
 
 
 def test_the_later_of_a_get_and_a_mount_has_the_name(folder, driver):

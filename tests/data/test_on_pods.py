@@ -204,6 +204,7 @@ def test_the_memory_cache_leaves_half_of_a_pods_limit_and_the_disk_takes_none_of
     refusal = str(driver.fail(cell))
     assert "needs 200.0 MiB" in refusal
     assert "--cache disk, raise %memory" in refusal
+    assert "is 150.0 MiB" in str(driver.fail(f"%data mount data set\n%resource=ephemeral-storage=300Mi\n{cell}"))
     assert driver.run(f"%data mount data set\n{cell}").stdout.endswith("200\n")
 
 

@@ -29,6 +29,7 @@ class Datasets:
     def __init__(self) -> None:
         self.bindings = Bindings()  # the current run's
         self.gateways = Gateways()
+        self.unmounted: set[str] = set()
         self._last_on_a_cluster: RunSpec | None = None
         self._porter: OwnPorter | None = None
 
@@ -47,9 +48,12 @@ class Datasets:
         if action in ("help", "list"):
             return help_text() if action == "help" else caching.table()
         if action == "mount":
+            self.unmounted.discard(arguments[0])
             return mounting.mount(arguments[0], arguments[1], options, cwd, desk, caching)
         if action == "unmount":
-            return mounting.unmount(arguments[0], desk, caching)
+            answer = mounting.unmount(arguments[0], desk, caching)
+            self.unmounted.add(arguments[0])
+            return answer
         if action in _VERBS:
             return _on_the_source(command, cwd, desk)
         (mount, below), shown = in_a_mount(arguments[0], desk.mounts), arguments[0].rstrip("/")
