@@ -20,7 +20,6 @@ BENCHMARKS = {
     "idle": scale.idle,
     "experiment": experiment.edits,
     "cache": datasets.cache,
-    "cache-pods": datasets.cache_on_pods,
     "alluxio": datasets.alluxio,
     "soak": soak.soak,
 }

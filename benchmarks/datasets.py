@@ -10,14 +10,12 @@ from pathlib import Path
 
 import psutil
 from support import stores
-from support.cluster import add_image
 from support.driver import Driver
 
 from benchmarks.timing import compared, in_turns, row, timed
 
 SETS = {"5,000 small files": (5000, 784), "50,000 small files": (50_000, 784), "one 1 GB file": (1, 10**9)}
 ALLUXIO_SETS = {"1,000 small files": (1000, 784), "one 1 GB file": (1, 10**9)}
-IMAGE = "k8strain.test/stores:1"
 # The baselines run in the rank, so that both sides have the same disk, network and cores.
 BASELINES = """
 import os, shutil, tempfile, time
@@ -49,7 +47,7 @@ def s3fs_seconds():
     import s3fs
     files = s3fs.S3FileSystem(endpoint_url=endpoint, key=key, secret=secret, skip_instance_cache=True)
     files.ls(f"{bucket}/set")  # or each open would ask for the file's size first
-    read = min(count, 5000)  # it takes as long for each file
+    read = min(count, 5000)  # and scaled up, because all of them would take a quarter of an hour
     return clock(epoch, f"{bucket}/set", files.open, read) * count / read
 
 def clock(work, *arguments):
@@ -96,19 +94,6 @@ def cache(setting):
                 yield from _staging(bench, f"{name}, `local`", rounds=1 if count > 5000 else 3)
                 yield from _epochs(bench, name, bucket, setting.rounds)
         yield _memory(setting, local.host)
-
-
-def cache_on_pods(setting):
-    os.environ.update(stores.KEYS)
-    cluster = setting.namespace.cluster
-    add_image(IMAGE, [["obstore"]])
-    with stores.behind_a_service(cluster) as (inside, service):
-        for name, (count, size) in list(SETS.items())[::2]:
-            with _filled(inside.host, count, size) as bucket, contextlib.closing(Driver()) as driver:
-                endpoint = f"http://{service}:9000"
-                bench = Bench(driver, f"%backend=kubernetes;%image={IMAGE}\n", bucket, endpoint, count, size)
-                bench.mount(f"--endpoint {endpoint}")
-                yield from _staging(bench, f"{name}, `kubernetes`", rounds=3)
 
 
 def alluxio(setting):

@@ -66,3 +66,4 @@ class Framework:
     hints: Mapping[str, str] = field(default_factory=dict)  # advice, by a pattern to find in an error's message
     gpu_image: str | None = None
     rank_per_gpu: bool = True  # or else one rank drives all of its pod's GPUs
+    notices_loss: bool = True  # whether a rank that waits for a pod gives up when that has gone

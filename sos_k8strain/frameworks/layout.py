@@ -33,6 +33,7 @@ class RankPlan:
     defaults: Mapping[str, str]
     duty: Duty = field(default_factory=Duty)
     pulse: tuple[str, int] | None = None  # where its pod shows the servers' pods that they are still needed
+    alarm: tuple[str, int] | None = None  # where its pod hears that another has failed; a UDP port
 
 
 def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0) -> list[RankPlan]:
@@ -78,6 +79,7 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
                     defaults={"OMP_NUM_THREADS": str(seat.threads), **defaults},
                     duty=_duty(framework, role, spec.roles),
                     pulse=pulse,
+                    alarm=None if framework.notices_loss else (host.address, peers[seat.rank - local_rank].port),
                 )
             )
     return plans

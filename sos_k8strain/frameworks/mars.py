@@ -19,11 +19,17 @@ def _variables(seat: Seat) -> dict[str, str]:
     return plain_variables(seat) | {"MARS_ADDRESS": f"http://{web.endpoint}", PLAN_VARIABLE: json.dumps(plan)}
 
 
+def _defaults(seat: Seat) -> dict[str, str]:
+    """In a pod, a worker would plan with its node's memory."""
+    return {} if seat.lead_address == "127.0.0.1" else {"MARS_MEM_USE_CGROUP_STAT": "1"}
+
+
 MARS = Framework(
     "mars",
     ("master", "worker"),
     "python:3.11",
     _variables,
+    defaults=_defaults,
     per_run=("MASTER_PORT", "MARS_ADDRESS", PLAN_VARIABLE),
     preloadable={"xorbits": Preloadable()},
     servers={"worker": Server(code="from _k8strain import mars_cluster; mars_cluster.work()")},
@@ -31,4 +37,5 @@ MARS = Framework(
     setup="from _k8strain import mars_cluster; mars_cluster.connect()",
     packages={"xorbits": "xorbits==0.8.2 numpy<2.2 pandas<2.3"},
     rank_per_gpu=False,
+    notices_loss=False,
 )

@@ -39,4 +39,5 @@ MPI = Framework(
     preloadable={"mpi4py": Preloadable(by_each_rank=True)},
     setup="from _k8strain import mpi_hooks; mpi_hooks.install()",
     packages={"mpi4py": "mpi4py mpich"},
+    notices_loss=False,
 )

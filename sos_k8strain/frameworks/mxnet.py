@@ -33,4 +33,5 @@ MXNET = Framework(
     packages={"mxnet": _PACKAGES},
     hints={r"module 'numpy' has no attribute '(bool|PZERO)'|`np\.\w+` was removed": _OLD_NUMPY},
     rank_per_gpu=False,
+    notices_loss=False,
 )

@@ -8,7 +8,8 @@ from sos_k8strain.frameworks.python import plain_variables
 
 _KERAS_FIT = (
     "Keras 3 cannot run model.fit under a strategy with several workers. Write the training loop with strategy.run, "
-    "or go back to Keras 2: add %packages=tf_keras and %environ=TF_USE_LEGACY_KERAS=1 to the header, and use tf.keras."
+    "or go back to Keras 2: add %environ=TF_USE_LEGACY_KERAS=1 to the header and, below it, "
+    "`%pip install --no-deps tf_keras==VERSION` with TensorFlow's own version. Then use tf.keras."
 )
 _LATE_STRATEGY = (
     "The strategy must be made before any other TensorFlow operation, in a cell that starts a run. Move it up, "
@@ -49,4 +50,5 @@ TENSORFLOW = Framework(
     },
     gpu_image="tensorflow/tensorflow:2.22.0-gpu",
     rank_per_gpu=False,
+    notices_loss=False,
 )

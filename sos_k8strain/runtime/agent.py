@@ -64,6 +64,8 @@ class Agent:
 
     def _leave(self) -> None:
         self._crew.drain()
+        if not self._terminated and self._chronicle.ledger.state["status"] == "failed":
+            self._crew.alarm.sound()
         # Before the ranks end, or the kernel would blame their deaths and not what ended the pod.
         self._gate.close(with_notice=self._terminated)
         self._chronicle.end_run("lost")

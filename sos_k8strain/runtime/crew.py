@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import machine
+from .alarm import Alarm
 from .duty import START_PATIENCE_SECONDS, Duty
 from .folder import PoolFolder
 from .nursery import Nursery, Plan
@@ -43,6 +44,7 @@ class Crew:
         self._memory_kills: int | None = None
         self._proceed_at: float | None = None
         self._vigil = Vigil()
+        self.alarm = Alarm()
         self._signals, self._signal_writer = socket.socketpair()
         self._signals.setblocking(False)
         self._signal_writer.setblocking(False)
@@ -64,6 +66,9 @@ class Crew:
         folder, run, ranks = self._folder, fields["run"], fields["ranks"]
         self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None
         self._vigil = Vigil(next((rank.get("pulse") for rank in ranks), None), fields.get("pulses", ()))
+        self.alarm = Alarm(
+            fields.get("key", ""), next((rank.get("alarm") for rank in ranks), None), fields.get("alarms", ())
+        )
         self._memory_kills = machine.memory_kills()
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
@@ -103,6 +108,7 @@ class Crew:
                 self.interrupt(cause)
         if self._proceed_at is not None and time.monotonic() >= self._proceed_at:
             self.proceed()
+        self.alarm.watch(turn, lambda: self.interrupt("failure") if self.busy and not self._cause else None)
         self.nursery.watch(turn, busy=self.busy)
         self._watch_ranks(turn, output=output)
 
@@ -123,6 +129,7 @@ class Crew:
     def end(self, grace: float) -> None:
         """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
         self._vigil.close()
+        self.alarm.close()
         for number in [number for number, rank in self.ranks.items() if not rank.pid]:
             self.ranks.pop(number).bury(-signal.SIGKILL)
         for step, seconds in ((RankProcess.dismiss, grace), (RankProcess.kill, _DEATH_SECONDS)):

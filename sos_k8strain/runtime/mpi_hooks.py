@@ -36,7 +36,7 @@ def install() -> None:
     if seat().rank == 0:
         Companion("the noticeboard", [*_RELAY, "board"])
     before_import("mpi4py.MPI", _join)
-    after_import("mpi4py.MPI", _tend)
+    after_import("mpi4py.MPI", _settle)
 
 
 def _join() -> None:
@@ -49,6 +49,18 @@ def _join() -> None:
     if "PMI_PORT" in variables:  # the host's name need not resolve
         variables["PMI_PORT"] = "127.0.0.1:" + variables["PMI_PORT"].rpartition(":")[2]
     os.environ.update(variables)
+
+
+def _settle(mpi: Any) -> None:
+    """A library that does not know the launcher's protocol runs alone, and at most warns."""
+    _tend(mpi)
+    if mpi.Is_initialized() and (mpi.COMM_WORLD.size, mpi.COMM_WORLD.rank) != (seat().world_size, seat().rank):
+        library = mpi.Get_library_version().strip("\0").splitlines()[0][:60]
+        raise RuntimeError(
+            f"MPI made this rank {mpi.COMM_WORLD.rank} of {mpi.COMM_WORLD.size}, and not {seat().rank} of "
+            f"{seat().world_size}: mpi4py has loaded {library}, and {_find_launcher()} belongs to another MPI. "
+            "Install only the one that mpi4py was built for."
+        )
 
 
 def _tend(mpi: Any) -> None:
@@ -100,6 +112,7 @@ def _launch(launcher: str, hosts: dict[str, int]) -> Companion:
         options = ["--host", slots, "--bind-to", "none", "--allow-run-as-root", "--leave-session-attached"]
         for prefix in ("OMPI_MCA_plm_rsh", "PRTE_MCA_plm_ssh"):  # versions 4 and 5
             environ |= {f"{prefix}_agent": shell, f"{prefix}_no_tree_spawn": "1"}
+            environ[f"{prefix}_num_concurrent"] = str(len(hosts))  # attached sessions beyond this many are refused
     else:
         raise RuntimeError(f"{launcher} is neither MPICH's nor Open MPI's. It says {version[:200]!r}. {_REMEDY}")
     command = [launcher, *options, "-wdir", "/", "-n", str(seat().world_size), *_RELAY, "rank"]

@@ -121,6 +121,7 @@ class Run:
         command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
         pulses = list(dict.fromkeys(rank.pulse for rank in self.ranks if rank.pulse))
         command = command.with_fields(key=secrets.token_hex(16), pulses=pulses if len(pool.labels) > 1 else [])
+        command = command.with_fields(alarms=list(dict.fromkeys(rank.alarm for rank in self.ranks if rank.alarm)))
         self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
         place = self.home.place

@@ -21,6 +21,7 @@ SERVED = Framework(
     per_run=("PS",),
     servers={"ps": Server(), "evaluator": Server(starts_first=False)},
     setup="import builtins; builtins.ready = ready",
+    notices_loss=False,
 )
 """
 HEADER = "%framework=served;%ps=1;%worker=2\n"
@@ -122,6 +123,12 @@ def test_a_detached_run_keeps_its_servers_for_as_long_as_it_needs_them(driver, n
     other = new_driver()
     assert lines_of(other.run(f"%wait {name}"), "worker-1") == ["42"]
     assert other.take("server") == "2"
+
+
+def test_a_rank_that_would_wait_for_ever_is_stopped_when_a_failed_pod_has_gone(driver, new_driver):
+    driver.run("%detach=true;%cleanPolicy=all\n" + CELL + "assert k8strain.rank == 0\ntime.sleep(3600)")
+    driver.await_status(name := driver.run_name, "Pods: ended")
+    assert new_driver().fail(f"%wait {name}").name == "AssertionError"
 
 
 def test_an_attached_run_knows_its_servers(driver, new_driver):

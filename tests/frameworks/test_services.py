@@ -1,6 +1,9 @@
 """What is started beside the ranks: XGBoost's trackers, MPI's launcher and Mars's services."""
 
+from pathlib import Path
+
 import pytest
+from support import libraries
 from support.driver import interrupt_when
 from support.examples import AFTER_FIVE, AFTER_SIX, answers, example, only_on
 from support.outside import eventually
@@ -116,3 +119,13 @@ role, chunks = xorbits.remote.spawn(
     driver.run("%master=1;%worker=1\nimport os")
     left = "by_rank.set(os.listdir('/dev/shm')) & set(chunks)"
     eventually(lambda: driver.take(left) == [set(), set()], "the chunks to be removed")
+
+
+@only_on("local")
+def test_mpi_comes_from_packages_and_never_runs_alone_unawares(driver):
+    header = "%packages=mpi4py==4.1.2 mpich==5.0.2\n"
+    assert list(answers(driver.run(header + example("%framework=mpi"))).values()) == [(4, AFTER_FIVE)] * 4
+    (site,) = (each for each in libraries.variables("openmpi", "local") if each.startswith("PYTHONPATH"))
+    other = Path(site.partition("=")[2]).parents[1] / "libmpi.so.40"
+    error = driver.fail(f"{header}%framework=mpi;%worker=2;%environ=MPI4PY_LIBMPI={other}\nfrom mpi4py import MPI")
+    assert "mpi4py has loaded Open MPI" in str(error)
