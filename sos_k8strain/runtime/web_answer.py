@@ -35,7 +35,7 @@ class Answer(http.client.HTTPResponse):
         return self._fields.get(name.lower(), default)
 
     def _read_fields(self) -> dict[str, str]:
-        fields = {}
+        fields: dict[str, str] = {}
         for _ in range(_MOST_FIELDS):
             name, colon, value = self._line().partition(":")
             if not name and not colon:
