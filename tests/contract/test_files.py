@@ -34,7 +34,7 @@ def test_only_changes_come_home_and_a_new_run_starts_empty(driver, project):
     home = driver.take("out")
     (home / "e").write_text("edited here")
     driver.fail("if k8strain.rank == 0: (out / 'a').write_text('A'); (out / 'b').unlink(); (out / 'e').unlink()\n1 / 0")
-    assert driver.shown.notes[0].startswith("output_dir: copied 1 file, 1 bytes")
+    assert driver.shown.notes[0].startswith("output_dir: copied 1 file, 1 byte ")
     assert tree(home) == {"a": b"A", ".c": b".c", "e": b"edited here"}
     assert driver.run("pass").notes == []
     assert driver.run(START + "print(os.listdir(out))").lines == ["[worker-0] []", "[worker-1] []"]

@@ -45,8 +45,14 @@ def defined(cluster, request):
     else:
         for definition in map(open_definition, KINDS, NAMES):
             cluster.kubectl("create", "-f", "-", stdin=json.dumps(definition))
-    established = 'jsonpath={.items[*].status.conditions[?(@.type=="Established")].status}'
-    eventually(lambda: cluster.kubectl("get", "crd", *NAMES, "-o", established) == "True True True", "the definitions")
+
+    def are_established():
+        """kubectl's own ways of asking fail on a definition that has no conditions yet."""
+        found = json.loads(cluster.kubectl("get", "crd", *NAMES, "-o", "json"))["items"]
+        conditions = [each for item in found for each in item.get("status", {}).get("conditions") or ()]
+        return [each["status"] for each in conditions if each["type"] == "Established"] == ["True"] * len(NAMES)
+
+    eventually(are_established, "the definitions")
     yield
     cluster.kubectl("delete", "crd", *NAMES)
 
