@@ -1,5 +1,6 @@
 """Folds the configuration and a header into one spec."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -9,9 +10,8 @@ from sos_k8strain.cell import values
 from sos_k8strain.cell.configuration import PATCH_KEY
 from sos_k8strain.cell.settings import Assignment, Layer
 from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import MOST_PODS, ROLES, Output, Role, RunSpec, Volume
+from sos_k8strain.model.spec import GPU, MOST_PODS, ROLES, Output, Role, RunSpec, Volume
 
-_GPU = "nvidia.com/gpu"
 _DEFAULT_IDLE = 30 * 60.0
 _DEFAULT_TTL = 24 * 3600.0  # the logs of a night's run can be read the next day
 
@@ -58,7 +58,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
     counts = counts or {"worker": 1}
     _check_roles(counts, latest, framework, facts, problems)
     roles = tuple(_role(name, count, ordered, rank_per_gpu=facts.rank_per_gpu) for name, count in counts.items())
-    gpu_image = facts.gpu_image if any(_GPU in role.resources for role in roles) else None
+    gpu_image = facts.gpu_image if any(GPU in role.resources for role in roles) else None
     patches = tuple(layer.pod_patch for layer in layers if layer.pod_patch)
     volumes = tuple(chosen.get("volume", {}).values())
     configured = {each.setting.name: each.value for layer in layers[:-1] for each in layer.assignments}
@@ -96,7 +96,17 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         idle=chosen.get("idle", _DEFAULT_IDLE),
         stay_warm=chosen.get("cleanPolicy", "none") == "none",
         given=(*chosen, *([PATCH_KEY] if patches else [])),
+        alluxio=chosen.get("alluxio"),
+        cache_size=chosen.get("cacheSize", None if backend == "local" else _share_of_the_disk(roles)),
     )
+
+
+def _share_of_the_disk(roles: Sequence[Role]) -> int | None:
+    """A pod sees its node's whole disk, and is evicted if it takes more than its own limit."""
+    limits = [role.resources.get("ephemeral-storage") for role in roles]
+    with contextlib.suppress(ValueError):  # there is none
+        return min(values.byte_count(limit) for limit in limits if limit) // 2
+    return None
 
 
 def _on_volume(output: Output, volumes: Sequence[Volume]) -> Output:
@@ -147,7 +157,7 @@ def _role(name: str, count: int, ordered: list[Assignment], *, rank_per_gpu: boo
         elif each.setting.name == "resource":
             resources |= each.value
         else:
-            resources[_GPU if each.setting.name == "gpu" else each.setting.name] = str(each.value)
+            resources[GPU if each.setting.name == "gpu" else each.setting.name] = str(each.value)
     resources = {key: amount for key, amount in resources.items() if amount != "0"}
-    gpus = resources.get(_GPU, "")
+    gpus = resources.get(GPU, "")
     return Role(name, count, nproc or (int(gpus) if rank_per_gpu and gpus.isdigit() else 1), resources)

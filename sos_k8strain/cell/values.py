@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import WEB_SCHEMES, Location
-from sos_k8strain.model.spec import POD_FOLDER, Output, Volume, nfs_claim
+from sos_k8strain.model.spec import GPU, POD_FOLDER, Output, Volume, nfs_claim
 
 _NUMBER = r"(?a:(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)"
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -131,7 +131,7 @@ def node_labels(text: str) -> dict[str, str]:
 def resources(text: str) -> dict[str, str]:
     quantity = rf"{_NUMBER}(?:[mkMGTPE]|[KMGTPE]i)?"
     found = dict(_pair(_KEY, quantity, item, "NAME=AMOUNT, such as rdma/hca=1") for item in _items(text))
-    readers = (("cpu", cpu), ("memory", memory), ("nvidia.com/gpu", whole_number(0, 64)))
+    readers = (("cpu", cpu), ("memory", memory), (GPU, whole_number(0, 64)))
     return found | {name: str(read(found[name])) for name, read in readers if name in found}
 
 

@@ -4,7 +4,7 @@ import functools
 import hashlib
 from dataclasses import dataclass
 
-from sos_k8strain.data.stores.store import Store, joined
+from sos_k8strain.data.stores.store import Store, joined, with_parents
 from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Location
@@ -81,8 +81,7 @@ class Place:
 
 def require_a_tree(files: list[File]) -> None:
     """An object store allows what no disk does."""
-    folders = {file.name.rpartition("/")[0] for file in files}
-    folders |= {name[:at] for name in folders for at, letter in enumerate(name) if letter == "/"}
+    folders = with_parents({file.name.rpartition("/")[0] for file in files})
     if both := next((file.name for file in files if file.name in folders), None):
         raise StoreError(f"{both} is both a file and a folder there", "Rename one of them")
 

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.frameworks.framework import Framework, Peer, Seat
 from sos_k8strain.model.errors import CellError, PoolError
-from sos_k8strain.model.spec import Role, RunSpec
+from sos_k8strain.model.spec import GPU, Role, RunSpec
 from sos_k8strain.runtime.duty import Duty
-
-GPU = "nvidia.com/gpu"
 
 
 @dataclass(frozen=True)

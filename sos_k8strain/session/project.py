@@ -11,7 +11,7 @@ from sos_k8strain.backends import BACKENDS, load_backend
 from sos_k8strain.cell import configuration
 from sos_k8strain.cell.resolution import Catalog, resolve
 from sos_k8strain.cell.settings import Layer
-from sos_k8strain.cell.values import byte_count, output_at
+from sos_k8strain.cell.values import output_at
 from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.model.dataset import WEB_SCHEMES
@@ -48,10 +48,8 @@ class Project:
         layers = list(self._layers())
         problems += (problem for layer in layers for problem in layer.problems)
         spec = resolve([*layers, header], _CATALOG, problems)
-        chosen = {each.setting.name: each.value for layer in (*layers, header) for each in layer.assignments}
-        cache_size = chosen.get("cacheSize", _share_of_the_disk(spec))
         output = spec.output and self._in_a_mount(spec.output, problems)
-        return dataclasses.replace(spec, output=output, alluxio=chosen.get("alluxio"), cache_size=cache_size)
+        return dataclasses.replace(spec, output=output)
 
     def sound_spec(self, header: Layer) -> RunSpec:
         problems: list[str] = []
@@ -80,14 +78,6 @@ class Project:
             except OSError as error:
                 yield Layer(problems=(f"{path}: {error.strerror}. Make it a readable file, or remove it.",))
         yield configuration.from_environment(os.environ)
-
-
-def _share_of_the_disk(spec: RunSpec) -> int | None:
-    """A pod sees its node's whole disk, and is evicted if it takes more than its own limit."""
-    limits = [role.resources.get("ephemeral-storage") for role in spec.roles if spec.backend != "local"]
-    with contextlib.suppress(ValueError):  # there is none
-        return min(byte_count(limit) for limit in limits if limit) // 2
-    return None
 
 
 def load_configured_backend() -> None:

@@ -15,7 +15,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from sos_k8strain.data.stores import azure_signing
 from sos_k8strain.data.stores.keys import find_access
-from sos_k8strain.data.stores.store import Store, folder_named, joined
+from sos_k8strain.data.stores.store import Store, folder_named, joined, with_parents
 from sos_k8strain.data.work import StoreError, Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.runtime import sinks
@@ -99,7 +99,7 @@ class ObjectStore(Store):
                         yield file
                     else:
                         empty.append(file)
-        folders |= {name[: slash.start()] for name in folders for slash in re.finditer("/", name)}
+        folders = with_parents(folders)
         empty = [file for file in empty if file.name not in folders]
         doubtful = [file for file in empty if "." not in file.name.rpartition("/")[2]][:_MOST_MARKERS]
         markers = {file for file in doubtful if self._is_marker(joined(path, file.name))}

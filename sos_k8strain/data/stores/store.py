@@ -118,3 +118,7 @@ def folder_named(name: str) -> File:
 
 def joined(path: str, name: str) -> str:
     return f"{path}/{name}".strip("/")
+
+
+def with_parents(folders: set[str]) -> set[str]:
+    return folders | {name[:at] for name in folders for at, letter in enumerate(name) if letter == "/"}
