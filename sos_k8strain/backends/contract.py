@@ -92,7 +92,10 @@ class PodGroup(Protocol):
         """The pod's log, or its last lines, each behind its time and a space. Empty if it has gone."""
 
     def claim(self) -> None:
-        """From now on, no other kernel's `remove` has any effect, until that one claims the pods."""
+        """From now on, no other kernel's `remove` has any effect, until that one claims the pods.
+
+        On a cluster, a group that has only been located can be claimed too, and then removed.
+        """
 
     def hang_up(self) -> None:
         """Closes the connections that are kept between calls."""
@@ -107,6 +110,14 @@ class Forwarding(Protocol):
 
     def forward(self, label: str, port: int) -> Stream:
         """Like `connect`, to another port of the pod's loopback address."""
+
+
+@runtime_checkable
+class Ownable(Protocol):
+    """A group whose pods can be made to go when another object of their namespace does."""
+
+    def belong_to(self, owner: Mapping[str, str] | None) -> None:
+        """`owner` is an entry of `ownerReferences`. With None, the pods are their own again."""
 
 
 @dataclass(frozen=True)

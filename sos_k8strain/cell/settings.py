@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sos_k8strain.cell import requirements, values
 from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import MOST_PODS, MOST_RANKS_PER_POD
+from sos_k8strain.model.spec import GANGS, MOST_PODS, MOST_RANKS_PER_POD
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,20 @@ SETTINGS = (
     Setting(
         "nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, MOST_RANKS_PER_POD), "pod"
     ),
-    Setting("backend", "kubernetes", "local (default) or kubernetes", str),
+    Setting("backend", "kubernetes", "local (default), kubernetes, operator, kubeflow, trainer or kubedl", str),
     Setting("context", "prod", "kubeconfig context (default: the current one)", values.free_text, free_text=True),
     Setting("namespace", "team-a", "namespace (default: the context's)", values.namespace),
     Setting("image", "python:3.12", "image, with python3 3.9 or later (default: the framework's)", values.image),
     Setting("nodeSelector", "disk=ssd", "a label that the pods' nodes must have", values.node_labels, adds_up=True),
+    _switch("hostNetwork", "true", "puts the pods on their nodes' own network", "run"),
+    Setting(
+        "gang",
+        "volcano",
+        "starts all pods or none: volcano, coscheduling, yunikorn or kueue",
+        functools.partial(values.one_of, GANGS),
+        choices=GANGS,
+    ),
+    Setting("queue", "research", "the queue of that scheduler", values.queue),
     Setting(
         "packages",
         "timm numpy>=2",

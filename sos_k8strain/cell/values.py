@@ -112,6 +112,10 @@ def namespace(text: str) -> str:
     return _matching(_LABEL, text.lower(), "a namespace's name: letters, digits and hyphens")
 
 
+def queue(text: str) -> str:
+    return _matching(_WORD, text, "a queue's name, such as research or root.research")
+
+
 def image(text: str) -> str:
     return _matching(r"[A-Za-z0-9][-\w./:@]{0,511}", text, "an image's name, such as python:3.12-slim")
 

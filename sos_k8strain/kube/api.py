@@ -30,7 +30,7 @@ _NO_SUCH_KIND = "404 page not found"
 _JSON, _TEXT = "application/json", "*/*"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _GROUPS = {
-    "jobs": "apis/batch/v1",
+    **dict.fromkeys(("jobs", "cronjobs"), "apis/batch/v1"),
     **dict.fromkeys(("datasets", "alluxioruntimes", "dataloads"), "apis/data.fluid.io/v1alpha1"),
 }
 _REMEDIES = {
@@ -51,6 +51,11 @@ class ApiError(ClusterError):
     @property
     def name(self) -> str:
         return ClusterError.__name__
+
+    @property
+    def is_unknown_kind(self) -> bool:
+        """Whether the cluster has no definition of what was asked for."""
+        return self.status == 404 and _NO_SUCH_KIND in str(self)
 
     @property
     def may_pass(self) -> bool:
@@ -82,12 +87,15 @@ class Api:
             session[1].clear()
 
     def path(self, plural: str, *rest: str) -> str:
-        return "/".join(["", _GROUPS.get(plural, "api/v1"), "namespaces", self.target.namespace, plural, *rest])
+        """A custom resource's `plural` is written GROUP/VERSION/PLURAL."""
+        version, _, plural = plural.rpartition("/")
+        root = f"apis/{version}" if version else _GROUPS.get(plural, "api/v1")
+        return "/".join(["", root, "namespaces", self.target.namespace, plural, *rest])
 
     def create(self, manifest: Json, *, dry_run: bool = False) -> Json:
         query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
         action = f"create the {manifest['kind']} {manifest['metadata']['name']}"
-        return self._request("POST", self.path(manifest["kind"].lower() + "s"), action, query, manifest)
+        return self._request("POST", self.path(plural_of(manifest)), action, query, manifest)
 
     def patch(self, plural: str, name: str, changes: Json) -> Json:
         return self._request("PATCH", self.path(plural, name), f"change {plural}/{name}", {}, changes)
@@ -187,6 +195,11 @@ class Api:
             return response.status, {"message": said}
         remedy = "Check the kubeconfig's server, and any proxy on the way."
         raise ApiError(f"{server} answered {response.status} ({said}), not JSON. {remedy}", response.status)
+
+
+def plural_of(manifest: Json) -> str:
+    version, plural = manifest["apiVersion"], f"{manifest['kind'].lower()}s"
+    return f"{version}/{plural}" if "/" in version else plural
 
 
 def _is_passing(status: int) -> bool:

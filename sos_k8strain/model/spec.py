@@ -12,6 +12,7 @@ GPU = "nvidia.com/gpu"  # among the resources of a role
 POD_FOLDER = "/k8strain"  # holds all of our own files in a pod
 OUTPUT_MOUNT = f"{POD_FOLDER}/output"
 DATA_MOUNTS = f"{POD_FOLDER}/data"
+GANGS = ("volcano", "coscheduling", "yunikorn", "kueue")
 FILE_LIMIT = 500_000  # in a dataset that is copied; its listing is held in memory, here and in each pod
 
 
@@ -94,6 +95,9 @@ class RunSpec:
     given: tuple[str, ...]  # the names of the settings that the user set
     alluxio: str | None = None
     cache_size: int | None = None  # bytes
+    host_network: bool = False
+    gang: str | None = None
+    queue: str | None = None
 
     @property
     def pods(self) -> list[str]:

@@ -6,7 +6,7 @@ import dataclasses
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from sos_k8strain.backends.contract import DELETED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
@@ -116,10 +116,13 @@ class KubernetesPods:
         return self._api.log(name, manifests.CONTAINER, tail) if name else iter(())
 
     def claim(self) -> None:
-        self._holder = secrets.token_hex(8)
+        self._holder, self._attempted = secrets.token_hex(8), True
         self._api.patch(
             "jobs", self._jobs[0], {"metadata": {"annotations": {manifests.HOLDER_ANNOTATION: self._holder}}}
         )
+
+    def belong_to(self, owner: Mapping[str, str] | None) -> None:
+        self._api.patch("jobs", self._jobs[0], {"metadata": {"ownerReferences": owner and [dict(owner)]}})
 
     def hang_up(self) -> None:
         self._api.hang_up()
