@@ -17,11 +17,13 @@ from .serving import ready
 
 PLAN_VARIABLE = "_K8STRAIN_MARS"
 _ANSWER_SECONDS = 10.0
+_LONGEST_HOME = 55  # a socket's path has 103 bytes on macOS, of which Mars takes 48
 
 
 def connect() -> None:
     """Before the cell, because without a session xorbits would silently compute on this rank alone."""
     _require_xorbits()
+    _keep_socket_paths_short()
     if os.environ["ROLE_NAME"] != "master":
         return
     supervisor = _supervisor() if seat().rank == 0 else None
@@ -57,6 +59,17 @@ def _plan() -> dict[str, Any]:
 def _require_xorbits() -> None:
     if importlib.util.find_spec("xorbits") is None:
         raise ModuleNotFoundError("No module named 'xorbits'", name="xorbits")
+
+
+def _keep_socket_paths_short() -> None:
+    """Mars's processes meet at sockets below the home folder."""
+    if len(os.fsencode(os.environ.get("XOSCAR_DIR") or os.path.expanduser("~"))) <= _LONGEST_HOME:
+        return
+    link = os.environ["XOSCAR_DIR"] = f"/tmp/k8strain-{os.urandom(8).hex()}"
+    os.symlink(seat().scratch, link)
+    remove_afterwards([link])
+    if preloaded := sys.modules.get("xoscar.backends.communication.socket"):
+        vars(preloaded)["XOSCAR_UNIX_SOCKET_DIR"] = f"{link}/.xoscar/socket"
 
 
 @functools.cache  # an interrupted wait is taken up again by the next cell

@@ -98,8 +98,10 @@ from mpi4py import MPI""")
 
 
 @only_on("local")
-def test_mars_groups_a_table_and_loses_a_worker(provide, driver):
+def test_mars_groups_a_table_and_loses_a_worker(provide, driver, monkeypatch, tmp_path):
     provide("mars")
+    (home := tmp_path / ("too long for a socket " * 3)).mkdir()
+    monkeypatch.setenv("HOME", str(home))
     driver.run("""%framework=mars
 import os, re, time
 import xorbits, xorbits.pandas as pd, xorbits.remote
