@@ -20,6 +20,7 @@ from sos_k8strain.backends.local.files import PoolFiles
 from sos_k8strain.backends.local.pods import LocalPods
 
 SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel", "stores"}
+OPERATORS = ("kubeflow", "trainer", "kubedl")
 
 
 def pytest_addoption(parser):
@@ -27,8 +28,21 @@ def pytest_addoption(parser):
         "--existing-cluster", metavar="IMAGE", help="use KUBECONFIG's cluster, with this image in its pods"
     )
     parser.addoption("--crds", metavar="FOLDER", help="check objects against the upstream CRDs in its subfolders")
+    parser.addoption(
+        "--backend",
+        choices=OPERATORS,
+        help="run the tests of every back end on this one alone; its controller must run",
+    )
     parser.addoption("--screenshots", metavar="FOLDER", help="save what the browser tests see")
     parser.addoption("--mnist", metavar="FOLDER", help="train the main job on MNIST's gzipped idx files")
+
+
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("--backend")
+    is_narrowed = any(mark.args[0] == "backend" for mark in metafunc.definition.iter_markers("parametrize"))
+    if "backend" in metafunc.fixturenames and not is_narrowed:
+        names = [chosen] if chosen else ["local", pytest.param("kubernetes", marks=pytest.mark.slow)]
+        metafunc.parametrize("backend", names, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -138,10 +152,13 @@ def claim(make_claim):
     return make_claim("work")
 
 
-@pytest.fixture(params=["local", pytest.param("kubernetes", marks=pytest.mark.slow)])
-def backend(request):
-    if request.param == "kubernetes":
-        request.getfixturevalue("namespace")
+@pytest.fixture
+def backend(request, monkeypatch):
+    if request.param != "local":
+        namespace = request.getfixturevalue("namespace")
+        if request.param in OPERATORS:
+            namespace.grant(request.param)
+            monkeypatch.setenv("K8STRAIN_BACKEND", request.param)
     return request.param
 
 

@@ -5,7 +5,13 @@ from typing import cast
 
 from sos_k8strain.backends.contract import Backend
 
-BACKENDS = {"local": "local.backend:LocalBackend", "kubernetes": "kubernetes.backend:KubernetesBackend"}
+BACKENDS = {
+    "local": "local.backend:LocalBackend",
+    "kubernetes": "kubernetes.backend:KubernetesBackend",
+    "kubeflow": "kubeflow:KubeflowBackend",
+    "trainer": "trainer:TrainerBackend",
+    "kubedl": "kubedl:KubedlBackend",
+}
 
 
 def load_backend(name: str) -> Backend:

@@ -13,6 +13,7 @@ from sos_k8strain.model.stream import Stream
 from sos_k8strain.runtime.agent import EXIT_IDLE
 
 START_SECONDS = 15 * 60  # a new node and a 10 GB image
+QUEUE_SECONDS = 24 * 3600  # a night behind other people's runs, and a working day
 # How a pod's fate begins, where that decides what is done next.
 IDLE_FATE = "ended itself"  # when idle, or when told to
 ENDED_FATE = "has ended"  # and nothing tells how
@@ -39,6 +40,7 @@ class Progress:
     short_of: frozenset[str] = frozenset()
     refusal: str = ""  # why the pods will not start, unless what they are `short_of` is given back
     patience: float = 0  # for how many seconds that may yet pass by itself
+    is_queued: bool = False  # which has a deadline of its own
 
 
 class PodGroup(Protocol):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jupyter_client.kernelspec import KernelSpecManager
 
-from sos_k8strain.backends import BACKENDS, load_backend
+from sos_k8strain.backends import load_backend
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.cli.install import KERNELS
 from sos_k8strain.language import sos_internals
@@ -30,7 +30,7 @@ def doctor() -> bool:
     faults = 0
     last_remedy = ""
     for finding in _findings():
-        faults += bool(finding.remedy) and not finding.optional
+        faults += finding.is_fault
         mark = "ok" if not finding.remedy else "note" if finding.optional else "FAIL"
         print(f"{mark:5}{finding.text}", flush=True)
         if finding.remedy and finding.remedy != last_remedy:
@@ -52,8 +52,8 @@ def _findings() -> Iterator[Finding]:
     files = phrases.listing(map(str, project.configuration_files())) or "no file"
     yield Finding(f"The configuration ({files}) is valid, and the back end is {spec.backend}")
     yield from load_backend(spec.backend).check(spec)
-    for other in (name for name in BACKENDS if name not in (spec.backend, "local")):
-        yield from (replace(finding, optional=True) for finding in load_backend(other).check(spec))
+    if spec.backend == "local":  # every other back end needs what this one does
+        yield from (replace(finding, optional=True) for finding in load_backend("kubernetes").check(spec))
 
 
 def _kernels() -> Iterator[Finding]:

@@ -27,6 +27,8 @@ _STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, 
 _PAUSES = (0.5, 1.0, 2.0)  # before each new try at a request that the server was too busy for
 _SIGN_IN_PAUSE = 10.0  # a credential plugin that fails may open a browser each time
 _NO_SUCH_KIND = "404 page not found"
+# A pod's log, and a TrainJob whose runtime its webhook has not seen yet.
+_TOO_EARLY = ("waiting to start", "trainingRuntime must be created before")
 _JSON, _TEXT = "application/json", "*/*"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _GROUPS = {
@@ -131,6 +133,16 @@ class Api:
         # In place of a log that was removed comes a sentence, with no time.
         yield from (line for line in io.StringIO(answer["text"], newline="\n") if line[:1].isdigit())
 
+    def served(self, api_version: str) -> set[str] | None:
+        """The plurals of GROUP/VERSION, or none for a bare GROUP. None if the cluster does not have that."""
+        try:
+            answer = self._request("GET", f"/apis/{api_version}", f"say whether it has {api_version}", {})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+        return {each["name"] for each in answer.get("resources", ())}
+
     def allows(self, verb: str, group: str, resource: str) -> bool:
         resource, _, subresource = resource.partition("/")
         wanted = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
@@ -157,7 +169,8 @@ class Api:
                 self._session = None
             status, answer = self._send(method, url, body, accept)
         for pause in _PAUSES:
-            is_too_early = answer.get("reason") == "Conflict" or "waiting to start" in str(answer.get("message"))
+            message = str(answer.get("message"))
+            is_too_early = answer.get("reason") == "Conflict" or any(sign in message for sign in _TOO_EARLY)
             if not _is_passing(status) and not is_too_early:
                 break
             time.sleep(pause)

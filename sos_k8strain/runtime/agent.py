@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 
-from . import descendants
+from . import descendants, host_network
 from .chronicle import Chronicle
 from .commands import Commands
 from .crew import GRACE_SECONDS, LAST_GRACE_SECONDS, Crew
@@ -19,8 +19,9 @@ from .gate import Gate
 from .logbook import Logbook, LogFile, write_to_stdout
 from .polling import Turn
 from .porter_handle import PorterHandle
+from .proof import UID_VARIABLE
 from .trees import remove_tree
-from .wire import Frame
+from .wire import ADDRESS_VARIABLE, Frame
 
 EXIT_IDLE = 0
 EXIT_TERMINATED = 128 + signal.SIGTERM
@@ -110,12 +111,24 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--token-file", required=True)
     parser.add_argument("--patience", type=float, required=True, help="seconds to wait for the first command")
     parser.add_argument("--log", help="a file for the ranks' output; without it, standard output")
+    parser.add_argument("--unset", nargs="+", default=[], help="variables that the ranks must not inherit")
     door = parser.add_mutually_exclusive_group(required=True)
     door.add_argument("--port", type=int, help="listen on this port of the loopback address")
     door.add_argument("--fd", type=int, help="use this listening socket")
+    parser.add_argument("--host-network", action="store_true", help="listen on a port of this pod's own instead")
     options = parser.parse_args(arguments)
 
-    listener = socket.create_server(("127.0.0.1", options.port)) if options.port else socket.socket(fileno=options.fd)
+    for name in options.unset:
+        os.environ.pop(name, None)
+    if options.host_network:
+        listener = host_network.listen(os.environ[UID_VARIABLE])
+        # Gloo would look up the node's name, which may give a loopback address or none.
+        if interface := host_network.interface_with(os.environ[ADDRESS_VARIABLE]):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    elif options.port:
+        listener = socket.create_server(("127.0.0.1", options.port))
+    else:
+        listener = socket.socket(fileno=options.fd)
     with open(options.token_file) as file:
         token = file.read()
     logbook = Logbook(LogFile(options.log, rotates=True).write if options.log else write_to_stdout)

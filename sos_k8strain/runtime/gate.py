@@ -9,10 +9,12 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from typing import Any
 
 from .events import REPLAY_BYTES, EventLog
 from .ledger import Ledger
 from .polling import READ_SIZE, Peer, Turn
+from .proof import UID_VARIABLE, proof
 from .wire import (
     ADDRESS_VARIABLE,
     FRAME_LIMIT,
@@ -45,6 +47,7 @@ class Gate:
         self._ledger = ledger
         self._obey = obey
         self._holder: object = None
+        self._gives_way = False  # whether the holder is a supervisor, which does not count as watching
         self._heard_at = 0.0
         self._strangers: dict[Peer, float] = {}
         self._kernel: Peer | None = None
@@ -127,21 +130,23 @@ class Gate:
         fields = hello.header
         token = str(fields.get("token")).encode(errors="replace")
         after = self._ledger.since if fields.get("take") else fields.get("after")
-        if hello.type != "hello" or not hmac.compare_digest(token, self._token):
+        if hello.type == "challenge":
+            pod_uid, port = os.environ.get(UID_VARIABLE, ""), self._listener.getsockname()[1]
+            answer = frame("proof", proof=proof(self._token, fields.get("nonce"), pod_uid, port))
+        elif hello.type != "hello" or not hmac.compare_digest(token, self._token):
             answer = frame("refused", reason="the token is wrong")
         elif fields.get("protocol") != PROTOCOL or not isinstance(after, int):
             answer = frame("refused", reason=f"the agent speaks protocol {PROTOCOL}")
         elif fields.get("peek"):
-            is_heard = time.monotonic() - self._heard_at < SILENCE_SECONDS
             answer = frame(
                 "state",
                 **self._ledger.state,
                 address=os.environ.get(ADDRESS_VARIABLE),
-                watched=bool(self._kernel and not self._kernel.closed and is_heard),
+                watched=self._is_watched,
             )
         elif fields.get("take") and self._ledger.run not in (None, fields["take"]):
             answer = frame("refused", reason=f"it holds the run {self._ledger.run}")
-        elif self._holder not in (None, fields.get("holder")) and not fields.get("take"):
+        elif self._holder not in (None, fields.get("holder")) and not self._may_take(fields):
             answer = frame("refused", reason=TAKEN)
         else:
             if self._kernel:
@@ -149,11 +154,20 @@ class Gate:
             del self._strangers[peer]
             peer.reader.limit = FRAME_LIMIT
             self._kernel, self._holder, self._cursor = peer, fields.get("holder"), after
+            self._gives_way = bool(fields.get("gives_way"))
             self._progress_at = self._heard_at = time.monotonic()
             peer.send(frame("welcome", protocol=PROTOCOL, id=self._last_command, after=after).pack())
             return
         peer.send(answer.pack())
         peer.close()
+
+    @property
+    def _is_watched(self) -> bool:
+        is_heard = time.monotonic() - self._heard_at < SILENCE_SECONDS
+        return bool(self._kernel and not self._kernel.closed and is_heard and not self._gives_way)
+
+    def _may_take(self, hello: dict[str, Any]) -> bool:
+        return bool(hello.get("take")) and not (hello.get("gives_way") and self._is_watched)
 
     def _acknowledge(self, peer: Peer) -> None:
         self._acknowledged_at = time.monotonic()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from sos_k8strain.backends.contract import START_SECONDS, Pod
+from sos_k8strain.backends.contract import QUEUE_SECONDS, START_SECONDS, Pod
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import PoolError
 from sos_k8strain.session.call import TICK_SECONDS, Call
@@ -12,6 +12,7 @@ from sos_k8strain.session.pool import Pool
 _WARNING_SECONDS = 10.0  # for the user to see that %memory=8000Gi is about to cost the current run
 _HANDOVER_SECONDS = 90.0  # for released pods to leave a quota, and for the Job controller to try again
 _ADVICE = "Ask for less, or find out from the cluster's administrator what holds them up."
+_QUEUE_ADVICE = "Ask for less, choose another %queue=, or find out from the cluster's administrator what is ahead."
 
 
 def start_pool(pool: Pool, call: Call, current: Pool | None, release_current: Callable[[], object]) -> None:
@@ -28,6 +29,13 @@ def _await_pods(pool: Pool, call: Call, held: set[str], release_current: Callabl
         while len((progress := pool.outcome(pool.submit(pool.group.progress), wait)).running) < count:
             now = wait.elapsed
             wait.what = f"pods ({len(progress.running)} of {count} running): {progress.waiting}"
+            if progress.is_queued:
+                if now > QUEUE_SECONDS:
+                    waited = phrases.duration(QUEUE_SECONDS)
+                    raise PoolError(f"Gave up after {waited} of waiting for {wait.what}. {_QUEUE_ADVICE}")
+                wait.renew()  # the time for a start counts from the end of the queue
+                if held and not progress.short_of:
+                    wait.what += ". Your last run's pods may count against the queue, until %release"
             wanted = phrases.listing(sorted(held & progress.short_of))
             if not wanted:
                 unblocked_at = now

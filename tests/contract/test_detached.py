@@ -30,7 +30,7 @@ def test_a_detached_run_outlives_its_kernel_and_is_watched_and_stopped_from_anot
     name = detach(driver, ENDLESS)
     assert "which is detached" in str(driver.fail("x = 1"))
     driver.close()
-    if backend == "kubernetes":
+    if backend != "local":
         monkeypatch.setenv("K8STRAIN_HOME", str(tmp_path / "another machine"))
         monkeypatch.chdir(tmp_path)
     other = new_driver()

@@ -95,7 +95,7 @@ def test_an_output_that_cannot_work_leaves_the_run_alive(driver, project, backen
     driver.run("%worker=1\nx = 1")
     assert "cannot be written here" in str(driver.fail("%worker=1;%output=file/below"))
     assert "a store that can be written to" in str(driver.fail("%worker=1;%output=https://host/x"))
-    if backend == "kubernetes":
+    if backend != "local":
         assert "a folder of its own" in str(driver.fail("%worker=1;%output=."))
         assert "pods cannot reach" in str(driver.fail("%worker=1;%output=out;%detach=true"))
     assert driver.run("print(x)").stdout == "1\n"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 
@@ -77,6 +78,24 @@ class Namespace:
     def may(self, verb, resource):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "auth", "can-i", verb, resource]
         return subprocess.run(command, env=self.cluster.environ, capture_output=True).returncode == 0
+
+    def grant(self, addon):
+        """Adds the rights of deploy/ADDON-role.yaml."""
+        file = ROOT / f"deploy/{addon}-role.yaml"
+        self.kubectl("apply", "-f", str(file))
+        self.kubectl("create", "rolebinding", addon, f"--role=k8strain-{addon}", f"--serviceaccount={self.name}:user")
+        rule = next(yaml.safe_load_all(file.read_text()))["rules"][0]
+        # `kubectl auth can-i` would drop the group of a kind that the cluster does not have.
+        wanted = {"verb": "create", "group": rule["apiGroups"][0], "resource": rule["resources"][0]}
+        review = {
+            "user": f"system:serviceaccount:{self.name}:user",
+            "resourceAttributes": wanted | {"namespace": self.name},
+        }
+        ask = ("create", "--raw", "/apis/authorization.k8s.io/v1/subjectaccessreviews", "-f", "-")
+        eventually(
+            lambda: json.loads(self.kubectl(*ask, stdin=json.dumps({"spec": review})))["status"]["allowed"],
+            "the rights to apply",
+        )
 
     def withdraw_right(self, verb, resource):
         (role,) = self.get("roles")

@@ -1,23 +1,27 @@
-"""The `kubernetes` back end."""
+"""The `kubernetes` back end. One whose pods an operator makes differs only in its `plan`."""
 
 from collections.abc import Mapping
 
 from sos_k8strain.backends.contract import FoundPool
-from sos_k8strain.backends.kubernetes import manifests, rights
+from sos_k8strain.backends.kubernetes import gangs, manifests, rights
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.pods import KubernetesPods, agent_sources, find_pools
+from sos_k8strain.backends.kubernetes.submission import create, require_fit
+from sos_k8strain.backends.kubernetes.workload import plan_jobs
 from sos_k8strain.kube.api import Api
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.model.errors import CellError, ClusterError
 from sos_k8strain.model.finding import Finding
 from sos_k8strain.model.names import unique_name
 from sos_k8strain.model.spec import RunSpec
 
 
 class KubernetesBackend:
+    plan = staticmethod(plan_jobs)
+
     def locate(self, spec: RunSpec, pool: str) -> KubernetesPods:
-        return KubernetesPods(Api(find_target(spec.context, spec.namespace)), spec, pool)
+        return KubernetesPods(Api(find_target(spec.context, spec.namespace)), spec, pool, self.plan)
 
     def pools(self, spec: RunSpec) -> list[FoundPool]:
         return find_pools(Api(find_target(spec.context, spec.namespace)), spec)
@@ -26,10 +30,12 @@ class KubernetesBackend:
         rights.require(Api(find_target(spec.context, spec.namespace)), to_start=False)
 
     def manifests(self, spec: RunSpec, pool: str, run: str, code: Mapping[str, str]) -> list[Json]:
-        sources = agent_sources()
+        workload, sources = self.plan(spec, pool), agent_sources()
+        if workload.refusal:
+            raise CellError(workload.refusal)
         summary = f"the agent's {len(sources)} files, {phrases.size(sum(map(len, sources.values())))}"
         objects = [
-            *(manifests.job(spec, role, pool) for role in spec.roles),
+            *workload.objects,
             manifests.agent_config_map(pool, {"boot.py": f"<{summary}>"}),
             manifests.token_secret(pool, "<random, for this pool alone>"),
             manifests.code_config_map(pool, run, code),
@@ -39,7 +45,7 @@ class KubernetesBackend:
         return objects
 
     def caveats(self, spec: RunSpec) -> list[str]:
-        return []
+        return [*self.plan(spec, "").caveats, *gangs.caveats(spec)]
 
     def check(self, spec: RunSpec) -> list[Finding]:
         findings = []
@@ -55,8 +61,17 @@ class KubernetesBackend:
                 else:
                     findings.append(Finding(f"You may {right} (to {right.purpose})"))
             if not any(right.to_start for right in missing):
-                api.create(manifests.job(spec, spec.roles[0], unique_name("k8strain")), dry_run=True)
-                findings.append(Finding("The cluster accepts this configuration's Job, in a dry run"))
-        except ClusterError as error:
+                findings.append(self._try_out(api, spec))
+        except (CellError, ClusterError) as error:
             findings.append(Finding("The cluster cannot be used", str(error)))
         return findings
+
+    def _try_out(self, api: Api, spec: RunSpec) -> Finding:
+        workload = self.plan(spec, unique_name("k8strain"))
+        require_fit(api, spec, workload)
+        # A TrainJob's webhook would look for its runtime, which a dry run does not leave.
+        tried = [each for each in workload.objects if each["kind"] != "TrainJob"]
+        for manifest in tried:
+            create(api, workload, manifest, dry_run=True)
+        kinds = phrases.listing(dict.fromkeys(each["kind"] for each in tried))
+        return Finding(f"The cluster accepts this configuration's {kinds}, in a dry run")

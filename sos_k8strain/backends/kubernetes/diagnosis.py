@@ -12,7 +12,15 @@ from sos_k8strain.backends.contract import (
     Progress,
     describe_exit,
 )
-from sos_k8strain.backends.kubernetes.manifests import BALLAST_FOLDER, CONTAINER, POOL_LABEL, ROLE_LABEL, Json
+from sos_k8strain.backends.kubernetes.manifests import (
+    BALLAST_FOLDER,
+    CONTAINER,
+    CONTAINER_ANNOTATION,
+    MEMBERS_ANNOTATION,
+    POOL_LABEL,
+    ROLE_LABEL,
+    Json,
+)
 from sos_k8strain.kube.api import quantity
 from sos_k8strain.model import phrases
 from sos_k8strain.runtime.agent import EXIT_IDLE
@@ -31,6 +39,7 @@ _PASSING = re.compile(
     re.IGNORECASE,
 )
 _AS_ROOT = "set podTemplate.spec.securityContext.runAsUser = 0 in the configuration"
+_INDEX_KEYS = ("batch.kubernetes.io/job-completion-index", "training.kubeflow.org/replica-index", "replica-index")
 _KILLED = 137
 _PASSING_SECONDS = 90
 _QUOTA_SECONDS = 10  # pods that were released just before still count
@@ -46,7 +55,14 @@ _CROWDING = {
 
 def label_of(pod: Json) -> str:
     metadata = pod["metadata"]
-    return f"{metadata['labels'][ROLE_LABEL]}-{metadata['annotations']['batch.kubernetes.io/job-completion-index']}"
+    marks = metadata["labels"] | metadata.get("annotations", {})
+    index = next((int(marks[key]) for key in _INDEX_KEYS if key in marks), 0)  # an MPIJob's launcher has none
+    members = marks.get(MEMBERS_ANNOTATION, "").split()
+    return str(members[index]) if index < len(members) else f"{marks[ROLE_LABEL]}-{index}"
+
+
+def our_container(pod: Json) -> Json:
+    return dict(next(each for each in pod["spec"]["containers"] if each["name"] == _container_name(pod)))
 
 
 def as_running(pod: Json) -> Pod | None:
@@ -73,15 +89,14 @@ def fate_of(pod: Json) -> str | None:
     if _container_state(pod).get("terminated", {}).get("exitCode") == EXIT_IDLE:
         return IDLE_FATE
     if disruption := _condition(pod, "DisruptionTarget", "True"):
-        return f"was evicted ({_words(disruption)})"
+        return f"was evicted ({words_of(disruption)})"
     if pod["metadata"].get("deletionTimestamp"):
         return DELETED_FATE
     if status.get("phase") == "Failed" and status.get("reason"):
-        return f"failed ({_words(status)})"
+        return f"failed ({words_of(status)})"
     if ended := _container_state(pod).get("terminated"):
         if ended.get("reason") == "OOMKilled" and ended["exitCode"] == _KILLED:
-            ours = next(each for each in pod["spec"]["containers"] if each["name"] == CONTAINER)
-            limit = ours["resources"].get("limits", {}).get("memory")
+            limit = our_container(pod)["resources"].get("limits", {}).get("memory")
             return f"{STARVED_FATE} (OOMKilled{f', at its limit of {limit}' if limit else ''}); raise %memory="
         if "executable file not found" in ended.get("message", ""):
             return f"has no python3 on its image's PATH; choose another with %image=. If only root sees it, {_AS_ROOT}"
@@ -96,7 +111,7 @@ def fate_of(pod: Json) -> str | None:
 def fate_told_by(events: list[Json]) -> str:
     """For a pod that has gone. An eviction through the API, as by a drain, leaves no event."""
     told = (each for each in events if each.get("reason") in ("Preempted", "TaintManagerEviction", "Evicted"))
-    return next((f"was evicted ({_words(each)})" for each in told), DELETED_FATE)
+    return next((f"was evicted ({words_of(each)})" for each in told), DELETED_FATE)
 
 
 def silence_of(pod: Json) -> str | None:
@@ -115,16 +130,16 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
         waiting = status["state"].get("waiting", {})
         if waiting.get("reason") in _HOPELESS:
-            return _refusal(f"{label} cannot start ({_words(waiting)})", _HOPELESS[waiting["reason"]])
+            return _refusal(f"{label} cannot start ({words_of(waiting)})", _HOPELESS[waiting["reason"]])
     if unplaced := _condition(pod, "PodScheduled", "False"):
-        words = _words(unplaced).partition(" preemption:")[0]
+        words = words_of(unplaced).partition(" preemption:")[0]
         if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
             return Progress(refusal=f"{label} cannot start ({missing[0]}). Check %volume=.")
         return Progress(waiting=f"{label} has no node yet ({words.rstrip('.')})", short_of=_short_of(words))
     if not pod["spec"].get("nodeName"):
         return Progress(waiting=f"{label} has no node yet")
     event = latest_event()
-    words = _words(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
+    words = words_of(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
     absent = re.search(r'FailedMount.*: (?:secret|configmap) "([^"]*)" not found', words)
     if absent and not absent[1].startswith(pod["metadata"]["labels"][POOL_LABEL]):  # ours come just after the Job
         return Progress(refusal=f"{label} cannot start ({words}). Check the configuration's podTemplate.")
@@ -134,7 +149,7 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
 def job_delay(label: str, count: int, event: Json | None) -> Progress:
     """For a pod that its Job, of `count` pods, has not made."""
     if not event or event.get("reason") not in ("FailedCreate", "DeadlineExceeded", "FailedIndexes"):
-        return Progress(waiting=f"{label} has not been created yet" + (f" ({_words(event)})" if event else ""))
+        return Progress(waiting=f"{label} has not been created yet" + (f" ({words_of(event)})" if event else ""))
     words = phrases.excerpt(event["message"].removeprefix("Error creating: "), 1000).rstrip(".")
     quota = re.search(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)", words)
     if not quota:
@@ -162,7 +177,12 @@ def _short_of(words: str) -> frozenset[str]:
 
 
 def _container_state(pod: Json) -> Json:
-    return next((each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == CONTAINER), {})
+    statuses = pod["status"].get("containerStatuses", [])
+    return next((each["state"] for each in statuses if each["name"] == _container_name(pod)), {})
+
+
+def _container_name(pod: Json) -> str:
+    return str(pod["metadata"].get("annotations", {}).get(CONTAINER_ANNOTATION, CONTAINER))
 
 
 def _condition(pod: Json, kind: str, status: str) -> Json | None:
@@ -170,5 +190,5 @@ def _condition(pod: Json, kind: str, status: str) -> Json | None:
     return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
 
 
-def _words(report: Json) -> str:
+def words_of(report: Json) -> str:
     return phrases.excerpt(": ".join(filter(None, (report.get("reason"), report.get("message")))), 600)

@@ -9,6 +9,7 @@ from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.runtime.agent import BALLAST_BYTES
+from sos_k8strain.runtime.proof import UID_VARIABLE
 from sos_k8strain.runtime.wire import ADDRESS_VARIABLE
 
 Json = dict[str, Any]
@@ -16,11 +17,16 @@ Json = dict[str, Any]
 FORMAT_VERSION = "1"
 CONTAINER = "k8strain"
 AGENT_PORT = 19717
+HOST_NETWORK_OPTION = "--host-network"
 POOL_LABEL = "sos-k8strain/pool"
 ROLE_LABEL = "sos-k8strain/role"
 RUN_LABEL = "sos-k8strain/run"
 RECORD_ANNOTATION = "sos-k8strain/record"
 HOLDER_ANNOTATION = "sos-k8strain/holder"
+BACKEND_ANNOTATION = "sos-k8strain/backend"  # on a run's ConfigMap
+MAKERS_ANNOTATION = "sos-k8strain/makers"  # on a keeper: the objects whose expiry it follows
+MEMBERS_ANNOTATION = "sos-k8strain/members"  # on a pod: the labels by index, where those are not one role's
+CONTAINER_ANNOTATION = "sos-k8strain/container"  # on a pod: ours, where an operator demands another name
 BALLAST_FOLDER = f"{POD_FOLDER}/ballast"
 # Pods that never start have no agent to end them. The kernel renews this while it waits, and then lifts it.
 LEASE_SECONDS = 180
@@ -30,23 +36,45 @@ def job_name(pool: str, role: str) -> str:
     return f"{pool}-{role}"
 
 
-def job(spec: RunSpec, role: Role, pool: str) -> Json:
+def job(spec: RunSpec, role: Role, pool: str, template: Json | None = None) -> Json:
+    fields = indexed(role.count, template or pod_template(spec, role, pool), spec.ttl)
+    fields = {"activeDeadlineSeconds": LEASE_SECONDS, **fields}
+    return custom("batch/v1", "Job", job_name(pool, role.name), pool, fields, {ROLE_LABEL: role.name})
+
+
+def indexed(count: int, template: Json, ttl: float) -> Json:
     return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": _metadata(job_name(pool, role.name), pool, {ROLE_LABEL: role.name}),
-        "spec": {
-            "completionMode": "Indexed",
-            "completions": role.count,
-            "parallelism": role.count,
-            # A new pod would hold none of the run's state. With `backoffLimit` the Job would also delete the
-            # other pods, and nothing would tell which one went first.
-            "backoffLimitPerIndex": 0,
-            "activeDeadlineSeconds": LEASE_SECONDS,
-            "ttlSecondsAfterFinished": round(spec.ttl),
-            "template": pod_template(spec, role, pool),
-        },
+        "completionMode": "Indexed",
+        "completions": count,
+        "parallelism": count,
+        # A new pod would hold none of the run's state. With `backoffLimit` the Job would also delete the
+        # other pods, and nothing would tell which one went first.
+        "backoffLimitPerIndex": 0,
+        "ttlSecondsAfterFinished": round(ttl),
+        "template": template,
     }
+
+
+def keeper(spec: RunSpec, pool: str) -> Json:
+    """A Job without pods, to be the owner and the timer of a job whose own deadline would not fire.
+
+    It has the name of the lead's Job, so that any pool is claimed and removed in one way. Its template is the lead's
+    too, so that the API server finds a mistake in that at once, and the site's policies find nothing new.
+    """
+    lead = spec.roles[0] if spec.roles else Role("worker", 1, 1, {})
+    fields = {
+        "parallelism": 0,
+        "activeDeadlineSeconds": LEASE_SECONDS,
+        "ttlSecondsAfterFinished": 0,  # it finishes only by that deadline, and the pods go only when it does
+        "template": pod_template(spec, lead, pool),
+    }
+    return custom("batch/v1", "Job", job_name(pool, lead.name), pool, fields)
+
+
+def custom(
+    version: str, kind: str, name: str, pool: str, fields: Json, labels: Mapping[str, str] | None = None
+) -> Json:
+    return {"apiVersion": version, "kind": kind, "metadata": _metadata(name, pool, labels), "spec": fields}
 
 
 def agent_config_map(pool: str, sources: Mapping[str, str]) -> Json:
@@ -64,8 +92,9 @@ def code_config_map(pool: str, run: str, code: Mapping[str, str]) -> Json:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": dict(code)}
 
 
-def run_config_map(pool: str, record: RunRecord, code: Mapping[str, str]) -> Json:
-    metadata = {"name": run_config_map_name(record), "annotations": {RECORD_ANNOTATION: record.to_json()}}
+def run_config_map(pool: str, record: RunRecord, code: Mapping[str, str], backend: str = "kubernetes") -> Json:
+    annotations = {RECORD_ANNOTATION: record.to_json(), BACKEND_ANNOTATION: backend}
+    metadata = {"name": run_config_map_name(record), "annotations": annotations}
     return dict(merge(code_config_map(pool, record.name, code), {"metadata": metadata}))
 
 
@@ -79,17 +108,38 @@ def owned_by(manifest: Json, owner: Json) -> Json:
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}
 
 
-def pod_template(spec: RunSpec, role: Role, pool: str) -> Json:
+def pod_template(spec: RunSpec, role: Role, pool: str, *, native_sidecars: bool = True) -> Json:
     """The site's patches go over our defaults, and the settings over both."""
     template = _defaults(spec, pool)
     for patch in spec.pod_patches:
         containers = [{"name": CONTAINER, **each} for each in patch.get("spec", {}).get("containers", [])]
         template = merge(template, {**patch, "spec": {**patch.get("spec", {}), "containers": containers}})
-    template = with_least_privilege(_with_native_sidecars(merge(template, _settings(spec, role, pool))))
+    template = merge(template, _settings(spec, role, pool))
+    template = with_least_privilege(_with_native_sidecars(template) if native_sidecars else template)
+    if template["spec"].get("hostNetwork"):
+        template = _on_the_host_network(template, spec, pool)
     # A site that names an account means the pods to use it.
     if "serviceAccountName" not in template["spec"]:
         template["spec"].setdefault("automountServiceAccountToken", False)
     return dict(template)
+
+
+def with_pod_uid(template: Json) -> Json:
+    """Its agent can then prove which pod's it is."""
+    variable = {"name": UID_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}
+    return dict(merge(template, {"spec": {"containers": [{"name": CONTAINER, "env": [variable]}]}}))
+
+
+def _on_the_host_network(template: Json, spec: RunSpec, pool: str) -> Json:
+    arguments = [*template["spec"]["containers"][0]["args"], HOST_NETWORK_OPTION]
+    pod: Json = {
+        "dnsPolicy": template["spec"].get("dnsPolicy", "ClusterFirstWithHostNet"),  # or Services would have no names
+        "containers": [{"name": CONTAINER, "args": arguments}],
+    }
+    if spec.framework == "mpi":  # its launcher takes the ranks at one address for processes of one machine
+        apart = {"labelSelector": {"matchLabels": {POOL_LABEL: pool}}, "topologyKey": "kubernetes.io/hostname"}
+        pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    return with_pod_uid(merge(template, {"spec": pod}))
 
 
 def _with_native_sidecars(template: Json) -> Json:
@@ -160,6 +210,7 @@ def _settings(spec: RunSpec, role: Role, pool: str) -> Json:
     }
     pod = {
         "restartPolicy": "Never",
+        "hostNetwork": spec.host_network,
         "nodeSelector": dict(spec.node_selector),
         "containers": [_without_blanks(container)],
         "volumes": [{"name": name, **_volume_source(claim, claim not in written)} for claim, name in names.items()],

@@ -3,14 +3,19 @@
 import base64
 import contextlib
 import dataclasses
+import functools
+import json
 import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from sos_k8strain.backends.contract import DELETED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress
-from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights
+from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights, submission
+from sos_k8strain.backends.kubernetes.delays import Delays, events_of
+from sos_k8strain.backends.kubernetes.dialling import Dial
 from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
 from sos_k8strain.backends.peeking import peek
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
@@ -29,45 +34,51 @@ def agent_sources() -> dict[str, str]:
 class KubernetesPods:
     shares_files = False
 
-    def __init__(self, api: Api, spec: RunSpec, pool: str) -> None:
-        target = api.target
-        origin = f"context {target.context}" if target.context else "this pod's cluster"
-        self.place = f"kubernetes ({origin}, namespace {target.namespace})"
+    def __init__(self, api: Api, spec: RunSpec, pool: str, plan: Planner = plan_jobs) -> None:
+        target, workload = api.target, plan(spec, pool)
+        self.place = _place(workload.backend, api)
         self.site = f"{target.server} {target.namespace}"
-        self.shape: object = (target, [manifests.job(spec, role, "") for role in spec.roles])
-        self.locator = {"backend": spec.backend, "context": target.context, "namespace": target.namespace}
+        self.shape: object = (target, plan(spec, "").objects)
+        # The plain back end finds any operator's pools too, so a namespace is one place to look.
+        backend = "kubernetes" if workload.operator else spec.backend
+        self.locator = {"backend": backend, "context": target.context, "namespace": target.namespace}
         self._api = api
         self._spec = spec
         self._pool = pool
-        self._jobs = [manifests.job_name(pool, role.name) for role in spec.roles]
+        self._workload = workload
+        self._delays = Delays(api, spec, workload)
+        self._jobs = workload.leased  # the first owns all else
         self._attempted = False
         self._holder: str | None = None  # None for the kernel that made the pods
         self._token = ""
         self._answered: dict[str, Pod] = {}
         self._owner: Json = {}
         self._created_at = self._renewed_at = 0.0
-        self._pod_names: dict[str, str] = {}
+        self._dials: dict[str, Dial] = {}
         self._code_sizes: Counter[str] = Counter()
 
     @classmethod
-    def found(cls, api: Api, spec: RunSpec, pool: str, owner: Json, pods: dict[str, Json]) -> "KubernetesPods":
+    def found(cls, api: Api, spec: RunSpec, pool: str, run: Json, pods: dict[str, Json]) -> "KubernetesPods":
+        """`run` is the metadata of a run's ConfigMap."""
         group = cls(api, spec, pool)
+        group.place = _place(run["annotations"].get(manifests.BACKEND_ANNOTATION, "kubernetes"), api)
         group.shape = object()  # what its pods were made from is not known
-        group._attempted, group._owner = True, {"metadata": owner}
-        group._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
+        group._attempted, group._owner = True, {"metadata": run["ownerReferences"][0]}
+        group._dials = {label: Dial(pod) for label, pod in pods.items()}
         return group
 
     def create(self, token: str) -> None:
         # Asked first, because without some of these a pool could be neither used nor removed.
         rights.require(self._api, to_start=True)
-        # The lead's Job comes first and owns the rest, so that nothing ever exists without a deadline.
-        lead, *others = (manifests.job(self._spec, role, self._pool) for role in self._spec.roles)
+        submission.require_fit(self._api, self._spec, self._workload)
+        # The lead's Job, or its keeper, comes first and owns the rest, so that nothing ever exists without a deadline.
+        lead, *others = self._workload.objects
         self._created_at = self._renewed_at = time.monotonic()
         self._attempted, self._token = True, token
         self._owner = self._api.create(lead)
         agent = manifests.agent_config_map(self._pool, agent_sources())
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
-            self._api.create(manifests.owned_by(manifest, self._owner))
+            self._create(manifest)
 
     def progress(self) -> Progress:
         try:
@@ -79,25 +90,35 @@ class KubernetesPods:
             return Progress(waiting=str(error))
 
     def connect(self, label: str) -> Tunnel:
-        return self.forward(label, manifests.AGENT_PORT)
+        return self.forward(label, self._dial(label).agent_port(functools.partial(self.forward, label), self.token))
 
     def forward(self, label: str, port: int) -> Tunnel:
-        if label not in self._pod_names:
-            raise ConnectionError(f"it {DELETED_FATE}")
-        return Tunnel(self._api, self._pod_names[label], port)
+        return Tunnel(self._api, self._dial(label).name, port)
 
     def confirm(self) -> None:
-        self._set_deadline(None)
+        if not self._workload.delegate:
+            self._set_deadline(None)
+            return
+        # A keeper without its deadline would never finish. What made the pods does finish, and has a TTL. So from now
+        # on each owns the other, and whichever is deleted takes the whole pool with it.
+        makers = {dial.maker["uid"]: dial.maker for dial in self._dials.values() if dial.maker}
+        references = [{key: each[key] for key in ("apiVersion", "kind", "name", "uid")} for each in makers.values()]
+        metadata = {
+            "annotations": {manifests.MAKERS_ANNOTATION: json.dumps(references)},
+            "ownerReferences": self._root_metadata().get("ownerReferences") or references,
+        }
+        self._api.patch("jobs", self._jobs[0], {"metadata": metadata, "spec": {"activeDeadlineSeconds": None}})
 
     def fate(self, label: str) -> str | None:
-        name = self._pod_names.get(label)
-        pods = self._api.find("pods", fieldSelector=f"metadata.name={name}") if name else []
-        if pods:
-            return diagnosis.fate_of(pods[0]) or diagnosis.silence_of(pods[0])
-        return diagnosis.fate_told_by(self._events(name) if name else [])
+        if not (dial := self._dials.get(label)):
+            return DELETED_FATE
+        for pod in self._api.find("pods", fieldSelector=f"metadata.name={dial.name}"):
+            if pod["metadata"]["uid"] == dial.uid:
+                return diagnosis.fate_of(pod) or diagnosis.silence_of(pod)
+        return diagnosis.fate_told_by(events_of(self._api, dial.name))
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
-        self._api.create(manifests.owned_by(manifests.run_config_map(self._pool, record, {file: code}), self._owner))
+        self._create(manifests.run_config_map(self._pool, record, {file: code}, self._workload.backend))
         self._code_sizes[record.name] = len(file) + len(code.encode())
 
     def keep_code(self, record: RunRecord, file: str, code: str) -> None:
@@ -108,12 +129,14 @@ class KubernetesPods:
         self._code_sizes[record.name] += size
 
     def token(self) -> str:
-        secret = self._api.get("secrets", manifests.token_secret(self._pool, "")["metadata"]["name"])
-        return base64.b64decode(secret["data"]["token"]).decode()
+        if not self._token:
+            secret = self._api.get("secrets", manifests.token_secret(self._pool, "")["metadata"]["name"])
+            self._token = base64.b64decode(secret["data"]["token"]).decode()
+        return self._token
 
     def log(self, label: str, tail: int | None = None) -> Iterator[str]:
-        name = self._pod_names.get(label)
-        return self._api.log(name, manifests.CONTAINER, tail) if name else iter(())
+        dial = self._dials.get(label)
+        return self._api.log(dial.name, dial.container, tail) if dial else iter(())
 
     def claim(self) -> None:
         self._holder, self._attempted = secrets.token_hex(8), True
@@ -122,7 +145,11 @@ class KubernetesPods:
         )
 
     def belong_to(self, owner: Mapping[str, str] | None) -> None:
-        self._api.patch("jobs", self._jobs[0], {"metadata": {"ownerReferences": owner and [dict(owner)]}})
+        if owner:
+            owners = [dict(owner)]
+        else:  # a keeper goes back to following its makers
+            owners = json.loads(self._root_metadata().get("annotations", {}).get(manifests.MAKERS_ANNOTATION, "null"))
+        self._api.patch("jobs", self._jobs[0], {"metadata": {"ownerReferences": owners}})
 
     def hang_up(self) -> None:
         self._api.hang_up()
@@ -132,21 +159,33 @@ class KubernetesPods:
         if self._attempted and not self._is_claimed_by_another():
             self._api.delete("jobs", self._jobs[0])
 
+    def _dial(self, label: str) -> Dial:
+        if label not in self._dials:
+            raise ConnectionError(f"it {DELETED_FATE}")
+        return self._dials[label]
+
+    def _root_metadata(self) -> Json:
+        return dict(self._api.patch("jobs", self._jobs[0], {})["metadata"])  # which reads it, with no further right
+
     def _is_claimed_by_another(self) -> bool:
         try:
-            job = self._api.patch("jobs", self._jobs[0], {})  # which reads it, with no further right
+            metadata = self._root_metadata()
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
             return False
-        return job["metadata"].get("annotations", {}).get(manifests.HOLDER_ANNOTATION) not in (None, self._holder)
+        return metadata.get("annotations", {}).get(manifests.HOLDER_ANNOTATION) not in (None, self._holder)
+
+    def _create(self, manifest: Json) -> None:
+        submission.create(self._api, self._workload, manifests.owned_by(manifest, self._owner))
 
     def _read_progress(self) -> Progress:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
-        pods = {diagnosis.label_of(pod): pod for pod in found}
-        if vanished := sorted(self._pod_names.keys() - pods.keys()):
+        uids = {pod["metadata"]["uid"] for pod in found}
+        if vanished := sorted(label for label, dial in self._dials.items() if dial.uid not in uids):
             return Progress(refusal=f"{vanished[0]} {DELETED_FATE}.")
-        self._pod_names = {label: pod["metadata"]["name"] for label, pod in pods.items()}
+        pods = {diagnosis.label_of(pod): pod for pod in found}
+        self._dials = {label: self._dials.get(label) or Dial(pod) for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
         if time.monotonic() - self._created_at < _KNOCKING_SECONDS:
             self._knock({label: pod for label, pod in pods.items() if label not in running})
@@ -154,16 +193,7 @@ class KubernetesPods:
             label: each for label, each in self._answered.items() if not diagnosis.fate_of(pods[label])
         } | running
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
-        # Only the first late pod's events are read, or a large pool would flood the API server.
-        delays = [diagnosis.pod_delay(pod, lambda: self._latest_event(late[0]["metadata"]["name"])) for pod in late[:1]]
-        delays += [diagnosis.pod_delay(pod, lambda: None) for pod in late[1:]]
-        for role, job in zip(self._spec.roles, self._jobs, strict=True):
-            if absent := [label for label in role.pods if label not in pods]:
-                delays.append(diagnosis.job_delay(absent[0], role.count, self._latest_event(job)))
-        gravest = max(
-            delays, key=lambda delay: (bool(delay.refusal), -delay.patience, bool(delay.short_of)), default=Progress()
-        )
-        return dataclasses.replace(gravest, running=running)
+        return dataclasses.replace(self._delays.gravest(pods, late), running=running)
 
     def _knock(self, pods: dict[str, Json]) -> None:
         """A node takes up to a second to report that a pod runs. Its agent answers at once."""
@@ -172,14 +202,6 @@ class KubernetesPods:
                 is_due = label not in self._answered and diagnosis.may_be_running(pod)
                 if is_due and (address := peek(self, label, self._token).get("address")):
                     self._answered[label] = diagnosis.as_pod(pod, address)
-
-    def _events(self, name: str) -> list[Json]:
-        return self._api.find("events", fieldSelector=f"involvedObject.name={name}")
-
-    def _latest_event(self, name: str) -> Json | None:
-        events = self._events(name)
-        # Times are in whole seconds. A name ends with the nanosecond, in hexadecimal, of the event's first sighting.
-        return max(events, key=lambda each: (each.get("lastTimestamp") or "", each["metadata"]["name"]), default=None)
 
     def _renew_lease(self) -> None:
         now = time.monotonic()
@@ -192,22 +214,30 @@ class KubernetesPods:
             self._api.patch("jobs", job, {"spec": {"activeDeadlineSeconds": seconds}})
 
 
+def _place(backend: str, api: Api) -> str:
+    origin = f"context {api.target.context}" if api.target.context else "this pod's cluster"
+    return f"{backend} ({origin}, namespace {api.target.namespace})"
+
+
 def find_pools(api: Api, spec: RunSpec) -> list[FoundPool]:
     records: dict[str, list[RunRecord]] = defaultdict(list)
-    owners: dict[str, Json] = {}
+    firsts: dict[str, Json] = {}
     for metadata in api.find_metadata("configmaps", labelSelector=manifests.RUN_LABEL):
         record = RunRecord.from_json(metadata.get("annotations", {}).get(manifests.RECORD_ANNOTATION, ""))
         if record and metadata.get("ownerReferences") and (pool := metadata["labels"].get(manifests.POOL_LABEL)):
             records[pool].append(record)
-            owners[pool] = metadata["ownerReferences"][0]
+            firsts[pool] = min(firsts.get(pool, metadata), metadata, key=lambda each: each["creationTimestamp"])
     pods: dict[str, dict[str, Json]] = defaultdict(dict)
     for pod in api.find("pods", labelSelector=manifests.POOL_LABEL) if records else ():
-        pods[pod["metadata"]["labels"][manifests.POOL_LABEL]][diagnosis.label_of(pod)] = pod
+        pool = pod["metadata"]["labels"][manifests.POOL_LABEL]
+        # A younger pod is one that an operator has put in the place of a lost one, and holds nothing.
+        if pool in firsts and pod["metadata"]["creationTimestamp"] <= firsts[pool]["creationTimestamp"]:
+            pods[pool][diagnosis.label_of(pod)] = pod
     found = []
     for pool, runs in records.items():
         runs.sort(key=lambda record: record.started)
         group = KubernetesPods.found(
-            api, dataclasses.replace(spec, roles=runs[-1].roles), pool, owners[pool], pods[pool]
+            api, dataclasses.replace(spec, roles=runs[-1].roles), pool, firsts[pool], pods[pool]
         )
         # Its status may still say that it is starting.
         running = {

@@ -12,7 +12,10 @@ from sos_k8strain.model.finding import Finding
 from sos_k8strain.model.spec import RunSpec
 
 MOST_RANKS = 128  # a header meant for a large cluster must not bring a laptop down
-_NO_EFFECT = ("memory", "resource", "context", "namespace", "image", "nodeSelector", "secret", "volume", "podTemplate")
+_NO_EFFECT = (
+    *("memory", "resource", "context", "namespace", "image", "nodeSelector", "secret", "volume", "podTemplate"),
+    *("hostNetwork", "gang", "queue"),
+)
 _LESS_EFFECT = {"cpu": "cpu only sets thread counts here.", "gpu": "gpu only sets the ranks per pod here."}
 
 

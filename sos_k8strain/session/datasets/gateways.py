@@ -29,9 +29,14 @@ _KEEP_SECONDS = 15.0
 _ROLE = Role("worker", 1, 1, {"cpu": "250m", "memory": "512Mi"})
 
 
+def as_plain_job(site: RunSpec) -> RunSpec:
+    """A pod that runs an errand needs no operator, and must not wait in a queue."""
+    return dataclasses.replace(site, backend="kubernetes", gang=None, queue=None, host_network=False)
+
+
 def small_pod(site: RunSpec, volumes: tuple[Volume, ...] = ()) -> RunSpec:
     return dataclasses.replace(
-        site,
+        as_plain_job(site),
         roles=(_ROLE,),
         output=None,
         volumes=volumes,

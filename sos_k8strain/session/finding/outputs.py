@@ -13,6 +13,7 @@ from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, Role, RunSpec
 from sos_k8strain.runtime.logbook import KEPT_FOLDER
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.gateways import as_plain_job
 from sos_k8strain.session.datasets.stored_output import copy_kept
 from sos_k8strain.session.pools import Pools
 from sos_k8strain.session.transfer.output_place import folder_of
@@ -39,7 +40,13 @@ def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, cal
     """Only a pod can read a claim, so a small one is started for a moment."""
     reader = Role("worker", 1, 1, {"cpu": "100m", "memory": "128Mi"})
     spec = dataclasses.replace(
-        site, roles=(reader,), output=output, volumes=(), secrets=(), idle=_READER_SECONDS, ttl=_READER_SECONDS
+        as_plain_job(site),
+        roles=(reader,),
+        output=output,
+        volumes=(),
+        secrets=(),
+        idle=_READER_SECONDS,
+        ttl=_READER_SECONDS,
     )
     pools = Pools(lambda *_: None)
     try:

@@ -1,0 +1,21 @@
+# For `%gang=volcano` and `%gang=coscheduling`, beside role.yaml, in a cluster that has either scheduler.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: k8strain-gang
+rules:
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: k8strain-supervisor-gang
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: k8strain-gang
+subjects:
+  - kind: ServiceAccount
+    name: k8strain-supervisor

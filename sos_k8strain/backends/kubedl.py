@@ -1,0 +1,61 @@
+"""The `kubedl` back end: KubeDL makes the pods."""
+
+from dataclasses import replace
+
+from sos_k8strain.backends.kubernetes import addons, gangs, manifests, replica_jobs
+from sos_k8strain.backends.kubernetes.backend import KubernetesBackend
+from sos_k8strain.backends.kubernetes.replica_jobs import Kind
+from sos_k8strain.backends.kubernetes.workload import Maker, Workload
+from sos_k8strain.model.spec import RunSpec
+
+_TF_JOB = replica_jobs.tf_job(evaluator="Master")  # KubeDL makes no pod for an Evaluator
+# KubeDL makes a type's pods only when those of the types before it run, which a gang's never would.
+_GANG_JOB = replace(_TF_JOB, types={})
+_KINDS = {
+    "pytorch": Kind("PyTorchJob", "pytorchReplicaSpecs", "pytorch", "pytorchjob-port", (), lead="Master"),
+    "xgboost": Kind("XGBoostJob", "xgbReplicaSpecs", "xgboostjob", "xgboostjob-port", (), lead="Master"),
+    "mars": Kind(
+        "MarsJob",
+        "marsReplicaSpecs",
+        "mars",
+        "mars-port",
+        ("MARS_CLUSTER_DETAIL", "MARS_CPU_TOTAL", "MARS_MEMORY_TOTAL", "MARS_BIND_PORT", "MARS_CPU_USE_PROCESS_STAT"),
+        types={"master": "Scheduler"},
+    ),
+}
+
+
+def plan_kubedl(spec: RunSpec, pool: str) -> Workload:
+    own = _KINDS.get(spec.framework, _TF_JOB)
+    kind = _GANG_JOB if spec.gang else own if own.fits(spec.roles) else _TF_JOB
+    # Its schema is older than native sidecars.
+    enlisted = gangs.enlist(spec, pool, replica_jobs.form_crews(spec, pool, kind, native_sidecars=False))
+    fields = replica_jobs.replica_table(kind, enlisted.crews) | replica_jobs.expiry(spec)
+    if spec.gang == "volcano" and spec.queue:
+        fields["schedulingPolicy"] = {"queue": spec.queue}  # for an operator that forms gangs itself
+    job = manifests.custom(addons.KUBEDL.api_version, kind.name, pool, pool, fields)
+    reason = "A gang's pods must be made together" if spec.gang else "Its roles differ in resources"
+    return Workload(
+        "kubedl",
+        [manifests.keeper(spec, pool), *enlisted.objects, job],
+        [Maker(pool, crew.pods) for crew in enlisted.crews],
+        delegate=job,
+        operator=addons.KUBEDL,
+        refusal=_refusal(spec, kind),
+        caveats=[] if kind.name == own.name else [f"{reason}, so it is a {kind.name} and no {own.name}."],
+    )
+
+
+def _refusal(spec: RunSpec, kind: Kind) -> str:
+    if gangs.gang_of(spec).job_labels:
+        return f"KubeDL's jobs cannot be suspended, as %gang={spec.gang} needs. Choose another %gang or %backend."
+    if not kind.fits(spec.roles):
+        return (
+            "KubeDL starts one role after another, so a gang's roles become one, and need the same resources. "
+            "Put those on a line of their own, or choose another %backend."
+        )
+    return ""
+
+
+class KubedlBackend(KubernetesBackend):
+    plan = staticmethod(plan_kubedl)

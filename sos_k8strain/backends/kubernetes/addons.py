@@ -1,0 +1,83 @@
+"""What a cluster may have beside Kubernetes, and the rights that each takes. A test holds deploy/ to this table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from sos_k8strain.backends.kubernetes import rights
+from sos_k8strain.backends.kubernetes.rights import Right
+from sos_k8strain.kube.api import Api
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import ClusterError
+
+_WATCHED = ("create", "get")  # its owner deletes it
+_OTHER_BACKEND = "write %backend=kubernetes, which needs nothing installed"
+_NO_GANG = "leave out %gang"
+
+
+@dataclass(frozen=True)
+class Addon:
+    title: str
+    api_version: str  # or only a group, if we make none of its objects
+    way_round: str
+    role: str = ""  # deploy/ROLE-role.yaml gives its rights
+    verbs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by plural
+
+    @property
+    def group(self) -> str:
+        return self.api_version.partition("/")[0]
+
+    def rights(self, plurals: Collection[str]) -> list[Right]:
+        return [Right(verb, self.group, each, f"use {self.title}") for each in plurals for verb in self.verbs[each]]
+
+
+KUBEFLOW = Addon(
+    "Kubeflow's Training Operator (v1)",
+    "kubeflow.org/v1",
+    _OTHER_BACKEND,
+    "kubeflow",
+    dict.fromkeys(("pytorchjobs", "tfjobs", "xgboostjobs", "jaxjobs", "mpijobs"), _WATCHED),
+)
+TRAINER = Addon(
+    "Kubeflow Trainer (v2)",
+    "trainer.kubeflow.org/v1alpha1",
+    _OTHER_BACKEND,
+    "trainer",
+    {"trainjobs": _WATCHED, "trainingruntimes": ("create",)},
+)
+KUBEDL = Addon(
+    "KubeDL",
+    "training.kubedl.io/v1alpha1",
+    _OTHER_BACKEND,
+    "kubedl",
+    dict.fromkeys(("pytorchjobs", "tfjobs", "xgboostjobs", "marsjobs"), _WATCHED),
+)
+VOLCANO = Addon("Volcano", "scheduling.volcano.sh/v1beta1", _NO_GANG, "gang", {"podgroups": ("create",)})
+COSCHEDULING = Addon("scheduler-plugins", "scheduling.x-k8s.io/v1alpha1", _NO_GANG, "gang", {"podgroups": ("create",)})
+KUEUE = Addon("Kueue", "kueue.x-k8s.io", _NO_GANG)
+ADDONS = (KUBEFLOW, TRAINER, KUBEDL, VOLCANO, COSCHEDULING, KUEUE)
+
+
+def require(api: Api, addon: Addon, plurals: Collection[str]) -> None:
+    """Definitions come first, since anyone may ask after them, and no right would help without them."""
+    served = api.served(addon.api_version)
+    if served is None or (absent := sorted(set(plurals) - served)):
+        names = sorted(plurals) if served is None else absent
+        wanted = phrases.listing((f"{each}.{addon.group}" for each in names), "or") or f"the group {addon.group}"
+        raise ClusterError(
+            f"This cluster has no CRD for {wanted}, so {addon.title} is not installed, or not in a version that has "
+            f"it. Ask an administrator to install it, or {addon.way_round}."
+        )
+    if missing := rights.missing_rights(api, addon.rights(plurals)):
+        namespace = api.target.namespace
+        raise ClusterError(
+            f"In namespace {namespace} you may not {phrases.listing(map(str, missing), 'or')} of {addon.group}. Ask an "
+            f"administrator to run `kubectl apply -n {namespace} -f deploy/{addon.role}-role.yaml` in sos-k8strain's "
+            f"source, and `kubectl create rolebinding NAME -n {namespace} --role k8strain-{addon.role} --user YOU`."
+        )
+
+
+def no_controller(addon: Addon, sign: str) -> str:
+    return (
+        f"This cluster has the CRDs of {addon.title}, but no controller answers: {sign}. "
+        f"Ask an administrator whether it runs and watches this namespace, or {addon.way_round}."
+    )

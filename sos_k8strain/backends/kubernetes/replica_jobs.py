@@ -1,0 +1,82 @@
+"""Jobs with a table of replica types, as Kubeflow's v1 and KubeDL have them.
+
+The agents tell the ranks their places, so a replica type is only a way to get pods. Each is chosen for what its
+operator then leaves alone.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from sos_k8strain.backends.kubernetes import crews, manifests
+from sos_k8strain.backends.kubernetes.crews import Crew, Members
+from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.model.spec import Role, RunSpec
+
+_RESERVED_PORTS = range(33000, 60000)
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    table: str  # the key of its replica specs
+    container: str  # the name that its operator demands
+    port: str | None  # the name of the port that its operator adds, if there is none
+    variables: tuple[str, ...]  # which its operator sets, for a layout that is not ours
+    lead: str | None = None  # a type that the first pod must have, and no other may
+    types: Mapping[str, str] = field(default_factory=dict)  # by role; the rest are Workers
+    fields: Json = field(default_factory=dict)
+
+    def members(self, roles: Sequence[Role]) -> dict[str, Members]:
+        found = defaultdict(list)
+        for index, (role, pod) in enumerate(crews.members_of(roles)):
+            found[self.lead if self.lead and not index else self.types.get(role.name, "Worker")].append((role, pod))
+        return dict(found)
+
+    def fits(self, roles: Sequence[Role]) -> bool:
+        return all(map(crews.are_alike, self.members(roles).values()))
+
+
+def tf_job(evaluator: str) -> Kind:
+    """It has a type for every role, and adds no container, so it can stand in for any other kind."""
+    types = {"master": "Chief", "chief": "Chief", "ps": "PS", "evaluator": evaluator}
+    # Or else the job would count as finished, and its TTL begin, when the first worker's agent had ended.
+    fields = {"successPolicy": "AllWorkers"}
+    return Kind("TFJob", "tfReplicaSpecs", "tensorflow", "tfjob-port", ("TF_CONFIG",), types=types, fields=fields)
+
+
+def form_crews(spec: RunSpec, pool: str, kind: Kind, *, native_sidecars: bool = True) -> list[Crew]:
+    formed = crews.form_crews(spec, pool, kind.members(spec.roles), native_sidecars=native_sidecars)
+    return [replace(crew, template=_adapted(crew, pool, kind)) for crew in formed]
+
+
+def replica_table(kind: Kind, formed: Sequence[Crew]) -> Json:
+    # A restarted agent would hold none of the run's state.
+    table = {
+        crew.name: {"replicas": len(crew.pods), "restartPolicy": "Never", "template": crew.template} for crew in formed
+    }
+    return {kind.table: table, **kind.fields}
+
+
+def expiry(spec: RunSpec) -> Json:
+    """Agents end themselves, and ended pods keep their logs. The deadline is the keeper's, as these have no timer."""
+    return {"cleanPodPolicy": "None", "ttlSecondsAfterFinished": round(spec.ttl)}
+
+
+def _adapted(crew: Crew, pool: str, kind: Kind) -> Json:
+    template = manifests.with_pod_uid(crew.template)  # the operator gives a lost pod's name to a new one
+    ours, *others = template["spec"]["containers"]
+    ours = {**ours, "name": kind.container}
+    if unwanted := [name for name in kind.variables if all(name != each["name"] for each in ours["env"])]:
+        ours["args"] = [*ours["args"], "--unset", *unwanted]
+    if kind.port and template["spec"].get("hostNetwork"):
+        # Nothing listens there, but the scheduler reserves it on the node. The operator's own is the same for everyone.
+        port = _RESERVED_PORTS[zlib.crc32(f"{pool} {crew.name}".encode()) % len(_RESERVED_PORTS)]
+        ours["ports"] = [*ours.get("ports", []), {"name": kind.port, "containerPort": port}]
+    annotations = {**template["metadata"].get("annotations", {}), manifests.CONTAINER_ANNOTATION: kind.container}
+    pod = {key: value for key, value in template["spec"].items() if key != "restartPolicy"}  # which draws a warning
+    return {
+        "metadata": {**template["metadata"], "annotations": annotations},
+        "spec": pod | {"containers": [ours, *others]},
+    }

@@ -1,0 +1,27 @@
+"""Gives a workload's objects to the cluster, and says so when what they are meant for is not there."""
+
+from sos_k8strain.backends.kubernetes import addons, gangs
+from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.backends.kubernetes.workload import Workload
+from sos_k8strain.kube.api import Api, ApiError, plural_of
+from sos_k8strain.model.errors import CellError, ClusterError
+from sos_k8strain.model.spec import RunSpec
+
+
+def require_fit(api: Api, spec: RunSpec, workload: Workload) -> None:
+    if workload.refusal:
+        raise CellError(workload.refusal)
+    for addon in filter(None, (workload.operator, gangs.gang_of(spec).addon)):
+        made = (each for each in workload.objects if each["apiVersion"] == addon.api_version)
+        addons.require(api, addon, [plural_of(each).rpartition("/")[2] for each in made])
+
+
+def create(api: Api, workload: Workload, manifest: Json, *, dry_run: bool = False) -> None:
+    try:
+        api.create(manifest, dry_run=dry_run)
+    except ApiError as error:
+        operator = workload.operator
+        _, is_down, words = str(error).rpartition(". ")[0].partition("failed calling webhook")
+        if is_down and operator and operator.api_version == manifest["apiVersion"]:
+            raise ClusterError(addons.no_controller(operator, f"the API server {is_down}{words}")) from None
+        raise
