@@ -34,6 +34,9 @@ def plan_kubedl(spec: RunSpec, pool: str) -> Workload:
     if spec.gang == "volcano" and spec.queue:
         fields["schedulingPolicy"] = {"queue": spec.queue}  # for an operator that forms gangs itself
     job = manifests.custom(addons.KUBEDL.api_version, kind.name, pool, pool, fields)
+    if any(crew.is_on_host_network for crew in enlisted.crews):
+        # KubeDL then reserves another port for each pod, so that a type's pods can share a node.
+        job["metadata"]["annotations"] = {"kubedl.io/network-mode": "host"}
     reason = "A gang's pods must be made together" if spec.gang else "Its roles differ in resources"
     return Workload(
         "kubedl",

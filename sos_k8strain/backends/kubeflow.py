@@ -52,6 +52,8 @@ def plan_kubeflow(spec: RunSpec, pool: str) -> Workload:
     fields = {**replica_jobs.replica_table(kind, enlisted.crews), "runPolicy": policy}
     job = manifests.custom(addons.KUBEFLOW.api_version, kind.name, pool, pool, fields, enlisted.job_labels)
     caveats = [] if kind is own else [f"Its roles differ in resources, so it is a {kind.name} and no {own.name}."]
+    if kind.port and any(crew.is_on_host_network and len(crew.pods) > 1 for crew in enlisted.crews):
+        caveats.append(f"On the host's network, a {kind.name}'s pods of one type need a node each.")
     return Workload(
         "kubeflow",
         [manifests.keeper(spec, pool), *enlisted.objects, job],

@@ -17,6 +17,11 @@ class Crew:
     pods: tuple[str, ...]
     template: Json
 
+    @property
+    def is_on_host_network(self) -> bool:
+        """By the header, or by the site's patch."""
+        return bool(self.template["spec"].get("hostNetwork"))
+
     def with_patch(self, patch: Json) -> "Crew":
         return replace(self, template=merge(self.template, patch))
 

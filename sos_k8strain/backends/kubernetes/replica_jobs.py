@@ -70,7 +70,7 @@ def _adapted(crew: Crew, pool: str, kind: Kind) -> Json:
     ours = {**ours, "name": kind.container}
     if unwanted := [name for name in kind.variables if all(name != each["name"] for each in ours["env"])]:
         ours["args"] = [*ours["args"], "--unset", *unwanted]
-    if kind.port and template["spec"].get("hostNetwork"):
+    if kind.port and crew.is_on_host_network:
         # Nothing listens there, but the scheduler reserves it on the node. The operator's own is the same for everyone.
         port = _RESERVED_PORTS[zlib.crc32(f"{pool} {crew.name}".encode()) % len(_RESERVED_PORTS)]
         ours["ports"] = [*ours.get("ports", []), {"name": kind.port, "containerPort": port}]

@@ -1,0 +1,116 @@
+"""Back ends whose pods another project's controller makes. None runs here, so the tests do its part by hand."""
+
+import json
+
+import pytest
+from support.definitions import FOLDERS, defined, upstream_folder
+from support.driver import once
+from support.outside import eventually
+from support.workloads import plan, pods_of
+
+from sos_k8strain.backends.kubernetes import delays
+
+FOLDER_OF = {"kubeflow": "kubeflow-v1", "trainer": "trainer-v2.3", "kubedl": "kubedl"}
+HEADER = "%framework=pytorch;%master=1;%worker=1"
+
+
+def is_unanswered(shown):
+    return "has not answered yet" in "".join(shown.waits)
+
+
+@pytest.mark.parametrize(
+    ("setting", "wanted"),
+    [
+        ("%backend=kubeflow", "pytorchjobs.kubeflow.org"),
+        ("%backend=trainer", "trainingruntimes.trainer.kubeflow.org or trainjobs.trainer.kubeflow.org"),
+        ("%backend=kubedl", "pytorchjobs.training.kubedl.io"),
+        ("%gang=volcano", "podgroups.scheduling.volcano.sh"),
+        ("%gang=coscheduling", "podgroups.scheduling.x-k8s.io"),
+        ("%gang=kueue", "the group kueue.x-k8s.io"),
+    ],
+)
+def test_a_missing_definition_is_named_before_anything_is_made(namespace, driver, setting, wanted):
+    assert f"This cluster has no CRD for {wanted}, so" in str(driver.fail(f"{HEADER};{setting}"))
+    assert not namespace.ours()
+
+
+class TestWithDefinitions:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def _defined(cluster, request):
+        with defined(cluster, upstream_folder(request.config), *FOLDER_OF.values()):
+            yield
+
+    @pytest.fixture
+    def impatient(self, monkeypatch):
+        monkeypatch.setattr(delays, "UNANSWERED_SECONDS", 0.5)
+
+    @pytest.mark.parametrize("name", FOLDER_OF)
+    def test_no_rights_and_no_controller_are_told_apart_and_leave_nothing(self, name, namespace, driver, impatient):
+        cell = f"{HEADER};%backend={name}"
+        assert f"deploy/{name}-role.yaml" in str(driver.fail(cell))
+        namespace.grant(name)
+        assert "but no controller answers: nothing has been done about the" in str(driver.fail(cell))
+        version, kinds = FOLDERS[FOLDER_OF[name]]
+        custom = ",".join(f"{kind.lower()}s.{version.partition('/')[0]}" for kind in kinds)
+        eventually(lambda: not namespace.ours(f"jobs,configmaps,secrets,{custom}"), "every object to go")
+
+    def test_a_webhook_with_nothing_behind_it_means_no_controller(self, cluster, namespace, driver, request, impatient):
+        namespace.grant("kubeflow")
+        rule = {"apiGroups": ["kubeflow.org"], "apiVersions": ["v1"], "resources": ["*"], "operations": ["CREATE"]}
+        hook = {
+            "name": "absent.k8strain.test",
+            "clientConfig": {"service": {"namespace": namespace.name, "name": "absent"}},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}},
+            "rules": [rule],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        kind = "ValidatingWebhookConfiguration"
+        namespace.create(kind, namespace.name, apiVersion="admissionregistration.k8s.io/v1", webhooks=[hook])
+        request.addfinalizer(lambda: cluster.kubectl("delete", kind, namespace.name))
+        words = "no controller answers: the API server failed calling webhook"
+        eventually(lambda: words in str(driver.fail(f"{HEADER};%backend=kubeflow")), "the webhook to apply")
+
+    def test_the_operator_s_own_reason_for_making_no_pods_is_passed_on(self, namespace, driver):
+        namespace.grant("kubeflow")
+
+        def warn():
+            (job,) = namespace.get("pytorchjobs.kubeflow.org")
+            about = {"kind": job["kind"], "name": job["metadata"]["name"], "namespace": namespace.name}
+            message = 'Error creating: pods "a" is forbidden: not today'
+            namespace.create("Event", "refusal", involvedObject=about, type="Warning", message=message)
+
+        error = driver.fail(f"{HEADER};%backend=kubeflow", once(is_unanswered, warn))
+        assert 'refused to create master-0: pods "a" is forbidden: not today' in str(error)
+
+    def test_agents_run_in_an_operator_s_pods_whatever_its_job_says_and_go_with_it(self, namespace, driver, new_driver):
+        namespace.grant("kubeflow")
+        namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
+        kind, header = "pytorchjobs.kubeflow.org", f"{HEADER};%backend=kubeflow"
+
+        def make_pods():
+            (job,) = namespace.get(kind)
+            name = job["metadata"]["name"]
+            owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name, "uid": job["metadata"]["uid"]}
+            for pod in pods_of(plan("kubeflow", HEADER, name)):
+                pod["metadata"]["ownerReferences"] = [owner]
+                pod["spec"]["containers"][0]["env"] += [{"name": "PET_NNODES", "value": "9"}]
+                namespace.kubectl("create", "-f", "-", stdin=json.dumps(pod))
+            status = {"conditions": [{"type": "Failed", "status": "True"}], "replicaStatuses": {}}
+            namespace.kubectl(
+                "patch", kind, name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+            )
+
+        code = "import os\nprint(os.environ['RANK'], 'PET_NNODES' in os.environ)"
+        shown = driver.run(f"{header}\n{code}", once(is_unanswered, make_pods))
+        assert shown.lines == ["[master-0] 0 False", "[worker-0] 1 False"]
+        pods = driver.pods()
+        assert driver.fail(f"{header}\n1 / 0").name == "ZeroDivisionError"
+        assert driver.pods() == pods
+        assert driver.run_name in new_driver().run("%runs").stdout
+
+        (keeper,) = namespace.ours("jobs")
+        assert "activeDeadlineSeconds" not in keeper["spec"]
+        namespace.kubectl("delete", kind, "--all")  # as its TTL would
+        eventually(lambda: not namespace.ours(), "every object to go")
