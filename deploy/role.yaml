@@ -6,7 +6,10 @@ metadata:
 rules:
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, patch, delete]
+    verbs: [create, patch, delete, get, list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [create, list, delete]
   - apiGroups: [""]
     resources: [pods, events]
     verbs: [list]
@@ -22,3 +25,21 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+---
+# Supervisors restart and repeat runs with no notebook open. They have the rights that users have.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: k8strain-supervisor
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: k8strain-supervisor
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: k8strain
+subjects:
+  - kind: ServiceAccount
+    name: k8strain-supervisor

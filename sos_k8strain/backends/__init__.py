@@ -8,6 +8,7 @@ from sos_k8strain.backends.contract import Backend
 BACKENDS = {
     "local": "local.backend:LocalBackend",
     "kubernetes": "kubernetes.backend:KubernetesBackend",
+    "operator": "supervision.backend:OperatorBackend",
     "kubeflow": "kubeflow:KubeflowBackend",
     "trainer": "trainer:TrainerBackend",
     "kubedl": "kubedl:KubedlBackend",

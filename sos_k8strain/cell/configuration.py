@@ -36,8 +36,11 @@ def from_file(data: bytes, path: str) -> Layer:
     if (version := table.pop("version", FORMAT_VERSION)) != FORMAT_VERSION:
         mistake = f"its version is {version!r}, and this release reads version {FORMAT_VERSION}"
         return Layer(problems=(f"{path}: {mistake}. Upgrade sos-k8strain, or correct that line.",))
+    return from_table(table, path, is_toml=True)
 
-    reader = _Reader()
+
+def from_table(table: Mapping[str, Any], path: str, *, is_toml: bool = False) -> Layer:
+    reader = _Reader(is_toml)
     patch = None
     for key, value in table.items():
         if spelling(key) != spelling(PATCH_KEY):
@@ -68,7 +71,8 @@ def from_environment(environ: Mapping[str, str]) -> Layer:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, is_toml: bool = False) -> None:
+        self._is_toml = is_toml
         self.assignments: list[Assignment] = []
         self.problems: list[str] = []
 
@@ -91,7 +95,7 @@ class _Reader:
             joiner = ":" if setting.name == "volume" else "="
             for key, item in _flatten(value):
                 # TOML gives a line that is added at the end of the file to the last table.
-                if setting.name == "environ" and (meant := find_setting(key)) and meant.name == key:
+                if self._is_toml and setting.name == "environ" and (meant := find_setting(key)) and meant.name == key:
                     self.problems.append(
                         f"{where}: {key} is under [environ]. Move the setting above the first [table]. "
                         f'For a variable of that name, write environ = ["{key}=VALUE"].'

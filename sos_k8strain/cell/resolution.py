@@ -62,12 +62,8 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
     patches = tuple(layer.pod_patch for layer in layers if layer.pod_patch)
     volumes = tuple(chosen.get("volume", {}).values())
     configured = {each.setting.name: each.value for layer in layers[:-1] for each in layer.assignments}
-    retries = chosen.get("retries", 0)
-    if retries and chosen.get("detach"):
-        problems.append(
-            f"{latest['retries'].where}: retries need someone watching, and nobody watches a detached run. "
-            "Write %retries=0, or leave out %detach and keep the notebook open."
-        )
+    if backend == "local":
+        _check_unattended(chosen, latest, problems)
     return RunSpec(
         name=chosen.get("name", "run"),
         framework=framework,
@@ -88,7 +84,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         pickles=chosen.get("pickle", False),
         preload=chosen.get("preload", True),
         output=_on_volume(chosen["output"], volumes) if "output" in chosen else None,
-        retries=retries,
+        retries=chosen.get("retries", 0),
         detach=chosen.get("detach", False),
         timeout=chosen.get("timeout"),
         default_timeout=configured.get("timeout"),
@@ -101,7 +97,24 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         host_network=chosen.get("hostNetwork", False),
         gang=chosen.get("gang"),
         queue=chosen.get("queue"),
+        schedule=chosen.get("schedule"),
+        time_zone=chosen.get("timeZone"),
+        supervisor_image=chosen.get("supervisorImage"),
     )
+
+
+def _check_unattended(chosen: Mapping[str, Any], latest: Mapping[str, Assignment], problems: list[str]) -> None:
+    """Supervisors run only on a cluster."""
+    if "schedule" in chosen:
+        problems.append(
+            f"{latest['schedule'].where}: a schedule is kept by a cluster. Add %backend=kubernetes, "
+            "or have this machine's cron call `k8strain run`."
+        )
+    elif chosen.get("retries") and chosen.get("detach"):
+        problems.append(
+            f"{latest['retries'].where}: retries need someone watching, and nobody watches a detached run on local. "
+            "Write %backend=kubernetes or %retries=0, or leave out %detach and keep the notebook open."
+        )
 
 
 def _share_of_the_disk(roles: Sequence[Role]) -> int | None:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from sos_k8strain.cell import requirements, values
 from sos_k8strain.model import phrases
+from sos_k8strain.model.schedule import read_cron, read_zone
 from sos_k8strain.model.spec import GANGS, MOST_PODS, MOST_RANKS_PER_POD
 
 
@@ -109,6 +110,9 @@ SETTINGS = (
         "retries", "3", "restarts of the starting cell after a lost pod or a killed rank", values.whole_number(0, 100)
     ),
     _switch("detach", "true", "returns once the ranks have the cell, and leaves them to it", "run"),
+    Setting("schedule", '"0 2 * * *"', "repeats the cell on a cluster, at these cron times", read_cron),
+    Setting("timeZone", "Europe/Berlin", "the schedule's (default: this machine's)", read_zone),
+    Setting("supervisorImage", "sos-k8strain:0.1.0", "for supervisors (default: Python's)", values.image),
     Setting(
         "cleanPolicy",
         "all",
@@ -129,7 +133,7 @@ COMMANDS = {
     "logs": "shows all that the run printed; `%logs RUN --rank N` picks another run, or one rank",
     "wait": "`%wait RUN` follows a detached run to its cell's end, and makes its results ready for %get",
     "attach": "`%attach RUN` takes a run over, so that cells continue it",
-    "stop": "`%stop RUN` interrupts a run and ends its pods, but keeps their logs and results",
+    "stop": "`%stop RUN` interrupts a run and ends its pods, but keeps their logs and results; or ends a schedule",
     "fetch": "`%fetch PATH` copies a file or folder of any size from the lead's pod; `--rank N` from another",
     "data": "`%data mount NAME URI` gives a dataset a name; `%help data` lists the rest",
     "pip": "`%pip install NAME` runs pip in each pod",
@@ -145,7 +149,16 @@ def spelling(name: str) -> str:
 
 
 _BY_SPELLING = {spelling(setting.name) + plural: setting for plural in ("s", "") for setting in SETTINGS}
-_OTHER_NAMES = {"env": "environ", "mem": "memory", "ram": "memory", "cores": "cpu", "nodes": "worker", "pvc": "volume"}
+_OTHER_NAMES = {
+    "env": "environ",
+    "mem": "memory",
+    "ram": "memory",
+    "cores": "cpu",
+    "nodes": "worker",
+    "cron": "schedule",
+    "tz": "timeZone",
+    "pvc": "volume",
+}
 
 
 def find_setting(name: str) -> Setting | None:

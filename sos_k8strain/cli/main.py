@@ -56,6 +56,14 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         rank = [] if getattr(options, "rank", None) is None else ["--rank", str(options.rank)]
         run_text(f"%{options.command} {shlex.join([*filter(None, [getattr(options, 'run', None)]), *rank])}")
+    elif options.command == "operator":
+        from sos_k8strain.cli.operate import operate
+
+        operate(print_crd=options.print_crd)
+    elif options.supervise or options.trial:
+        from sos_k8strain.cli.supervise import supervise_order
+
+        return supervise_order(options.file, is_trial=options.trial)
     elif options.file.suffix.lower() == ".ipynb":
         from sos_k8strain.cli.run_notebook import run_notebook
 
@@ -78,6 +86,10 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your rights in it")
     run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
     run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
+    for flag in ("--supervise", "--trial"):  # private: a supervisor is always of the release that wrote its pod
+        run.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+    operator = commands.add_parser("operator", help="turn the cluster's TrainingJobs into supervised runs")
+    operator.add_argument("--print-crd", action="store_true", help="print the resource's definition, and end")
     commands.add_parser("data", help="mount, list, copy and cache datasets; `k8strain data help` tells how")
     runs = {name: commands.add_parser(name, help=meaning) for name, meaning in _RUN_COMMANDS.items()}
     runs["logs"].add_argument("run", nargs="?", metavar="RUN", help="by default, your latest from this folder")

@@ -67,7 +67,7 @@ def _read(folder: str) -> dict[str, Mount]:
         stored = json.loads(path.read_bytes())
         if stored["format"] != FORMAT_VERSION:
             raise DataError(f"{path} holds this folder's mounts in format {stored['format']}. Upgrade sos-k8strain.")
-        return {name: _mount_from(name, fields) for name, fields in stored["mounts"].items()}
+        return {name: mount_from(name, fields) for name, fields in stored["mounts"].items()}
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -76,7 +76,13 @@ def _read(folder: str) -> dict[str, Mount]:
         ) from None
 
 
-def _mount_from(name: str, fields: dict[str, Any]) -> Mount:
+def fields_of(mount: Mount) -> dict[str, Any]:
+    return {"uri": mount.location.uri} | {
+        key: value for key in sorted({*_FIELDS, "site"}) if (value := getattr(mount, key))
+    }
+
+
+def mount_from(name: str, fields: dict[str, Any]) -> Mount:
     options = {key: value for key, value in fields.items() if key in _FIELDS}
     site = tuple(fields["site"]) if fields.get("site") else None
     return Mount(name, Location.of(fields["uri"], Path("/")), site=site, **options)
@@ -90,11 +96,7 @@ def _editing(folder: str) -> Iterator[dict[str, Mount]]:
         with open(path.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield (mounts := _read(folder))
-            stored = {
-                name: {"uri": mount.location.uri}
-                | {key: value for key in sorted({*_FIELDS, "site"}) if (value := getattr(mount, key))}
-                for name, mount in mounts.items()
-            }
+            stored = {name: fields_of(mount) for name, mount in mounts.items()}
             text = json.dumps({"format": FORMAT_VERSION, "folder": folder, "mounts": stored}, indent=2)
             replace_text(str(path), text, 0o600)
     except OSError as error:

@@ -16,7 +16,7 @@ class TerminalScreen:
     takes_floods = True
 
     def __init__(self) -> None:
-        self._waiting: str | None = None
+        self.waiting_for: str | None = None
         self._shows_bar = False
         self._logged_at = -_LOG_SECONDS
 
@@ -39,9 +39,9 @@ class TerminalScreen:
             self._shows_bar = bool(board.bars)
 
     def waiting(self, text: str | None) -> None:
-        if text == self._waiting:
+        if text == self.waiting_for:
             return
-        self._waiting = text
+        self.waiting_for = text
         if sys.stderr.isatty():
             sys.stderr.write("\r\x1b[K" + (text or "")[: shutil.get_terminal_size().columns - 1])
         elif text and time.monotonic() - self._logged_at >= _LOG_SECONDS:

@@ -31,6 +31,9 @@ class Registry(Mapping[str, Framework]):
     def __len__(self) -> int:
         return len(self._built_in) + len(self._added)
 
+    def is_built_in(self, name: str) -> bool:
+        return name in self._built_in
+
     @functools.cached_property
     def _added(self) -> dict[str, EntryPoint]:
         found = {each.name.lower(): each for each in entry_points(group=ENTRY_POINTS)}

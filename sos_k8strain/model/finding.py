@@ -10,3 +10,7 @@ class Finding:
     text: str
     remedy: str = ""
     optional: bool = False
+
+    @property
+    def is_fault(self) -> bool:
+        return bool(self.remedy) and not self.optional

@@ -1,5 +1,6 @@
 """Names that Kubernetes accepts, made from whatever the user typed."""
 
+import hashlib
 import re
 import secrets
 import unicodedata
@@ -18,6 +19,12 @@ def unique_name(text: str) -> str:
     return slug(text) + "-" + "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(6))
 
 
+def derived_name(text: str, seed: str) -> str:
+    """Like `unique_name`, but the same for the same seed."""
+    digest = hashlib.sha256(seed.encode()).digest()
+    return slug(text) + "-" + "".join(_SUFFIX_LETTERS[byte % len(_SUFFIX_LETTERS)] for byte in digest[:6])
+
+
 def is_unique_name(text: str) -> bool:
-    """Whether `unique_name` could have made it."""
-    return bool(re.fullmatch(f"[a-z0-9-]+-[{_SUFFIX_LETTERS}]{{6}}", text))
+    """Whether `unique_name` could have made it, or a schedule of such a name, which adds a number."""
+    return bool(re.fullmatch(f"[a-z0-9-]{{1,{_SLUG_LENGTH}}}-[{_SUFFIX_LETTERS}]{{6}}(-[0-9]{{8,10}})?", text))

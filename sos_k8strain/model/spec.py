@@ -98,6 +98,13 @@ class RunSpec:
     host_network: bool = False
     gang: str | None = None
     queue: str | None = None
+    schedule: str | None = None
+    time_zone: str | None = None
+    supervisor_image: str | None = None
+
+    @property
+    def is_supervised(self) -> bool:
+        return bool(self.backend == "operator" or self.schedule or (self.detach and self.retries))
 
     @property
     def pods(self) -> list[str]:

@@ -1,13 +1,14 @@
 """A thread for slow back-end calls."""
 
 import concurrent.futures
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.call import TICK_SECONDS, Call, Wait
 
 T = TypeVar("T")
 
@@ -37,10 +38,10 @@ class Background:
                 future.set_exception(error)
 
 
-def awaited(call: Call, what: str, work: Callable[[], T]) -> T:
+def awaited(call: Call, what: str, work: Callable[[], T], within: Wait | None = None) -> T:
     """For slow work that belongs to no pool, so that the wait can be shown and interrupted."""
     future = Background().submit(work, last=True)
-    with call.wait(what, REQUEST_SECONDS, REQUEST_ADVICE) as wait:
+    with contextlib.nullcontext(within) if within else call.wait(what, REQUEST_SECONDS, REQUEST_ADVICE) as wait:
         while not concurrent.futures.wait([future], TICK_SECONDS).done:
             wait.tick()
     return future.result()

@@ -1,16 +1,20 @@
 """Starts a run from a starting cell, and starts it again after a fault."""
 
+import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.contract import Ownable, PodGroup
 from sos_k8strain.cell.parser import Cell
 from sos_k8strain.frameworks.layout import lay_out
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError, CodeFailed, DataError, PoolError, RunLost
+from sos_k8strain.model.dataset import Mount
+from sos_k8strain.model.errors import ClusterError, CodeFailed, DataError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.names import unique_name
 from sos_k8strain.model.record import RunRecord, this_user
 from sos_k8strain.model.spec import RunSpec
@@ -33,11 +37,21 @@ from sos_k8strain.session.run import Code, Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import Delivery, Inputs
-from sos_k8strain.session.transfer.output_place import check_output, misspelt_mount, place_output
+from sos_k8strain.session.transfer.output_place import OutputPlace, check_output, misspelt_mount, place_output
 from sos_k8strain.session.transfer.shipping import Shipment
 
 FIRST_FILE = "cell-1.py"
 REFUSED_PAUSE_SECONDS = 30.0  # before pods that did not start are asked for again
+
+
+@dataclass(frozen=True)
+class Mandate:
+    """What a supervisor has settled for one attempt."""
+
+    run: str
+    pool: str
+    owner: Mapping[str, str]  # the object with which the pods go
+    shipment: Shipment
 
 
 @dataclass(frozen=True)
@@ -49,10 +63,22 @@ class Start:
     cwd: Path
     script: Path | None
     project: Project
+    mandate: Mandate | None = None
 
     @property
     def imports(self) -> Path:
         return self.script.parent if self.script else self.cwd
+
+
+class _Plan(NamedTuple):
+    spec: RunSpec
+    group: PodGroup
+    shipment: Shipment
+    bindings: Bindings
+    supply: Supply
+    attached: list[Mount]
+    place: OutputPlace
+    stored: StoredOutput | None
 
 
 class Launch:
@@ -65,7 +91,7 @@ class Launch:
         self._inputs = inputs
         self._packages = packages
         self._call = call
-        self._name = unique_name(start.spec.name)
+        self._name = start.mandate.run if start.mandate else unique_name(start.spec.name)
         self._backend = load_backend(start.spec.backend)
         self._last: Run | None = None  # the latest attempt that got its ranks
         self._restart_note = ""
@@ -76,32 +102,53 @@ class Launch:
             awaited(call, "word of your rights", functools.partial(self._backend.check_detaching, spec))
         for attempt in range(spec.retries + 1):
             try:
-                with self._datasets.desk(spec, self._start.project.mounts, self._runs.pools.current, call) as desk:
-                    self._attempt(attempt, execute, desk)
+                self.attempt(attempt, execute)
                 return
-            except (RunLost, CodeFailed, PoolError, ClusterError, DataError) as error:
-                run = self._last if self._last and self._last.record.attempt == attempt else None
-                # Pods that cannot start the first time are a mistake to mend. Later, the fault may still be passing.
-                fault = run.fault if run else attempt and str(error).rstrip(".")
+            except K8sTrainError as error:
+                fault = self.fault_behind(error, attempt)
                 if not fault or attempt == spec.retries or call.interrupted:
                     raise
             self._restart_note = f"{fault}. Starting again: retry {attempt + 1} of {spec.retries}."
             call.screen.note(self._restart_note)
             with call.wait("the moment to try again", 2 * REFUSED_PAUSE_SECONDS, "") as wait:
-                while not run and wait.elapsed < REFUSED_PAUSE_SECONDS:
+                while not self.got_ranks(attempt) and wait.elapsed < REFUSED_PAUSE_SECONDS:
                     wait.tick()
                     time.sleep(TICK_SECONDS)
 
-    def _attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None], desk: Desk) -> None:
+    def attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None] = Run.execute) -> None:
+        with self._desk() as desk:
+            self._attempt(attempt, self._plan(desk), execute, desk)
+
+    def survey(self) -> None:
+        """Refuses all that can be refused with no pods."""
+        with self._desk() as desk:
+            self._plan(desk)
+
+    def got_ranks(self, attempt: int) -> bool:
+        return self._last is not None and self._last.record.attempt == attempt
+
+    def fault_behind(self, error: K8sTrainError, attempt: int) -> str | None:
+        """What ended the attempt, if another might do better."""
+        if not isinstance(error, RunLost | CodeFailed | PoolError | ClusterError | DataError):
+            return None
+        if self._last and self.got_ranks(attempt):
+            return self._last.fault
+        # Pods that cannot start the first time are a mistake to mend. Later, the fault may still be passing.
+        return str(error).rstrip(".") if attempt else None
+
+    def _desk(self) -> "contextlib.closing[Desk]":
+        return self._datasets.desk(self._start.spec, self._start.project.mounts, self._runs.pools.current, self._call)
+
+    def _plan(self, desk: Desk) -> _Plan:
         start, spec, cell, cwd, call = self._start, self._start.spec, self._start.cell, self._start.cwd, self._call
-        shipment = Shipment()
+        shipment = start.mandate.shipment if start.mandate else Shipment()
         shipment.add_synced(spec.sync, cwd)
         shipment.add_imports(cell.code, start.imports, cwd)
         bindings = Bindings()
         supply = Supply(cell.code, bindings, (), [*self._inputs.names, *self._inputs.refused], desk)
         attached = attaching.attachable(supply.used, desk) if spec.backend != "local" else []
         spec = attaching.with_volumes(spec, attached)
-        group = self._backend.locate(spec, unique_name("k8strain"))
+        group = self._backend.locate(spec, start.mandate.pool if start.mandate else unique_name("k8strain"))
         place = place_output(spec, self._name, cwd, shares_files=group.shares_files)
         if guess := misspelt_mount(place, cwd, desk.mounts.all()):
             call.screen.note(f"%output={spec.output} is a new folder here. Did you mean the mount {guess}?")
@@ -111,6 +158,11 @@ class Launch:
         if spec.output and spec.output.is_in_a_store:
             stored = StoredOutput(spec.output, desk, shares_files=group.shares_files)
             stored.survey(is_detached=spec.detach)
+        return _Plan(spec, group, shipment, bindings, supply, attached, place, stored)
+
+    def _attempt(self, attempt: int, plan: _Plan, execute: Callable[[Run, Code, Call], None], desk: Desk) -> None:
+        start, cell, cwd, call = self._start, self._start.cell, self._start.cwd, self._call
+        spec, group, shipment, bindings, supply, attached, place, stored = plan
         self._datasets.gateways.close(but_services=True)  # a claim that one holds may be kept from other nodes
         record = RunRecord(
             name=self._name,
@@ -164,6 +216,10 @@ class Launch:
         self, pool: Pool, spec: RunSpec, record: RunRecord, shipment: Shipment, supply: Supply
     ) -> tuple[Delivery, list[Arguments]]:
         cell, cwd, call = self._start.cell, self._start.cwd, self._call
+        if (mandate := self._start.mandate) and isinstance(pool.group, Ownable):
+            pool.request(
+                call, "the cluster to note whose the pods are", functools.partial(pool.group.belong_to, mandate.owner)
+            )
         delivery = self._inputs.deliver({}, pool, call).followed_by(supply.deliver(pool, spec, self._name))
         pip_lines = [line for line in self._packages.due(spec, pool, cwd) if line not in cell.pip_lines]
         for arguments in (*pip_lines, *cell.pip_lines):
@@ -183,6 +239,8 @@ class Launch:
             run.pool.abandoned = True  # some ranks may have the cell, and others not
             raise
         run.pool.is_detached = True
+        if self._start.mandate:
+            return
         end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"
         files = "" if run.home.place.in_pod else ". Without %output on a claim, output_dir goes with them"
         call.screen.note(

@@ -24,6 +24,7 @@ class Credentials(NamedTuple):
     token: str
     holder: str  # tells this kernel from another that has the token
     takes_over: str | None  # the name of the run
+    gives_way: bool = False  # to any kernel, as a supervisor does
 
 
 class _Unanswered(TimeoutError):
@@ -38,7 +39,7 @@ class Link:
         self.is_displaced = False
         self._group = group
         self._pod = pod
-        self._token, self._holder, self._takes_over = credentials
+        self._token, self._holder, self._takes_over, self._gives_way = credentials
         self._heard_on = time.time()  # the wall clock, which goes on while a laptop sleeps
         self._doubted_at: float | None = None
         self._inbox = inbox
@@ -126,7 +127,7 @@ class Link:
     def _converse(self, stream: Stream) -> str | None:
         """Returns the pod's fate, if it has come out."""
         hello = frame("hello", protocol=PROTOCOL, token=self._token, holder=self._holder, after=self._last_event)
-        stream.send(hello.with_fields(take=self._takes_over).pack())
+        stream.send(hello.with_fields(take=self._takes_over, gives_way=self._gives_way).pack())
         reader = FrameReader()
         sent: int | None = None  # nothing is sent until the agent says how far it has come
         heard_at = time.monotonic()

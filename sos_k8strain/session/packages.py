@@ -18,8 +18,12 @@ Arguments = tuple[str, ...]
 class Packages:
     """A `%pip install` is repeated in later pools, because the next cell's header often replaces the one it ran in."""
 
-    def __init__(self) -> None:
-        self._remembered: dict[Arguments, None] = {}
+    def __init__(self, remembered: Iterable[Arguments] = ()) -> None:
+        self._remembered = dict.fromkeys(remembered)
+
+    @property
+    def remembered(self) -> list[Arguments]:
+        return list(self._remembered)
 
     def remember(self, lines: Iterable[Arguments], pool: Pool) -> None:
         for line in lines:

@@ -94,16 +94,18 @@ class Pool:
         endings = {IDLE_FATE, DELETED_FATE} if self.unheard >= self.idle else {IDLE_FATE}
         return bool(self.lost) and set(self.lost.values()) <= endings
 
-    def connect(self, pods: Mapping[str, Pod], *, takes_over: str | None = None) -> None:
+    def connect(self, pods: Mapping[str, Pod], *, takes_over: str | None = None, gives_way: bool = False) -> None:
         self.pods = pods
-        credentials = Credentials(self.token, secrets.token_hex(8), takes_over)
+        credentials = Credentials(self.token, secrets.token_hex(8), takes_over, gives_way)
         with self._closing:
             self._require_open()
             self._links = {label: Link(self.group, label, credentials, self._inbox) for label in self.labels}
 
-    def take_over(self, run: str, pods: Mapping[str, Pod], call: Call) -> dict[str, Mapping[str, Any]]:
+    def take_over(
+        self, run: str, pods: Mapping[str, Pod], call: Call, *, gives_way: bool
+    ) -> dict[str, Mapping[str, Any]]:
         """Replays each pod's latest cell to the listener, and returns where it stands. Pods may have ended."""
-        self.connect(pods, takes_over=run)
+        self.connect(pods, takes_over=run, gives_way=gives_way)
         with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
             while len(self._greeted | self.lost.keys()) < len(self.labels):
                 wait.what = "the pods to answer" + self.trouble()
@@ -111,7 +113,7 @@ class Pool:
                 self.listen()
         if refusal := next((f"{pod} {fate}" for pod, fate in self.lost.items() if fate.startswith(REFUSED_FATE)), None):
             raise CellError(f"{run} cannot be reached: {refusal}. %runs shows what the pods hold.")
-        if len(self.lost) < len(self.labels):
+        if len(self.lost) < len(self.labels) and not gives_way:
             self.request(call, "the cluster to note who holds the pods", self.group.claim)
         states = self.ask_the_living(call, "the run's output", frame("recall")) | self.farewells
         self.folders = {pod: Folders.told_in(states.get(pod, {})) for pod in self.labels}

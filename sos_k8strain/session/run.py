@@ -137,10 +137,10 @@ class Run:
         pool.collect(call, "the pods to open output_dir", asked)
         self.home.restore(call)
 
-    def take_over(self, pods: Mapping[str, Pod], call: Call) -> None:
+    def take_over(self, pods: Mapping[str, Pod], call: Call, *, gives_way: bool) -> None:
         """Catches up with a cell that another kernel, or an earlier life of this run, sent."""
         self.pool.listener, self.saw_it_all = self._hear, False
-        states = self.pool.take_over(self.name, pods, call)
+        states = self.pool.take_over(self.name, pods, call, gives_way=gives_way)
         self.cells = max([1, *(int(state["cell"]) for state in states.values())])
         self._execution.seconds = max((float(state["seconds"]) for state in states.values()), default=0)
         for rank in self.ranks:

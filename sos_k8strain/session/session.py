@@ -165,15 +165,24 @@ class Session:
         _refuse_mistakes(cell, problems)
         if not (cell.command or cell.has_code or cell.header.assignments):
             return
-        if cell.command:
+        if not cell.command:
+            self.inputs.read_as_paths(_named_paths(cell), spec.paths)
+        start = Start(cell, dataclasses.replace(spec, stay_warm=False) if script else spec, cwd, script, project)
+        parts = start, self._runs, self.inputs, self._datasets, self._packages, call
+        if spec.is_supervised:
+            from sos_k8strain.session.supervision.submission import Submission  # loads the Kubernetes client
+
+            if cell.command:
+                call.screen.write("stdout", reports.as_yaml(Submission(*parts).manifests()))
+            else:
+                Submission(*parts).carry_out()
+        elif cell.command:
             names = unique_name("k8strain"), unique_name(spec.name)
             spec = with_volumes(spec, project.mounts.all().values())
             manifests = load_backend(spec.backend).manifests(spec, *names, {FIRST_FILE: cell.code})
             call.screen.write("stdout", reports.as_yaml(manifests))
-            return
-        self.inputs.read_as_paths(_named_paths(cell), spec.paths)
-        start = Start(cell, dataclasses.replace(spec, stay_warm=False) if script else spec, cwd, script, project)
-        Launch(start, self._runs, self.inputs, self._datasets, self._packages, call).carry_out(self._execute)
+        else:
+            Launch(*parts).carry_out(self._execute)
 
     def _continue(self, cell: Cell, call: Call) -> None:
         # After a mistake, which may be a misspelt role, this advice could be wrong.

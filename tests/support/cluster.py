@@ -43,7 +43,7 @@ class Cluster:
             made.kubectl("create", "serviceaccount", "user")
             made.kubectl("create", "rolebinding", "user", "--role=k8strain", f"--serviceaccount={made.name}:user")
             made.write_kubeconfig()
-            eventually(lambda: len(made.get("serviceaccounts")) == 2, "the default service account")
+            eventually(lambda: len(made.get("serviceaccounts")) == 3, "the default service account")
             eventually(lambda: made.may("create", "jobs"), "the rights to apply")
             yield made
         finally:
@@ -98,7 +98,7 @@ class Namespace:
         )
 
     def withdraw_right(self, verb, resource):
-        (role,) = self.get("roles")
+        role = json.loads(self.kubectl("get", "role", "k8strain", "-o", "json"))
         for rule in role["rules"]:
             if resource in rule["resources"]:
                 rule["verbs"].remove(verb)

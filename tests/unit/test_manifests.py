@@ -8,6 +8,7 @@ from support.outside import ROOT
 from support.values import repeatable
 
 from sos_k8strain.backends.kubernetes.rights import RIGHTS
+from sos_k8strain.backends.supervision.rights import TO_SCHEDULE, TO_SUPERVISE
 from sos_k8strain.model.names import unique_name
 
 
@@ -63,9 +64,9 @@ def test_the_patch_goes_over_defaults_and_under_the_header(manifest, project):
 
 
 def test_the_shipped_role_gives_the_rights_in_use_and_no_more():
-    rules = yaml.safe_load((ROOT / "deploy/role.yaml").read_text())["rules"]
+    rules = next(yaml.safe_load_all((ROOT / "deploy/role.yaml").read_text()))["rules"]
     granted = {(v, g, r) for rule in rules for v in rule["verbs"] for g in rule["apiGroups"] for r in rule["resources"]}
-    assert granted == {right[:3] for right in RIGHTS}
+    assert granted == {right[:3] for right in (*RIGHTS, *TO_SUPERVISE, *TO_SCHEDULE)}
 
 
 @repeatable

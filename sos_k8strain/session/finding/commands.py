@@ -1,16 +1,15 @@
 """The commands that take a run's name: `%status`, `%runs`, `%logs`, `%wait`, `%attach` and `%stop`."""
 
 import contextlib
+from typing import TYPE_CHECKING
 
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, DataError, PoolError, RunLost
-from sos_k8strain.model.spec import Output
+from sos_k8strain.model.errors import CellError, PoolError, RunLost
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.commands import name_and_rank, show_log
-from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.finding import tables, takeover
 from sos_k8strain.session.finding.logs import log_of
 from sos_k8strain.session.finding.search import Search
@@ -18,6 +17,9 @@ from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.run import Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer.inputs import Inputs
+
+if TYPE_CHECKING:
+    from sos_k8strain.session.supervision.supervised import Supervised
 
 
 class RunCommands:
@@ -51,21 +53,41 @@ class RunCommands:
         run = self._known(name)
         return self._search.named(run.name if run else name)
 
+    def _supervised(self, name: str) -> "Supervised | None":
+        run = self._known(name)
+        return self._search.supervised(run.name if run else name)
+
+    def _ended_run(self, supervised: "Supervised") -> Sighting:
+        """Where no rank had the last attempt's cell, only the supervisor can tell why."""
+        with contextlib.suppress(CellError):
+            found = self._search.best_account(self._search.named(supervised.name, whole_name_only=True))
+            if found.has_begun and found.record.attempt == supervised.standing.attempt:
+                return found
+        raise supervised.without_pods()
+
     def _list(self) -> str:
         own = [run for run in self._runs.known if self._own(run.name)]
         found = [each for each in self._search.latest() if not self._own(each.record.name)]
-        return tables.runs_table(own, found) if own or found else "There are no runs."
+        rows = tables.rows_of(own, found)
+        for there in self._search.unattended:
+            rows |= there.rows(rows)
+        return tables.of_rows(rows.values()) if rows else "There are no runs."
 
     def _status(self, name: str) -> str:
         runs = self._runs
         if run := self._own(name):
             return reports.status(run, runs.pools.current, self._inputs.names)
+        if scheduled := self._search.schedule(name):
+            return scheduled[0].status_of(scheduled[1])
+        if (name or self._known(name)) and (supervised := self._supervised(name)):
+            return supervised.status()
         if name or self._known(name):
             return tables.status_of(self._find(name))
         status = reports.status(None, runs.pools.current, self._inputs.names)
         with contextlib.suppress(CellError):  # a mistake in the configuration, which the first run tells of
             if found := [each for each in self._search.latest(only_mine=True) if not each.is_watched]:
-                return f"{status}\nRuns from this folder that no kernel holds:\n{tables.runs_table([], found)}"
+                table = tables.of_rows(tables.rows_of([], found).values())
+                return f"{status}\nRuns from this folder that no kernel holds:\n{table}"
         return status
 
     def _logs(self, name: str, rank: int | None) -> None:
@@ -74,7 +96,14 @@ class RunCommands:
             run.transcript.gather(open_lines=True)
             show_log(run.transcript.journal, run.name, run.ranks, rank, self._search.cwd, self._call)
             return
-        found = self._find(name)
+        supervised = self._supervised(name)
+        try:
+            found = self._find(supervised.name if supervised else name)
+        except CellError:
+            if not supervised:
+                raise
+            supervised.show_log()
+            return
         journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
         if missing and (kept := self._search.kept_copy(found)):
             journal, missing = log_of(kept)
@@ -86,12 +115,12 @@ class RunCommands:
         if run := self._own(name):
             self._runs.waited_for = None if run is self._runs.current else self._runs.waited_for
             return f"No cell of {run.name} is running. Its last one {_past(run.status)}."
-        found = self._find(name)
+        if (supervised := self._supervised(name)) and not supervised.standing.is_final:
+            self._follow_supervised(supervised)
+            return None
+        found = self._ended_run(supervised) if supervised else self._find(name)
         if found.is_watched:
-            raise CellError(
-                f"Another kernel is attached to {found.record.name}, or waiting for it. %logs and %status show how it "
-                "is going, and %attach takes it from that kernel."
-            )
+            raise takeover.held_by_another(found)
         self._follow_detached(self._take_over(self._search.best_account(found)))
         return None
 
@@ -100,13 +129,20 @@ class RunCommands:
             self._runs.waited_for = None
             return f"Cells continue {run.name} already."
         runs, call = self._runs, self._call
-        run = self._take_over(self._search.best_account(self._find(name)))
+        if supervised := self._supervised(name):
+            supervised.await_ranks()
+            found = supervised.latest_attempt() or self._ended_run(supervised)
+        else:
+            found = self._find(name)
+        run = self._take_over(self._search.best_account(found))
         if run.gone:
             call.screen.note(f"No cell can continue {run.name}: {run.gone}. This is what it left.")
             self._follow_detached(run)
             return None
         try:
             runs.pools.release(call, "%attach took another run in its place")
+            if supervised:
+                supervised.relieve(run)
         except BaseException:
             takeover.let_go(run, call)
             raise
@@ -124,13 +160,20 @@ class RunCommands:
         runs, call = self._runs, self._call
         run = runs.named(name)
         run = None if run and run.pool.is_anothers else run
+        whole_name = run.name if run else name
         if run and run is runs.current and run.pool is runs.pools.current:
             takeover.stop(run, call)
             runs.pools.let_go(call)
             runs.any_cell_starts |= runs.starting_line is None
         elif run and not run.pool.is_detached:
             return f"Run {run.name} has ended already: {run.ended}."
-        elif not (found := self._search.named(run.name if run else name, whole_name_only=True)).pool.running:
+        elif scheduled := self._search.schedule(name):
+            return scheduled[0].end(scheduled[1], self._stop, call)
+        elif (supervised := self._search.supervised(whole_name, whole_name_only=True)) and (
+            answer := supervised.call_off()
+        ):
+            return answer
+        elif not (found := self._search.named(whole_name, whole_name_only=True)).pool.running:
             return f"Run {found.record.name} has ended already. Its status is {found.status}."
         elif (run := self._stop_found(found)) is None:
             return f"Removed the pods of {found.record.name}, with their logs, because they did not answer."
@@ -155,21 +198,16 @@ class RunCommands:
         run = takeover.take_over(found, self._search.cwd, self._call)
         # What %get brought before now must not overwrite what the run has made of those names.
         run.bound = self._inputs.newer_than({})
-        if (output := found.record.output) and output.is_in_a_store and found.pool.running:
-            try:
-                self._keep_uploading(run, output)
-            except DataError as error:
-                self._call.screen.note(f"This kernel cannot see to output_dir. {error}")
-            except BaseException:
-                run.pool.close(self._call.screen)
-                raise
+        takeover.keep_uploading(run, found, lambda: self._search.desk(run.spec), self._call)
         return run
 
-    def _keep_uploading(self, run: Run, output: Output) -> None:
-        with self._search.desk(run.spec) as desk:
-            stored = StoredOutput(output, desk, shares_files=run.pool.group.shares_files)
-            if stored.has_been_written_by(run.name):
-                run.home.keep_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
+    def _follow_supervised(self, supervised: "Supervised") -> None:
+        call = self._call
+        run, error = supervised.follow(self._take_over)
+        self._runs.waited_for = run
+        takeover.let_go(run, call, keep_warm=not run.home.salvage(call))
+        if error:
+            raise error
 
     def _follow_detached(self, run: Run) -> None:
         call = self._call

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sos_k8strain.backends import BACKENDS, load_backend
 from sos_k8strain.backends.contract import FoundPool
@@ -25,6 +25,11 @@ from sos_k8strain.session.finding.outputs import pools_in
 from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.project import Project
 
+if TYPE_CHECKING:  # they load the Kubernetes client, which local runs do not wait for
+    from sos_k8strain.backends.supervision.schedules import Scheduled
+    from sos_k8strain.session.supervision.supervised import Supervised
+    from sos_k8strain.session.supervision.unattended import Unattended
+
 _MOST_LISTED = 30
 _SITE_SETTINGS = {"backend", "context", "namespace"}
 
@@ -40,6 +45,7 @@ class Search:
         self._working_folder = working_folder
         self._call = call
         self._places: dict[str, None] = {}
+        self._clusters: dict[str, RunSpec] = {}  # by place
 
     @functools.cached_property
     def cwd(self) -> Path:
@@ -54,14 +60,14 @@ class Search:
 
     def latest(self, *, only_mine: bool = False) -> list[Sighting]:
         """Each pool's last run, the newest first."""
-        found = _last_of_each_pool(self._with_claim(self._all(), None))
+        found = _last_of_each_pool(self._with_claim(self._all, None))
         found = [each for each in found if not only_mine or self._is_mine(each)]
         listed = [each for at, each in enumerate(found) if at < _MOST_LISTED or each.pool.running]
         return [each.held_run() for each in self._looked_at(listed)]
 
     def named(self, name: str, *, whole_name_only: bool = False) -> Sighting:
         """Part of a name, or none, means the newest of your own from this folder that no kernel is watching."""
-        found = self._all()
+        found = self._all
         if not (exact := [each for each in found if each.record.name == name]):
             found = self._with_claim(found, name if is_unique_name(name) else None)
             exact = [each for each in found if each.record.name == name]
@@ -77,6 +83,40 @@ class Search:
             f"There is no run {name or 'of yours'} on {phrases.listing(self._places, 'or')}. "
             "To look elsewhere, put %backend=, %namespace= or %output= above the command, or in k8strain.toml."
         )
+
+    @functools.cached_property
+    def unattended(self) -> "list[Unattended]":
+        """The supervisors and schedules, in each cluster that is looked in."""
+        _ = self._all  # which finds the clusters that answer
+        if not self._clusters:
+            return []
+        from sos_k8strain.session.supervision.unattended import Unattended
+
+        return awaited(
+            self._call, "word of supervisors", lambda: [Unattended.at(*each) for each in self._clusters.items()]
+        )
+
+    def schedule(self, name: str) -> "tuple[Unattended, Scheduled] | None":
+        places = self.unattended if name else []
+        return next(((there, each) for there in places for each in there.schedules if each.name == name), None)
+
+    def supervised(self, name: str, *, whole_name_only: bool = False) -> "Supervised | None":
+        """The run that a name means, if it has a supervisor."""
+        known = {each.name: (each, there) for there in self.unattended for each in there.supervisors}
+        if name not in known:
+            me = (this_user(), str(self.cwd))
+            like = [
+                each for each, _ in known.values() if each.name.startswith(name) and (each.owner, each.folder) == me
+            ]
+            if whole_name_only or not like or any(each.record.name == name for each in self._all):
+                return None
+            newest = max(like, key=lambda each: each.started)
+            rivals = (each.record for each in self._all if self._is_mine(each) and each.record.name not in known)
+            if any(each.name.startswith(name) and each.started > newest.started for each in rivals):
+                return None
+            name = newest.name
+        supervisor, there = known[name]
+        return there.run_of(supervisor, self._call)
 
     def best_account(self, found: Sighting) -> Sighting:
         """Where a pod's log has gone with it, the copy in the run's %output."""
@@ -117,6 +157,7 @@ class Search:
         awaited(self._call, "word from the pods", look)
         return found
 
+    @functools.cached_property
     def _all(self) -> list[Sighting]:
         found = [each for site in self._sites() for each in self._at(site)]
         found.sort(key=lambda each: each.record.attempt, reverse=True)
@@ -146,6 +187,7 @@ class Search:
             self._call.screen.note(f"Runs on {site.backend} are left out. {error}")
             return []
         self._places[place] = None
+        self._clusters |= {} if site.backend == "local" else {place: site}
         return _sightings(pools, site)
 
     def _kept(self, output: Output, site: RunSpec, name: str | None) -> list[Sighting]:

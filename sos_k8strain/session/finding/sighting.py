@@ -56,6 +56,11 @@ class Sighting:
         return max(float(state.get("seconds", 0)) for state in self.states.values())
 
     @property
+    def has_begun(self) -> bool:
+        """Whether any pod is known to have had a cell."""
+        return any(state.get("cell") for state in self.states.values())
+
+    @property
     def is_watched(self) -> bool:
         """Whether a kernel is attached to it, or waiting for it."""
         return any(state.get("watched") for state in self.states.values())

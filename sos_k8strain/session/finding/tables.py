@@ -1,7 +1,8 @@
 """What `%runs` and `%status` say of runs that have been found."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.model import phrases
@@ -11,15 +12,27 @@ from sos_k8strain.session.run import Run
 _HEADING = ("RUN", "STATUS", "PODS", "STARTED", "BY", "WHERE")
 
 
-def runs_table(own: Sequence[Run], found: Sequence[Sighting]) -> str:
-    """`own` are those of which this kernel knows all."""
-    rows = [(run.record, run.status, "gone" if run.ended else "attached here", run.pool.group.place) for run in own]
-    rows += [(each.record, each.status, _pods(each), each.pool.group.place) for each in found]
-    rows.sort(key=lambda row: row[0].started, reverse=True)
-    lines = [
-        (record.name, status, pods, _ago(record.started), record.owner, place) for record, status, pods, place in rows
-    ]
-    return phrases.columns([_HEADING, *lines])
+class Row(NamedTuple):
+    name: str
+    status: str
+    pods: str
+    started: float
+    owner: str
+    place: str
+
+
+def rows_of(own: Sequence[Run], found: Sequence[Sighting]) -> dict[str, Row]:
+    """By name. `own` are those of which this kernel knows all."""
+    rows = [(each.record, each.status, _pods(each), each.pool.group.place) for each in found]
+    rows += [(run.record, run.status, "gone" if run.ended else "attached here", run.pool.group.place) for run in own]
+    return {
+        each.name: Row(each.name, status, pods, each.started, each.owner, place) for each, status, pods, place in rows
+    }
+
+
+def of_rows(rows: Iterable[Row]) -> str:
+    newest_first = sorted(rows, key=lambda row: row.started, reverse=True)
+    return phrases.columns([_HEADING, *((*row[:3], _ago(row.started), row.owner, row.place) for row in newest_first)])
 
 
 def status_of(found: Sighting) -> str:

@@ -2,16 +2,19 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 from sos_k8strain.backends.contract import SILENT_FATE
 from sos_k8strain.frameworks.layout import ranks_of
-from sos_k8strain.model.errors import CellError, Interrupted, PoolError, TransferError
+from sos_k8strain.model.errors import CellError, DataError, Interrupted, PoolError, TransferError
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.logbook import KEPT_FOLDER
 from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.datasets.desk import Desk
+from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.finding.sighting import REPLACED, Sighting
 from sos_k8strain.session.pool import BRIEFEST_IDLE, NO_ANSWER, Pool
 from sos_k8strain.session.run import Run
@@ -22,8 +25,30 @@ from sos_k8strain.session.transfer.shipping import Shipment
 _STOP_SECONDS = 60.0
 
 
-def take_over(found: Sighting, cwd: Path, call: Call) -> Run:
+def take_over(found: Sighting, cwd: Path, call: Call, *, gives_way: bool = False) -> Run:
     """Its pool is still detached, so whatever goes wrong from here leaves the pods alone."""
+    run = run_of(found, cwd)
+    pool = run.pool
+    try:
+        pool.token = awaited(call, "the pool's token", pool.group.token)
+        run.take_over(found.pool.running, call, gives_way=gives_way)
+        pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.record.idle))
+    except BaseException:
+        pool.close(call.screen)
+        raise
+    pool.idle = run.record.idle
+    return run
+
+
+def held_by_another(found: Sighting) -> CellError:
+    return CellError(
+        f"Another kernel is attached to {found.record.name}, or waiting for it. %logs and %status show how it "
+        "is going, and %attach takes it from that kernel."
+    )
+
+
+def run_of(found: Sighting, cwd: Path) -> Run:
+    """With no connection to its pods."""
     record, group = found.record, found.pool.group
     if found.status == REPLACED:
         raise CellError(f"Another run has replaced {record.name} in its pods. `%logs {record.name}` shows its output.")
@@ -38,20 +63,30 @@ def take_over(found: Sighting, cwd: Path, call: Call) -> Run:
         detach=False,
         retries=0,
     )
-    token = awaited(call, "the pool's token", group.token)
     pool = Pool(group, record.pods)
-    pool.is_detached, pool.token = True, token
+    pool.is_detached = True
     home = Homecoming(record.name, pool, cwd, _output_place(found, spec, cwd))
     run = Run(record, spec, pool, ranks_of(record.roles), Shipment(), home)
     run.folders = (Path(record.folder), Path(record.folder))
-    try:
-        run.take_over(found.pool.running, call)
-        pool.ask_the_living(call, "the pods to answer", frame("linger", idle=record.idle))
-    except BaseException:
-        pool.close(call.screen)
-        raise
-    pool.idle = record.idle
     return run
+
+
+def keep_uploading(run: Run, found: Sighting, open_desk: "Callable[[], contextlib.closing[Desk]]", call: Call) -> bool:
+    """Returns whether the run's output_dir goes to a store, and is now seen to from here."""
+    if not ((output := found.record.output) and output.is_in_a_store and found.pool.running):
+        return False
+    try:
+        with open_desk() as desk:
+            stored = StoredOutput(output, desk, shares_files=run.pool.group.shares_files)
+            if stored.has_been_written_by(run.name):
+                run.home.keep_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
+                return True
+    except DataError as error:
+        call.screen.note(f"This kernel cannot see to output_dir. {error}")
+    except BaseException:
+        run.pool.close(call.screen)
+        raise
+    return False
 
 
 def _output_place(found: Sighting, spec: RunSpec, cwd: Path) -> OutputPlace:

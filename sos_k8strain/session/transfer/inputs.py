@@ -50,6 +50,10 @@ class Inputs:
         return [name for name, value in self._values.items() if value.parcel]
 
     @property
+    def parcels(self) -> dict[str, Parcel]:
+        return {name: value.parcel for name, value in self._values.items() if value.parcel}
+
+    @property
     def refused(self) -> list[str]:
         return [name for name, value in self._values.items() if not value.parcel]
 

@@ -47,6 +47,9 @@ class Shipment:
     def add_for_pip(self, arguments: Sequence[str], cwd: Path) -> None:
         self._due += files_for_pip(arguments, cwd)
 
+    def due_files(self) -> list[str]:
+        return list(dict.fromkeys(f"/{entry.name}" for entry in survey(self._due)))
+
     def send(self, pool: Pool, call: Call) -> None:
         """Sends what has changed. A new run also takes back what the last one shipped and this one does not."""
         due, self._due = dict.fromkeys(self._due), []
@@ -69,10 +72,27 @@ class Shipment:
         self._is_first = False
 
 
-def survey(paths: Iterable[Path]) -> Iterator[Entry]:
+class PackedShipment(Shipment):
+    """What a notebook's machine chose to ship, copied to below `root`. So nothing is looked for here."""
+
+    def __init__(self, root: Path, files: Iterable[str]) -> None:
+        super().__init__()
+        self._root = root
+        self._files = [Path(f"{root}{file}") for file in files]
+
+    def add_imports(self, code: str, folder: Path, cwd: Path) -> None:
+        self.roots += [] if folder in self.roots else [folder]
+
+    def send(self, pool: Pool, call: Call) -> None:
+        if entries := list(survey(self._files, self._root)):
+            executable = [entry.name for entry in entries if os.access(self._root / entry.name, os.X_OK)]
+            send_files(pool, "sync", self._root, entries, _SUBJECT, call, executable=executable, withdrawn=[])
+
+
+def survey(paths: Iterable[Path], root: Path = Path("/")) -> Iterator[Entry]:
     surveyor = Surveyor(_SUBJECT)
     for path in paths:
-        for entry in surveyor.entries(path, str(path).lstrip("/")):
+        for entry in surveyor.entries(path, str(path).removeprefix(str(root)).lstrip("/")):
             if entry.size is not None and "/__pycache__/" not in entry.name:
                 yield entry
 

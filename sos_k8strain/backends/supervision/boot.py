@@ -1,0 +1,39 @@
+"""A supervisor's first process, in any image with Python 3.10 and pip: `python boot.py WORK-FOLDER ARG...`.
+
+It unpacks the source that lies beside it, installs what the image lacks, and becomes `k8strain run`.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+SOURCE_FILE = "source.zip"
+REQUIREMENTS_FILE = "requirements.json"
+OLDEST_PYTHON = (3, 10)
+
+
+def main() -> None:
+    here, (work, *arguments) = os.path.dirname(os.path.abspath(__file__)), sys.argv[1:]
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("A supervisor needs Python 3.10 or later. Choose another image with %supervisorImage=.")
+    library = os.path.join(work, "library")
+    with zipfile.ZipFile(os.path.join(here, SOURCE_FILE)) as source:
+        source.extractall(library)
+    with open(os.path.join(here, REQUIREMENTS_FILE)) as file:
+        wanted = {**json.load(file), **({} if sys.version_info >= (3, 11) else {"tomli": "tomli"})}
+    if missing := [pin for module, pin in wanted.items() if not importlib.util.find_spec(module)]:
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--retries=2"]
+        if subprocess.call([*pip, "--no-cache-dir", "--target", library, *missing]):
+            sys.exit(
+                f"Its image lacks {' and '.join(missing)}, which pip could not install. "
+                "Name an image that has sos-k8strain with %supervisorImage=, or set PIP_INDEX_URL in the podTemplate."
+            )
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")]))
+    os.execv(sys.executable, [sys.executable, "-m", "sos_k8strain.cli", "run", *arguments])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""The further rights for supervised runs. A test holds the Roles in deploy/ to these tables."""
+
+from collections.abc import Sequence
+
+from sos_k8strain.backends.kubernetes import rights
+from sos_k8strain.backends.kubernetes.rights import Right
+from sos_k8strain.backends.supervision.manifests import GROUP, PLURAL
+from sos_k8strain.kube.api import Api
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import ClusterError
+
+TO_SUPERVISE = (
+    Right("get", "batch", "jobs", "follow a supervisor", to_start=False),
+    Right("list", "batch", "jobs", "find supervisors", to_start=False),
+)
+TO_SCHEDULE = (
+    Right("create", "batch", "cronjobs", "make a schedule", to_start=False),
+    Right("list", "batch", "cronjobs", "find schedules", to_start=False),
+    Right("delete", "batch", "cronjobs", "end one", to_start=False),
+)
+TO_USE_THE_OPERATOR = (
+    Right("create", GROUP, PLURAL, "hand a run to the operator", to_start=False),
+    Right("get", GROUP, PLURAL, "follow it", to_start=False),
+    Right("delete", GROUP, PLURAL, "take it back", to_start=False),
+)
+
+
+def require(api: Api, further: Sequence[Right]) -> None:
+    if missing := rights.missing_rights(api, [*rights.RIGHTS, *TO_SUPERVISE, *further]):
+        namespace = api.target.namespace
+        lacking = phrases.listing(map(str, missing), "or")
+        raise ClusterError(f"In namespace {namespace} you may not {lacking}. {remedy(missing[0], namespace)}")
+
+
+def remedy(right: Right, namespace: str) -> str:
+    if right not in TO_USE_THE_OPERATOR:
+        return rights.remedy(namespace)
+    return (
+        f"Ask an administrator to run `kubectl apply -n {namespace} -f deploy/operator-role.yaml`, and to bind the "
+        "Role k8strain-operator to you. %backend=kubernetes needs no operator."
+    )

@@ -1,0 +1,14 @@
+"""`k8strain run` as a supervisor's pod calls it."""
+
+from pathlib import Path
+
+from sos_k8strain.cli.stopping import on_stop
+from sos_k8strain.display.terminal import TerminalScreen
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.supervision.supervising import supervise
+
+
+def supervise_order(folder: Path, *, is_trial: bool) -> int:
+    call = Call(screen := TerminalScreen())
+    on_stop(call.interrupt)
+    return supervise(folder, call, lambda: screen.waiting_for, is_trial=is_trial)

@@ -1,0 +1,100 @@
+"""One look at one TrainingJob. It reads all that it needs anew, and any step can be repeated."""
+
+import contextlib
+import datetime
+import logging
+
+from sos_k8strain.backends.supervision import manifests
+from sos_k8strain.backends.supervision.manifests import TRAINING_JOBS, Json
+from sos_k8strain.backends.supervision.source import boot_files
+from sos_k8strain.backends.supervision.supervisors import Supervisor
+from sos_k8strain.kube.api import Api, ApiError
+from sos_k8strain.model.standing import FAILED, FINAL_PHASES, PENDING, STOPPED, Standing
+from sos_k8strain.operator import plan
+
+_LOOK_SECONDS = 3.0  # while a supervisor does not run, the reasons change with no event on its Job
+_log = logging.getLogger(__name__)
+
+
+def reconcile(api: Api, name: str, image: str) -> float | None:
+    """Returns in how many seconds to look again, if no change should come first."""
+    try:
+        resource = api.get(TRAINING_JOBS, name)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+    if resource["metadata"].get("deletionTimestamp"):
+        return None
+    status, now = resource.get("status", {}), datetime.datetime.now(datetime.timezone.utc)
+    if status.get("phase") not in FINAL_PHASES:
+        standing, has_supervisor = _advance(api, resource, image)
+        status = plan.status_of(resource, standing, now, has_supervisor=has_supervisor)
+        _publish(api, resource, status, plan.event_for(resource, status, standing.fault, now))
+    if status["phase"] == PENDING:
+        return _LOOK_SECONDS
+    if (left := plan.seconds_left(resource, status, now)) is not None and left <= 0:
+        api.delete(TRAINING_JOBS, name)
+        return None
+    return left
+
+
+def _advance(api: Api, resource: Json, image: str) -> tuple[Standing, bool]:
+    """Returns where the run stands, and whether it has a supervisor."""
+    status, run = resource.get("status", {}), plan.run_name(resource)
+    try:
+        if not (supervisor := Supervisor.named(api, run)):
+            if "run" in status:  # a second one would run the code again
+                return Standing(STOPPED, "Its supervisor's Job was deleted.", status.get("restarts", 0)), False
+            supervisor = _create(api, resource, image)
+        if resource["metadata"]["uid"] not in _owners(supervisor.job):
+            return Standing(FAILED, f"The Job {run} is another run's. Give this one another name."), False
+        standing = supervisor.standing
+        if standing.phase == PENDING and (hindrance := supervisor.hindrance()):
+            standing = standing.but(message=f"Waiting for the supervisor: {hindrance.text}.")
+        return standing, True
+    except ApiError as error:
+        if error.may_pass or "run" in status:
+            raise
+        if error.status != 403:
+            return Standing(FAILED, str(error)), False
+        remedy = (
+            f"An administrator lets it in with `kubectl apply -n {api.target.namespace} -f deploy/operator-role.yaml`."
+        )
+        is_shut_out = " cannot " in str(error)  # rather than a quota's or a policy's refusal
+        return Standing(PENDING, f"The operator has no rights here. {remedy}" if is_shut_out else str(error)), False
+
+
+def _create(api: Api, resource: Json, image: str) -> Supervisor:
+    """The Job comes last, because its deadline runs from its birth."""
+    order = plan.order_of(resource, image)
+    try:
+        objects = manifests.order_config_map(order, *boot_files(order.table)), manifests.job(order, None)
+    except (TypeError, KeyError, AttributeError) as error:
+        raise ApiError(f"spec.podTemplate is not shaped like a pod's template ({error!r}).", 422) from None
+    _create_once(api, manifests.owned_by(objects[0], resource))
+    _create_once(api, manifests.owned_by(objects[1], resource))
+    return Supervisor(api, api.get("jobs", order.name))
+
+
+def _create_once(api: Api, manifest: Json) -> None:
+    try:
+        api.create(manifest)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+
+
+def _owners(job: Json) -> list[str]:
+    return [owner["uid"] for owner in job["metadata"].get("ownerReferences", [])]
+
+
+def _publish(api: Api, resource: Json, status: Json, event: Json | None) -> None:
+    metadata = resource["metadata"]
+    if event:
+        _log.info("%s/%s: %s", metadata["namespace"], metadata["name"], event["reason"])
+        with contextlib.suppress(ApiError):  # the status matters more
+            api.create(event)
+    if status != (old := resource.get("status", {})):
+        changes = {"metadata": {"uid": metadata["uid"]}, "status": dict.fromkeys(old) | status}
+        api.patch(TRAINING_JOBS, f"{metadata['name']}/status", changes)

@@ -1,0 +1,92 @@
+"""Hears of TrainingJobs and of their supervisors, and has each looked at by one thread at a time.
+
+Only kopf's event handlers are used. Its other kinds keep state on the resource, or add a finalizer, with which
+nothing could be deleted while the operator is down.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import kopf
+
+from sos_k8strain.backends.supervision.manifests import GROUP, KIND, LABEL, PLURAL, VERSION
+from sos_k8strain.kube.api import Api
+from sos_k8strain.kube.target import find_target
+from sos_k8strain.model.errors import ClusterError, K8sTrainError
+from sos_k8strain.operator.reconciling import reconcile
+
+_WATCH_SECONDS = 300  # a watch whose connection died without a word is replaced by then
+_LONGEST_PAUSE = 60.0
+_log = logging.getLogger(__name__)
+
+Key = tuple[str, str]  # a namespace and a name
+
+
+class Agenda:
+    def __init__(self, look: Callable[[str, str], float | None]) -> None:
+        self._look = look
+        self._news: dict[Key, asyncio.Event] = {}
+        self._tasks: dict[Key, asyncio.Task[None]] = {}
+
+    def notice(self, key: Key) -> None:
+        self._news.setdefault(key, asyncio.Event()).set()
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.create_task(self._attend(key))
+
+    async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+
+    async def _attend(self, key: Key) -> None:
+        news, failures = self._news[key], 0
+        pause: float | None = None
+        while news.is_set() or pause is not None:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(news.wait(), pause)
+            news.clear()
+            try:
+                pause, failures = await asyncio.to_thread(self._look, *key), 0
+            except Exception as error:  # one resource must not end the work on the others
+                _log.warning("%s/%s: %s", *key, error, exc_info=not isinstance(error, K8sTrainError))
+                pause, failures = min(2.0 ** min(failures, 10), _LONGEST_PAUSE), failures + 1
+        del self._news[key], self._tasks[key]
+
+
+def serve(image: str) -> None:
+    """Until a signal. `image` is the supervisors'."""
+    api_of = functools.lru_cache(maxsize=256)(lambda namespace: Api(find_target(None, namespace)))
+    if PLURAL not in (api_of(None).served(f"{GROUP}/{VERSION}") or ()):
+        raise ClusterError(f"The cluster has no {KIND} resource. Run `kubectl apply -k deploy`.")
+    agenda = Agenda(lambda namespace, name: reconcile(api_of(namespace), name, image))
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
+    async def hear_of_a_resource(meta: kopf.Meta, **_: Any) -> None:
+        agenda.notice((meta["namespace"], meta["name"]))
+
+    @kopf.on.event("batch", "v1", "jobs", labels={LABEL: kopf.PRESENT}, registry=registry)
+    async def hear_of_a_supervisor(meta: kopf.Meta, **_: Any) -> None:
+        for owner in meta.get("ownerReferences", []):
+            if owner["kind"] == KIND:
+                agenda.notice((meta["namespace"], owner["name"]))
+
+    @kopf.on.cleanup(registry=registry)
+    async def end(**_: Any) -> None:
+        await agenda.close()
+
+    @kopf.on.login(registry=registry)
+    def sign_in(**arguments: Any) -> kopf.ConnectionInfo | None:
+        return kopf.login_via_client(**arguments)
+
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need rights on namespaces and on every definition
+    settings.watching.server_timeout, settings.watching.client_timeout = _WATCH_SECONDS, _WATCH_SECONDS + 30
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
+    _log.info("Watching TrainingJobs in every namespace. Supervisors run %s.", image)
+    kopf.run(registry=registry, settings=settings, standalone=True, clusterwide=True)

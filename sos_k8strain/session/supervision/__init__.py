@@ -1,0 +1,1 @@
+"""Runs that a supervisor starts and restarts. All of this needs the Kubernetes client, so import it late."""

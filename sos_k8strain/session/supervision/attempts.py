@@ -1,0 +1,42 @@
+"""Finds one attempt of a supervised run, and writes down how it ended."""
+
+import contextlib
+
+from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.supervision.supervisors import Supervisor
+from sos_k8strain.model.errors import Interrupted, K8sTrainError, PoolError
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.standing import RUNNING, Standing
+from sos_k8strain.runtime.wire import frame
+from sos_k8strain.session.background import awaited
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.finding.sighting import Sighting
+from sos_k8strain.session.run import Run
+from sos_k8strain.session.supervision.verdict import small_results, verdict
+
+
+def find_attempt(name: str, attempt: int, site: RunSpec, call: Call) -> Sighting | None:
+    def look() -> Sighting | None:
+        for pool in load_backend(site.backend).pools(site):
+            for record in pool.records:
+                if (record.name, record.attempt) == (name, attempt) and (found := Sighting(record, pool, site)).states:
+                    return found
+        return None
+
+    return awaited(call, f"word of {name}", look)
+
+
+def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call: Call) -> Standing:
+    """For an attempt that has been seen to end, or to be lost."""
+    results = small_results(run.results.saved)
+
+    def change(standing: Standing) -> Standing:
+        is_this_one = standing.phase == RUNNING and standing.attempt == run.record.attempt
+        return verdict(standing, error, run.fault, results) if is_this_one else standing
+
+    with call.tidying():
+        if run.is_busy:  # nothing else would stop the ranks of the pods that are left
+            with contextlib.suppress(PoolError, Interrupted):
+                run.pool.send_all(frame("interrupt", cause="failure"))
+                run.pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.pool.idle))
+        return awaited(call, "the cluster to note how the run ended", lambda: supervisor.amend(change))

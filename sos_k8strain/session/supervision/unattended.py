@@ -1,0 +1,81 @@
+"""The supervisors and schedules of one namespace, for `%runs`, `%status` and `%stop`."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sos_k8strain.backends.supervision.schedules import Scheduled, find_schedules
+from sos_k8strain.backends.supervision.supervisors import Supervisor, find_supervisors
+from sos_k8strain.kube.api import Api, ApiError
+from sos_k8strain.kube.target import find_target
+from sos_k8strain.model import phrases
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.standing import ATTACHED, STARTING
+from sos_k8strain.session.background import awaited
+from sos_k8strain.session.call import Call
+from sos_k8strain.session.finding import tables
+from sos_k8strain.session.finding.tables import Row
+from sos_k8strain.session.supervision.supervised import Supervised
+
+
+@dataclass(frozen=True)
+class Unattended:
+    site: RunSpec
+    place: str
+    supervisors: list[Supervisor]  # the newest first
+    schedules: list[Scheduled]
+
+    @classmethod
+    def at(cls, place: str, site: RunSpec) -> "Unattended":
+        api = Api(find_target(site.context, site.namespace))
+        try:
+            supervisors = sorted(find_supervisors(api), key=lambda each: -each.started)
+            return cls(site, place, supervisors, find_schedules(api))
+        except ApiError as error:
+            if error.status != 403:  # an earlier release's Role, with which none can be made
+                raise
+            return cls(site, place, [], [])
+
+    def run_of(self, supervisor: Supervisor, call: Call) -> Supervised:
+        return Supervised(supervisor, self.site, call)
+
+    def rows(self, listed: dict[str, Row]) -> dict[str, Row]:
+        """`listed` has what the pods tell, which does not show a start or a restart."""
+        rows = {}
+        for each in self.supervisors:
+            standing, row = each.standing, listed.get(each.name)
+            status = "restarting" if standing.phase == STARTING and standing.attempt else standing.phase.lower()
+            if row and (standing.phase == ATTACHED or row.pods.startswith("attached")):
+                continue
+            pods = (row.pods if row else "gone") if standing.is_final else "supervised"
+            rows[each.name] = Row(each.name, status, pods, each.started, each.owner, self.place)
+        for plan in self.schedules:
+            status = "suspended" if plan.is_suspended else "scheduled"
+            rows[plan.name] = Row(plan.name, status, plan.schedule.cron, plan.started, plan.owner, self.place)
+        return rows
+
+    def status_of(self, plan: Scheduled) -> str:
+        upcoming = "It is suspended." * plan.is_suspended
+        if not plan.is_suspended:
+            with contextlib.suppress(Exception):  # kubectl can give it a schedule that only Kubernetes reads
+                upcoming = f"Its next run is on {plan.schedule.next_time()}."
+        rows = self.rows({})
+        runs = [rows[each.name]._replace(pods="") for each in self.supervisors if each.schedule == plan.name]
+        headline = f"Schedule {plan.name}: {plan.schedule}, on {self.place}. {upcoming}".rstrip()
+        return f"{headline}\n{tables.of_rows(runs) if runs else 'It has not run yet.'}"
+
+    def end(self, plan: Scheduled, stop: Callable[[str], object], call: Call) -> str:
+        """Its runs stay for their time, so that their logs can be read."""
+        runs = [each for each in self.supervisors if each.schedule == plan.name]
+
+        def remove() -> None:
+            for each in runs:
+                with contextlib.suppress(ApiError):  # it then goes with the schedule
+                    each.expire_after(plan.ttl)
+            plan.remove()
+
+        awaited(call, "the schedule to be removed", remove)
+        active = [each.name for each in runs if not each.standing.is_final]
+        for name in active:
+            stop(name)
+        return f"Ended the schedule {plan.name}" + f", and stopped {phrases.listing(active)}" * bool(active) + "."

@@ -1,0 +1,163 @@
+"""TrainingJobs, with the operator as a pod under the shipped rights."""
+
+import json
+
+import pytest
+import yaml
+from support.driver import interrupt_when, once
+from support.operator import IMAGE, installed
+from support.outside import code_block, eventually, k8strain
+from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, living, workers
+
+from sos_k8strain.session.supervision import submission
+
+
+def test_a_cluster_without_the_resource_says_so(namespace, driver):
+    namespace.grant("operator")
+    assert "has no TrainingJob resource" in str(driver.fail("%backend=operator;%worker=1\npass"))
+    assert "kubectl apply -k deploy" in k8strain("operator").stderr
+
+
+@pytest.fixture(scope="module")
+def operator(cluster, tmp_path_factory):
+    if not cluster.takes_images:
+        pytest.skip("only the project's own test cluster can be given the operator's image")
+    with installed(cluster, tmp_path_factory.mktemp("overlay")) as running:
+        yield running
+        assert "Traceback" not in running.log()
+        assert not any(each["restartCount"] for pod in running.pods() for each in pod["status"]["containerStatuses"])
+
+
+@pytest.fixture
+def jobs(operator, namespace, monkeypatch):
+    namespace.grant("operator")
+    monkeypatch.setenv("K8STRAIN_BACKEND", "operator")
+    return TrainingJobs(namespace)
+
+
+class TrainingJobs:
+    def __init__(self, namespace):
+        self._namespace = namespace
+
+    def apply(self, name, **spec):
+        spec = {"image": self._namespace.cluster.image, **spec}
+        manifest = {"apiVersion": "training.sos-k8strain/v1", "kind": "TrainingJob", "metadata": {"name": name}}
+        self._namespace.kubectl("apply", "-f", "-", stdin=json.dumps(manifest | {"spec": spec}))
+
+    def status(self, name):
+        return json.loads(self._namespace.kubectl("get", "tj", name, "-o", "json")).get("status", {})
+
+    def await_phase(self, name, phase):
+        eventually(lambda: self.status(name).get("phase") == phase, f"{name} to be {phase}", 180)
+        return self.status(name)
+
+    def reasons(self, name):
+        events = self._namespace.get("events", f"--field-selector=involvedObject.name={name}")
+        return [event["reason"] for event in events]
+
+
+def test_the_documented_resource_trains_and_shows_its_results(jobs, namespace):
+    example = yaml.safe_load(code_block("docs/operator.md", "kind: TrainingJob"))
+    jobs.apply(name := example["metadata"]["name"], **example["spec"])
+    namespace.kubectl("wait", f"tj/{name}", "--for=condition=Finished", "--timeout=300s")
+    status = jobs.status(name)
+    assert (status["phase"], status["results"]) == ("Succeeded", {"total": 3.0, "world_size": 2})
+    assert {each["type"] for each in status["conditions"] if each["status"] == "True"} == {
+        "Created",
+        "Finished",
+        "Succeeded",
+    }
+    assert jobs.reasons(name).count("Succeeded") == 1
+    row = namespace.kubectl("get", "tj", "-o", "wide", "--no-headers")
+    assert (row.split()[:5], '"total":3' in row) == ([name, "pytorch", "Succeeded", "0", status["run"]], True)
+    assert "[worker-1] total=3.0" in k8strain("logs", status["run"]).stdout
+    (supervisor,) = namespace.get("pods", "-l", LABEL)
+    assert supervisor["spec"]["containers"][0]["image"] == IMAGE
+    eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
+    namespace.kubectl("delete", "tj", name)
+    eventually(lambda: not namespace.ours(), "all to go with it")
+
+
+def test_a_cell_behaves_as_under_any_other_back_end(jobs, claim, namespace, driver):
+    driver.give(rate=2)
+    fault = once(lambda shown: len(shown.lines) == 2, lambda: kill(namespace, workers(namespace)[0]))
+    finish = once(lambda shown: len(shown.lines) == 4, (claim / "go").touch)
+    shown = driver.run(f"%worker=2;%retries=1;%output=pvc://work\n{GATED}", lambda shown: (fault(shown), finish(shown)))
+    assert shown.lines == [f"[worker-{rank}] started {attempt}" for rank in (0, 1) for attempt in (0, 1)]
+    assert driver.take("word") == "hush"
+    status = jobs.await_phase(name := driver.run_name, "Succeeded")
+    assert (status["run"], status["restarts"], status["results"]) == (name, 1, {"rate": 2, "score": 1.5})
+    assert "Restarting" in jobs.reasons(name)
+    assert driver.run("print(score * rate)").lines == ["[worker-0] 3.0", "[worker-1] 3.0"]
+
+    assert driver.fail("%worker=1\nx = 1\nx / 0").name == "ZeroDivisionError"
+    assert (driver.take("x"), len(workers(namespace))) == (1, 1)
+    status = jobs.await_phase(driver.run_name, "Failed")
+    assert (status["message"], "x / 0" in status["error"]["report"]) == ("ZeroDivisionError: division by zero", True)
+
+    sleeper = "%worker=1\nimport time\nx = 2\nprint(x)\ntime.sleep(600)"
+    assert driver.fail(sleeper, interrupt_when(lambda shown: shown.stdout)).name == "KeyboardInterrupt"
+    assert driver.run("print(x)").stdout == "2\n"
+    jobs.await_phase(driver.run_name, "Stopped")
+    driver.run("%release")
+    eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
+
+
+def test_nothing_is_lost_or_doubled_while_the_operator_is_down(operator, jobs, claim, namespace, driver, monkeypatch):
+    spec = {"worker": {"count": 2}, "retries": 1, "output": "pvc://work", "code": GATED}
+    monkeypatch.setattr(submission, "OPERATOR_SECONDS", 2.0)
+    with operator.down():
+        assert "no operator took this one up" in str(driver.fail("%worker=1\npass"))
+        jobs.apply("gated", **spec)
+    run = jobs.await_phase("gated", "Running")["run"]
+    await_starts(claim, attempts=1)
+    with operator.down():
+        # As if it had been killed between making the supervisor and saying so.
+        namespace.kubectl("patch", "tj", "gated", "--subresource=status", "--type=merge", '-p={"status": null}')
+        kill(namespace, workers(namespace)[0])
+        await_starts(claim, attempts=2)
+        (claim / "go").touch()
+        await_phase(namespace, run, "Succeeded")
+    status = jobs.await_phase("gated", "Succeeded")
+    assert (status["run"], status["restarts"], status["results"]) == (run, 1, {"score": 1.5})
+    assert len(namespace.get("jobs", "-l", LABEL)) == 1
+    await_starts(claim, attempts=2)
+
+
+def test_a_deleted_supervisor_is_not_made_again_and_a_ttl_removes_the_resource(jobs, namespace):
+    jobs.apply("sleeper", ttl="5s", code="import time; time.sleep(600)")
+    namespace.kubectl("delete", "job", jobs.await_phase("sleeper", "Running")["run"])
+    eventually(lambda: not namespace.get("tj") + namespace.ours(), "all to go")
+    assert "Stopped" in jobs.reasons("sleeper")
+
+
+def test_mistakes_are_refused_by_the_schema_or_shown_in_the_status(jobs):
+    for spec, words in (
+        ({"namespace": "kube-system"}, 'unknown field "spec.namespace"'),
+        ({"context": "other"}, 'unknown field "spec.context"'),
+        ({"framework": "torch"}, 'supported values: "python", "pytorch"'),
+        ({"worker": {"count": -1}}, "spec.worker.count"),
+        ({"timeout": "soon"}, "spec.timeout"),
+    ):
+        with pytest.raises(AssertionError, match=words):
+            jobs.apply("refused", code="pass", **spec)
+    mistakes = {
+        "header": ({"code": "%namespace=kube-system\npass"}, "The code has a header"),
+        "role": ({"framework": "pytorch", "ps": {}, "cpu": "many"}, "pytorch has no ps role"),
+        "folder": ({"mounts": {"token": {"uri": "/var/run/secrets"}}}, "spec.mounts.token: a folder is no place"),
+        "patch": ({"podTemplate": {"spec": {"tolerations": "all"}}}, "tolerations"),
+    }
+    for name, (spec, _) in mistakes.items():
+        jobs.apply(name, **{"code": "pass", **spec})
+    for name, (_, words) in mistakes.items():
+        assert words in jobs.await_phase(name, "Failed")["message"]
+    with pytest.raises(AssertionError, match="a run cannot be changed"):
+        jobs.apply("header", code="pass")
+
+
+def test_a_namespace_that_has_not_let_the_operator_in_gets_nothing_until_it_does(operator, namespace):
+    (jobs := TrainingJobs(namespace)).apply("early", code="x = 1")
+    assert "-f deploy/operator-role.yaml" in jobs.await_phase("early", "Pending")["message"]
+    assert not namespace.ours()
+    namespace.grant("operator")
+    assert jobs.await_phase("early", "Succeeded")["results"] == {"x": 1}

@@ -1,0 +1,71 @@
+"""Our operator, installed on the test cluster the way that docs/administrators.md tells."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+
+import tomllib
+
+from support.cluster import add_image
+from support.outside import ROOT, code_block, eventually
+
+IMAGE = "k8strain.test/operator:1"
+
+
+def make_image(folder):
+    """There is no Docker here. So the files that the Dockerfile copies are installed, with the extras it names."""
+    recipe = (ROOT / "deploy/operator/Dockerfile").read_text()
+    folder.mkdir()
+    for line in re.findall(r"^COPY (.*) /source", recipe, re.MULTILINE):
+        for name in line.split():
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    extras = re.search(r"/source\[(.*)\]", recipe)[1].split(",")
+    wanted = [*project["dependencies"], *(each for extra in extras for each in project["optional-dependencies"][extra])]
+    add_image(IMAGE, [wanted, ["--no-deps", str(folder)]])
+
+
+class Operator:
+    def __init__(self, cluster):
+        self._cluster = cluster
+
+    def kubectl(self, *arguments):
+        return self._cluster.kubectl("--namespace", "k8strain-system", *arguments)
+
+    def pods(self):
+        return json.loads(self.kubectl("get", "pods", "-o", "json"))["items"]
+
+    def log(self):
+        return self.kubectl("logs", "deployment/k8strain-operator")
+
+    def await_watching(self):
+        self.kubectl("rollout", "status", "deployment/k8strain-operator", "--timeout=120s")
+        eventually(lambda: "Watching TrainingJobs" in self.log(), "the operator to start")
+
+    @contextlib.contextmanager
+    def down(self):
+        self.kubectl("scale", "deployment/k8strain-operator", "--replicas=0")
+        try:
+            self.kubectl("delete", "pods", "--all", "--grace-period=1")
+            eventually(lambda: not self.pods(), "the operator to go")
+            yield
+        finally:
+            self.kubectl("scale", "deployment/k8strain-operator", "--replicas=1")
+            self.await_watching()
+
+
+@contextlib.contextmanager
+def installed(cluster, folder):
+    make_image(folder / "source")
+    overlay = code_block("docs/administrators.md", "newName:")
+    overlay = re.sub(r"(?m)- \S*deploy$", f"- {os.path.relpath(ROOT / 'deploy', folder)}", overlay)
+    overlay = re.sub(r"newName: .*", f"newName: {IMAGE.partition(':')[0]}", overlay)
+    (folder / "kustomization.yaml").write_text(re.sub(r"newTag: .*", 'newTag: "1"', overlay))
+    cluster.kubectl("apply", "-k", str(folder))
+    try:
+        (operator := Operator(cluster)).await_watching()
+        yield operator
+    finally:
+        cluster.kubectl("delete", "-k", str(folder), "--timeout=180s")

@@ -1,0 +1,53 @@
+"""Supervised runs, as `kubectl` shows them."""
+
+import json
+
+from support.outside import eventually
+
+LABEL = "sos-k8strain/supervisor"
+# Each rank notes its start on the claim `work`, and then waits for the file `go`.
+GATED = """
+import time, k8strain
+with open(k8strain.output_dir / "starts", "a") as file:
+    print(f"attempt {k8strain.attempt} rank {k8strain.rank}", file=file)
+print("started", k8strain.attempt)
+while not (k8strain.output_dir / "go").exists():
+    time.sleep(0.05)
+score, word = 0.5 + k8strain.attempt, "hush"
+"""
+
+
+def await_starts(claim, attempts, ranks=2):
+    """And no rank has started twice."""
+    wanted = [f"attempt {attempt} rank {rank}" for attempt in range(attempts) for rank in range(ranks)]
+
+    def starts():
+        return sorted((claim / "starts").read_text().splitlines()) if (claim / "starts").exists() else []
+
+    eventually(lambda: len(starts()) >= len(wanted), "the ranks to start", 180)
+    assert starts() == wanted
+
+
+def standing(namespace, run):
+    annotations = json.loads(namespace.kubectl("get", "job", run, "-o", "json"))["metadata"]["annotations"]
+    return json.loads(annotations.get("sos-k8strain/standing", "{}"))
+
+
+def await_phase(namespace, run, phase):
+    eventually(lambda: standing(namespace, run).get("phase") == phase, f"{run} to be {phase}", 180)
+    return standing(namespace, run)
+
+
+def living(namespace, label):
+    pods = namespace.get("pods", "-l", label)
+    alive = (pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running"))
+    return sorted(pod["metadata"]["name"] for pod in alive if "deletionTimestamp" not in pod["metadata"])
+
+
+def workers(namespace):
+    return living(namespace, "sos-k8strain/pool")
+
+
+def kill(namespace, pod):
+    """With no time to tidy up."""
+    namespace.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
