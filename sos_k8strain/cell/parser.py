@@ -25,8 +25,8 @@ SOS_MAGICS = frozenset(
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, unlike str.splitlines
 _COMMENT = re.compile(r"(^|[\s;])#.*")
 _FIND_RUNS = ("status", "runs", "logs", "wait", "attach", "stop")
-_WHERE_TO_LOOK = ("backend", "context", "namespace", "output", "image")
-_TAKE_ARGUMENTS = ("help", "fetch", "cd", "status", "logs", "wait", "attach", "stop")
+_WHERE_TO_LOOK = ("backend", "context", "namespace", "output", "image", "history")
+_TAKE_ARGUMENTS = ("help", "fetch", "cd", "status", "runs", "logs", "wait", "attach", "stop")
 _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 
 

@@ -100,6 +100,9 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         schedule=chosen.get("schedule"),
         time_zone=chosen.get("timeZone"),
         supervisor_image=chosen.get("supervisorImage"),
+        history=chosen.get("history"),
+        history_days=chosen.get("historyDays", RunSpec.history_days),
+        history_size=chosen.get("historySize", RunSpec.history_size),
     )
 
 

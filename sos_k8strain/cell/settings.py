@@ -120,6 +120,15 @@ SETTINGS = (
         functools.partial(values.one_of, _CLEAN_POLICIES),
         choices=_CLEAN_POLICIES,
     ),
+    Setting(
+        "history",
+        "postgresql://db/runs",
+        "the database that records runs, or off (default: a file in your own folder)",
+        values.database,
+        free_text=True,
+    ),
+    Setting("historyDays", "90", "how long it keeps a run (default: 365)", values.whole_number(1, 36500)),
+    Setting("historySize", "10Gi", "how much of your runs it keeps (default: 2Gi)", values.byte_count),
     _switch("preload", "false", "false starts ranks as new interpreters, not as forks", "run"),
     Setting("timeout", "8h", "a limit on this cell's time (default: none)", values.timeout, "cell"),
     Setting("paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", adds_up=True),
@@ -178,5 +187,5 @@ def assign(setting: Setting, text: str, where: str, role: str | None = None) -> 
         return Assignment(setting, setting.read(text), where, role)
     except ValueError as need:
         # A variable's value may be a key, and errors are saved with the notebook.
-        shown = "" if setting.name == "environ" else f", not {phrases.excerpt(text)!r}"
+        shown = "" if setting.name in ("environ", "history") else f", not {phrases.excerpt(text)!r}"
         raise ValueError(f"{where}: {setting.name} needs {need}{shown}.") from None

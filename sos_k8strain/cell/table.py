@@ -8,6 +8,7 @@ from sos_k8strain.model.spec import GPU, ROLES, Role, RunSpec
 NOTEBOOK_SETTINGS = (
     *("backend", "context", "namespace", "name", "sync", "paths", "pickle"),
     *("detach", "schedule", "timeZone", "supervisorImage"),
+    *("history", "historyDays", "historySize"),
 )
 
 

@@ -24,6 +24,7 @@ _SECONDS = {
 }
 _LEAST_MEMORY = 4 << 20  # no container starts with less, so the unit was left out
 _PER_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_DATABASES = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
 _OTHER_NAMES = {"k8s": "kubernetes", "kube": "kubernetes", "cluster": "kubernetes", "ddp": "pytorch"}
 
 
@@ -186,6 +187,20 @@ def address(text: str) -> str:
     # With a port of its own and no scheme, it is a server of the site's.
     scheme = match[1] or ("http://" if match[3] not in (None, "443") or ".svc" in match[2] else "https://")
     return (scheme.lower() + text[len(match[1] or "") :]).rstrip("/")
+
+
+def database(text: str) -> str:
+    text = text.strip()
+    scheme, is_a_url, rest = text.partition("://")
+    kind, plus, driver = scheme.lower().partition("+")
+    if text.lower() in ("off", "none", "false", "no"):
+        return "off"
+    if is_a_url and kind in _DATABASES and rest and not re.search(r"[\s\0]", rest):
+        return f"{_DATABASES[kind]}{plus}{driver}://{rest}"
+    path = rest.removeprefix("/") if is_a_url and kind == "sqlite" else text
+    if path.startswith(("/", "~")) and not path.endswith("/") and "\0" not in path:
+        return f"sqlite:///{posixpath.expanduser(path)}"
+    raise ValueError("postgresql://USER:PASSWORD@HOST/DATABASE, mysql://..., a file's absolute path, or off")
 
 
 def byte_count(text: str) -> int:

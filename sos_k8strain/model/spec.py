@@ -1,7 +1,7 @@
 """What a starting cell asks for, with every default filled in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -101,6 +101,9 @@ class RunSpec:
     schedule: str | None = None
     time_zone: str | None = None
     supervisor_image: str | None = None
+    history: str | None = field(default=None, repr=False)  # a database's URL, which may hold a password, or "off"
+    history_days: int = 365
+    history_size: int = 2 << 30  # bytes
 
     @property
     def is_supervised(self) -> bool:

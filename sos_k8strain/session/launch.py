@@ -52,6 +52,7 @@ class Mandate:
     pool: str
     owner: Mapping[str, str]  # the object with which the pods go
     shipment: Shipment
+    restart_note: str
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Launch:
         self._name = start.mandate.run if start.mandate else unique_name(start.spec.name)
         self._backend = load_backend(start.spec.backend)
         self._last: Run | None = None  # the latest attempt that got its ranks
-        self._restart_note = ""
+        self._restart_note = start.mandate.restart_note if start.mandate else ""
 
     def carry_out(self, execute: Callable[[Run, Code, Call], None]) -> None:
         spec, call = self._start.spec, self._call
@@ -190,10 +191,14 @@ class Launch:
             run.home.keep_in(stored)
         if self._last:
             run.transcript, run.seconds = self._last.transcript, self._last.seconds
+            run.recorder.listen_to(run.transcript)
             run.transcript.begin_attempt(self._restart_note)
         self._last = run
         self._runs.add(run, cell.starting_line)
         call.screen.note(" ".join([f"{reports.headline(run)}.", *self._backend.caveats(spec)]))
+        if self._restart_note:
+            run.recorder.add_event(self._restart_note, is_trouble=True)
+        run.recorder.add_event(f"{reports.headline(run)}.")
         desk.pool = pool
         with self._runs.tending(run, call):
             preload = plan_preload(spec, cell.code, shipment.roots, list(shipment.modules), bool(pip_lines))

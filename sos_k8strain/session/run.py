@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sos_k8strain.backends.contract import STARVED_FATE, Pod
 from sos_k8strain.frameworks.layout import RankPlan
-from sos_k8strain.model.errors import Interrupted, PoolError, RunLost
+from sos_k8strain.model.errors import Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.crew import GRACE_SECONDS
@@ -21,6 +21,7 @@ from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import ANSWER_SECONDS, Pool
 from sos_k8strain.session.preloading import Preload
+from sos_k8strain.session.recording.recorder import Recorder
 from sos_k8strain.session.results import Results
 from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
@@ -58,6 +59,7 @@ class Run:
         self.shipment = shipment
         self.home = home
         self.transcript = Transcript(labelled=len(ranks) > 1)
+        self.recorder = Recorder(record, spec, pool.group, [rank.label for rank in ranks])
         self.saw_it_all = True  # whether the transcript has all that the run printed
         self.fault: str | None = None  # what ended its last cell, if running it again might help
         self.preload_advice = ""
@@ -114,6 +116,7 @@ class Run:
         """Waits only for a lasting output_dir. Otherwise the first cell follows at once, and hears of any failure."""
         pool = self.pool
         pool.listener = self._hear
+        self.recorder.listen_to(self.transcript)
         pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
         command = frame(
             "start", run=self.name, world_size=len(self.ranks), attempt=self.record.attempt, copies=sorted(pool.copies)
@@ -140,9 +143,11 @@ class Run:
     def take_over(self, pods: Mapping[str, Pod], call: Call, *, gives_way: bool) -> None:
         """Catches up with a cell that another kernel, or an earlier life of this run, sent."""
         self.pool.listener, self.saw_it_all = self._hear, False
+        self.recorder.listen_to(self.transcript)
         states = self.pool.take_over(self.name, pods, call, gives_way=gives_way)
         self.cells = max([1, *(int(state["cell"]) for state in states.values())])
         self._execution.seconds = max((float(state["seconds"]) for state in states.values()), default=0)
+        self.recorder.begin_cell(self.cells, self._execution.seconds)
         for rank in self.ranks:
             if rank.pod in states and states[rank.pod]["cell"] < self.cells:
                 self._execution.settle(rank.rank, outcome.never_began(rank.label))
@@ -167,6 +172,7 @@ class Run:
         if not self._execution.await_starters(asked, call):
             self.follow(call, [])  # to the server's error
         self.status, self.saw_it_all = "detached", False
+        self.recorder.leave_untold()
 
     def _send(self, code: Code) -> Asked:
         is_first = self.cells == 0 and not code.activity
@@ -175,6 +181,10 @@ class Run:
         if self.cells == 0:  # a rank that died as it started has failed this cell
             self._execution.endings.update(self.dead)
         self.cells += not code.activity
+        self.recorder.begin_cell(self.cells)
+        if not code.activity:
+            given = {name: each.parcel for name, each in code.delivery.inputs.items() if each.parcel}
+            self.recorder.describe(self.spec, given, self.cells, code.text)
         self.results.begin_cell()
         self.bound |= code.delivery.inputs
         self.transcript.begin_cell()
@@ -196,9 +206,27 @@ class Run:
         told: str = "",
     ) -> None:
         """`told` is the run's state as the user knew it before this cell."""
+        error = None
+        try:
+            self._follow(call, asked, activity, advise, told)
+        except K8sTrainError as failure:
+            error = failure
+            raise
+        finally:
+            self.record_ending(call, error)
+
+    def record_ending(self, call: Call, error: K8sTrainError | None = None) -> None:
+        state = "detached" if self.pool.is_anothers else self._execution.state(call)
+        self.transcript.gather(open_lines=True)
+        status = "succeeded" if state == "finished" else state
+        self.recorder.end_cell(status, None if state == "detached" else error, self.results.saved)
+
+    def _follow(
+        self, call: Call, asked: Asked, activity: str | None, advise: Callable[[Ending], str], told: str
+    ) -> None:
         execution, pool = self._execution, self.pool
         try:
-            execution.follow(asked, self.transcript, call, activity, self.home.while_running)
+            execution.follow(asked, self.transcript, call, activity, self._while_running)
         except BaseException:  # the ranks may still be in this cell, and the next would take their results
             pool.abandoned = True
             raise
@@ -268,7 +296,15 @@ class Run:
                 self.home.rescue_output(call, ranks_have_ended=True)
         except RunLost:
             pass  # there is nothing left to save
+        if not (self._has_left or pool.is_anothers):
+            self.transcript.gather(open_lines=True)
+            self.recorder.add_event(f"Its ranks ended: {self.ended or reason}.", is_trouble=bool(pool.lost))
+            self.recorder.flush()
         self.ended, self._has_left = self.ended or reason, True
+
+    def _while_running(self, call: Call) -> None:
+        self.home.while_running(call)
+        self.recorder.tick()
 
     @property
     def _goes_on(self) -> bool:

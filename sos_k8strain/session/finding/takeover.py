@@ -118,6 +118,7 @@ def stop(run: Run, call: Call) -> None:
         while run.is_busy:
             wait.tick()
             pool.listen()
+    run.record_ending(call)
     if not run.home.salvage(call):
         raise TransferError("The ranks have stopped, but their pods are kept for the sake of output_dir.")
     run.end("%stop ended it", call)

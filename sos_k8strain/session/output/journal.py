@@ -17,11 +17,15 @@ class Journal:
         self._open_stream: str | None = None  # the one whose line the file stops in
         self._stopped = ""
 
-    def add(self, stream: str, text: str) -> None:
-        if self._stopped:
-            return
-        data = (("\n" if self._open_stream not in (None, stream) else "") + text).encode(errors="replace")
+    def add(self, stream: str, text: str) -> str:
+        """Returns the text, on a line of its own if another stream's was unfinished."""
+        text = ("\n" if self._open_stream not in (None, stream) else "") + text
         self._open_stream = None if text.endswith("\n") else stream
+        if not self._stopped:
+            self._write(text.encode(errors="replace"))
+        return text
+
+    def _write(self, data: bytes) -> None:
         try:
             self._file.seek(self._size)
             self._size += self._file.write(data)

@@ -5,6 +5,7 @@ import json
 import marshal
 import re
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 from sos_k8strain.model.errors import TransferError
@@ -24,12 +25,13 @@ class Metrics:
     def __init__(self) -> None:
         self.curves = Curves()
         self.logged = False
+        self.on_report: Callable[[_Row], None] = lambda _: None
         self._rows: list[_Row] = []
         self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115 (it lives as long as its run)
         self._batch_sizes: list[int] = []
-        self._count = 0
+        self.count = 0
         self._names: dict[str, None] = {}
-        self._withdrawn: set[int] = set()
+        self.withdrawn: set[int] = set()
         self._last_printed: dict[int, tuple[int, dict[str, Any]]] = {}
         self._last_bar: dict[int, dict[str, Any]] = {}
         self._unfinished: dict[tuple[int, str], tuple[str, bool, float]] = {}
@@ -68,7 +70,7 @@ class Metrics:
                     self._add(rank, seconds, row)
 
     def table(self) -> Table:
-        if self._count * (len(self._names) + 2) * 8 > VALUE_LIMIT:
+        if self.count * (len(self._names) + 2) * 8 > VALUE_LIMIT:
             raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Report less often, or fewer names")
         columns: dict[str, list[Any]] = {name: [] for name in self._names}
         ranks, times = [], []
@@ -76,7 +78,7 @@ class Metrics:
         batches = (marshal.loads(self._file.read(size)) for size in self._batch_sizes)
         rows = (row for batch in (*batches, self._rows) for row in batch)
         for index, (rank, seconds, values) in enumerate(rows):
-            if index not in self._withdrawn:
+            if index not in self.withdrawn:
                 ranks.append(rank)
                 times.append(seconds)
                 for name, column in columns.items():
@@ -93,13 +95,14 @@ class Metrics:
         return line[len(bar) :]
 
     def _add_printed(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
-        self._last_printed[rank] = (self._count, row)
+        self._last_printed[rank] = (self.count, row)
         self._add(rank, seconds, row)
 
     def _add(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
         row = {name: value for name, value in row.items() if name not in ("run_rank", "run_time")}
-        self._rows.append((rank, seconds, row))
-        self._count += 1
+        self._rows.append(report := (rank, seconds, row))
+        self.on_report(report)
+        self.count += 1
         self._names.update(dict.fromkeys(row))
         self.curves.add(rank, seconds, row)
         if len(self._rows) % _ROWS_IN_MEMORY == 0:
@@ -113,7 +116,7 @@ class Metrics:
         index, printed = self._last_printed.pop(rank, (0, {}))
         shared = [name for name in printed if isinstance(logged.get(name), int | float)]
         if shared and all(_is_rounded(printed[name], logged[name]) for name in shared):
-            self._withdrawn.add(index)
+            self.withdrawn.add(index)
 
 
 def _is_rounded(printed: float, logged: float) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import json
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
@@ -29,6 +30,8 @@ class Transcript:
     def __init__(self, labelled: bool) -> None:
         self.journal = Journal()
         self.metrics = Metrics()
+        self.on_text: Callable[[str], None] = lambda _: None  # gets what the journal does
+        self.has_gap = False
         self._labelled = labelled
         self._sources: dict[tuple[int, str, str], tuple[codecs.IncrementalDecoder, Redrawing]] = {}
         self._labellers = {stream: Labeller() for stream in _STREAMS}
@@ -51,7 +54,7 @@ class Transcript:
     def begin_attempt(self, note: str) -> None:
         """The new ranks' output must not join the dead ones' unfinished lines."""
         self._sources.clear()
-        self.journal.add("attempt", f"[{note}]\n")
+        self.on_text(self.journal.add("attempt", f"[{note}]\n"))
 
     def add_output(self, rank: RankPlan, event: Frame) -> None:
         stream, seconds = event.header["stream"], event.header["at"]
@@ -84,7 +87,8 @@ class Transcript:
 
     def add_gap(self, pod: str) -> None:
         self._gaps[pod] = None
-        self.journal.add("gap", f"[Some output of {pod} is missing here.]\n")
+        self.has_gap = True
+        self.on_text(self.journal.add("gap", f"[Some output of {pod} is missing here.]\n"))
 
     def gather(self, *, open_lines: bool = False, bars: bool = False) -> None:
         for (_, label, stream), (_, redrawing) in self._sources.items():
@@ -92,7 +96,7 @@ class Transcript:
                 self._labellers[stream].feed_text(label, settled)
         for stream, labeller in self._labellers.items():
             if text := labeller.take(everything=open_lines):
-                self.journal.add(stream, text)
+                self.on_text(self.journal.add(stream, text))
                 self._queue.append((stream, text))
 
     def show(self, screen: Screen, *, everything: bool = False) -> bool:

@@ -12,7 +12,8 @@ from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.run import Run
-from sos_k8strain.session.supervision.verdict import small_results, verdict
+from sos_k8strain.session.small_results import small_results
+from sos_k8strain.session.supervision.verdict import verdict
 
 
 def find_attempt(name: str, attempt: int, site: RunSpec, call: Call) -> Sighting | None:

@@ -82,7 +82,7 @@ class _Duty:
     def try_out(self) -> None:
         if fault := next((each for each in load_backend(self._spec.backend).check(self._spec) if each.is_fault), None):
             raise ClusterError(f"As {manifests.ACCOUNT}: {fault.text}. {fault.remedy}")
-        self._launch(Runs(), 0, "").survey()
+        self._launch(Runs(), "").survey()
         self._supervisor.amend(lambda standing: standing.but(phase=SUCCEEDED))
 
     def see_through(self, waiting_for: Callable[[], str | None]) -> None:
@@ -134,7 +134,7 @@ class _Duty:
         pool = unique_name("k8strain")
         self._amend(lambda old: old.but(pool=pool))
         runs = Runs()
-        launch = self._launch(runs, attempt, pool)
+        launch = self._launch(runs, pool, standing.restart_note * bool(attempt))
         try:
             with contextlib.closing(runs.pools):
                 launch.attempt(attempt)
@@ -147,11 +147,13 @@ class _Duty:
             return
         self._amend(lambda old: old.but(phase=RUNNING, message=""))
 
-    def _launch(self, runs: Runs, attempt: int, pool: str) -> Launch:
+    def _launch(self, runs: Runs, pool: str, restart_note: str = "") -> Launch:
         order, inputs = self._order, Inputs()
         for name, parcel in order.inputs.items():
             inputs.accept(name, parcel)
-        mandate = Mandate(self._supervisor.name, pool, manifests.reference_to(self._supervisor.job), order.shipment())
+        mandate = Mandate(
+            self._supervisor.name, pool, manifests.reference_to(self._supervisor.job), order.shipment(), restart_note
+        )
         start = dataclasses.replace(order.start, mandate=mandate)
         return Launch(start, runs, inputs, self._datasets, order.packages, self._call)
 

@@ -1,0 +1,1 @@
+"""Every run, in a database. Only `entries`, `instalments`, `place` and `scribe` load without SQLAlchemy."""

@@ -1,0 +1,137 @@
+"""Connections to the history's database, and its errors in the user's terms."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy import exc
+
+from sos_k8strain.history import schema
+from sos_k8strain.history.place import HistoryError, Place
+from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.model import phrases
+
+CONNECT_SECONDS = 5
+_LOCK_SECONDS = 30
+_LOCK = 0x6B3873  # any number, for PostgreSQL's advisory lock
+_DRIVERS = {"postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql"}
+_OPTIONS: dict[str, dict[str, int]] = {
+    "psycopg": {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 30, "tcp_user_timeout": 60_000},
+    "pymysql": {"connect_timeout": CONNECT_SECONDS, "read_timeout": 60, "write_timeout": 60},
+}
+
+
+class Database:
+    """Threads may share it. It connects, and migrates, on first use."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._engine: sql.Engine | None = None
+        self._opening = threading.Lock()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sql.Connection]:
+        with self._explaining(), self._open().connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sql.Connection]:
+        """All or nothing."""
+        with self._explaining(), _transaction(self._open()) as connection:
+            self._require_known(schema.version_of(connection))  # a later release may have migrated it meanwhile
+            yield connection
+
+    def close(self) -> None:
+        with self._opening:
+            engine, self._engine = self._engine, None
+        if engine:
+            engine.dispose()
+
+    def _open(self) -> sql.Engine:
+        with self._opening:
+            if self._engine and self.place.file and not os.path.exists(self.place.file):
+                self._engine = None  # it was removed, to start afresh
+            if self._engine is None:
+                engine = _file_engine(self.place.file) if self.place.file else _server_engine(self.place.url)
+                try:
+                    self._bring_up_to_date(engine)
+                except BaseException:
+                    engine.dispose()
+                    raise
+                self._engine = engine
+            return self._engine
+
+    def _bring_up_to_date(self, engine: sql.Engine) -> None:
+        with engine.connect() as connection:
+            self._require_known(version := schema.version_of(connection))
+        if version == len(schema.MIGRATIONS):
+            return
+        with _transaction(engine) as connection:
+            if engine.name == "postgresql":
+                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_LOCK)))
+            elif engine.name == "mysql":
+                connection.execute(sql.select(sql.func.get_lock("k8strain", _LOCK_SECONDS)))
+            schema.migrate(connection)
+        engine.dispose()  # which ends MySQL's lock
+
+    def _require_known(self, version: int) -> None:
+        if version > len(schema.MIGRATIONS):
+            raise HistoryError(f"The history in {self.place} has version {version}. Upgrade sos-k8strain.")
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        place = self.place
+        try:
+            yield
+        except ImportError as error:
+            extra = place.url.partition(":")[0].partition("+")[0]
+            remedy = f"Run `pip install 'sos-k8strain[{extra}]'`."
+            raise HistoryError(f"The history in {place} needs the module {error.name}. {remedy}") from None
+        except (exc.SQLAlchemyError, OSError, ValueError) as error:
+            # Not the error's own text, which repeats the statement's values.
+            cause = getattr(error, "orig", None) or error
+            words = Censor()(phrases.excerpt(str(cause).strip().partition("\n")[0], 300)).rstrip(".")
+            if not place.file:
+                remedy = "Check the `history` setting, and that the server is up and has room."
+            elif type(cause) is sqlite3.DatabaseError:
+                remedy = "Move that file away, and a new one is made."
+            else:
+                remedy = "Check that its disk has room and can be written, or set K8STRAIN_HOME."
+            may_pass = isinstance(error, exc.OperationalError | exc.InterfaceError | exc.IntegrityError | OSError)
+            raise HistoryError(f"The history in {place} cannot be used: {words}. {remedy}", may_pass=may_pass) from None
+
+
+@contextlib.contextmanager
+def _transaction(engine: sql.Engine) -> Iterator[sql.Connection]:
+    with engine.begin() as connection:
+        if engine.name == "sqlite":  # a transaction that began by reading could not wait for its turn to write
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        yield connection
+
+
+def _file_engine(path: str) -> sql.Engine:
+    """It keeps SQLite's rollback journal. A write-ahead log is unsafe on NFS, where many homes are."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    # Not by opening it, because to close a file drops all of this process's locks on it.
+    if is_new := not os.path.exists(path):
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+
+    def connect() -> Any:
+        connection = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        if is_new and not connection.execute("PRAGMA auto_vacuum").fetchone()[0]:
+            connection.execute("PRAGMA auto_vacuum = FULL")  # so that the file shrinks when runs expire
+        return connection
+
+    return sql.create_engine("sqlite://", creator=connect, poolclass=sql.NullPool)
+
+
+def _server_engine(text: str) -> sql.Engine:
+    url = sql.make_url(text)
+    url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+    options = {name: value for name, value in _OPTIONS.get(url.get_driver_name(), {}).items() if name not in url.query}
+    return sql.create_engine(url, connect_args=options, pool_pre_ping=True, isolation_level="READ COMMITTED")

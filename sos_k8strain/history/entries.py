@@ -1,0 +1,73 @@
+"""What the history tells of a run. All of its text came from users or pods, so it is only ever shown as text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sos_k8strain.model.board import Curve
+
+ENDED = ("succeeded", "failed", "interrupted")  # of a cell that was seen to its end
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    status: str  # of its last cell: running, detached, lost or one of ENDED; or what a later look found
+    started: float  # seconds since 1970
+    seconds: float  # that its cells took
+    backend: str
+    place: str
+    framework: str
+    ranks: int
+    owner: str
+    folder: str
+    cells: int
+    restarts: int
+    error: str  # in one line
+    metrics: Mapping[str, float]  # the last of each name, from the lowest rank that reported it
+    results: Mapping[str, Any]  # the lead's numbers
+    settings: Mapping[str, Any]
+    inputs: Mapping[str, Any]  # a number, or a description
+    locator: Mapping[str, str | None]  # the backend, context and namespace with which commands find its pods
+
+
+class Event(NamedTuple):
+    time: float  # seconds since 1970
+    text: str
+    is_trouble: bool = False
+
+
+class Cell(NamedTuple):
+    number: int
+    code: str  # empty where no recording kernel sent it
+    status: str  # of its last attempt
+    seconds: float
+    report: str  # the error, with its traceback
+
+
+@dataclass(frozen=True)
+class Details:
+    entry: Entry
+    labels: Sequence[str]  # by rank
+    cells: Sequence[Cell]
+    events: Sequence[Event]  # the latest, oldest first
+    curves: Sequence[Curve]  # of the whole run, with a few hundred points for each rank
+    usage: Sequence[Curve]  # likewise, over seconds
+    peaks: Mapping[int, Mapping[str, float]]  # of each rank's usage
+
+
+@dataclass(frozen=True)
+class Query:
+    """An empty field matches all."""
+
+    text: str = ""  # each word is somewhere in the name, owner, folder, error, settings or code
+    status: str = ""
+    framework: str = ""
+    backend: str = ""
+    owner: str = ""
+
+
+class LogPiece(NamedTuple):
+    text: str
+    cursor: int  # asks for what follows
+    is_cut: bool  # whether there is more: before it for a tail, else after it

@@ -1,0 +1,40 @@
+"""Where the history is, and how much of it is kept."""
+
+import re
+from dataclasses import dataclass
+
+from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.model.home import state_folder
+from sos_k8strain.model.spec import RunSpec
+
+SQLITE = "sqlite:///"
+
+
+class HistoryError(K8sTrainError):
+    """The history cannot be read or written."""
+
+    def __init__(self, message: str, *, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+
+
+@dataclass(frozen=True)
+class Place:
+    url: str
+    days: int
+    size: int  # bytes
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> "Place | None":
+        """None if it is switched off."""
+        if spec.history == "off":
+            return None
+        return cls(spec.history or f"{SQLITE}{state_folder()}/history.sqlite", spec.history_days, spec.history_size)
+
+    @property
+    def file(self) -> str | None:
+        return self.url.removeprefix(SQLITE) if self.url.startswith(SQLITE) else None
+
+    def __str__(self) -> str:
+        """With no password."""
+        return self.file or re.sub(r"://.*@", "://", self.url).partition("?")[0]

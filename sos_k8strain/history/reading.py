@@ -1,0 +1,158 @@
+"""Questions to the history. Each raises HistoryError. Only a whole log and all reports cost more as a run grows."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sql
+
+from sos_k8strain.history import curves
+from sos_k8strain.history.database import Database
+from sos_k8strain.history.entries import Cell, Details, Entry, Event, LogPiece, Query
+from sos_k8strain.history.instalments import Report
+from sos_k8strain.history.packing import plain, unpacked
+from sos_k8strain.history.place import Place
+from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
+
+CHOICES = ("status", "framework", "backend", "owner")
+_SILENCE_SECONDS = 120.0  # a session that follows a cell writes every 30 s, so this one has died
+_MOST_EVENTS = 500
+_MOST_CELLS = 200
+_MOST_WORDS = 10
+_JSON_COLUMNS = ("metrics", "results", "settings", "inputs", "locator")
+_FIELDS = [each.name for each in dataclasses.fields(Entry)]
+
+
+class History:
+    """Threads may share it."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._database = Database(place)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def entries(self, query: Query, limit: int | None, offset: int = 0) -> list[Entry]:
+        """The newest first."""
+        return self._entries(_select().where(*_matching(query)).limit(limit).offset(offset or None))
+
+    def count(self, query: Query) -> int:
+        return int(self._rows(sql.select(sql.func.count()).select_from(RUNS).where(*_matching(query)))[0][0])
+
+    def choices(self) -> dict[str, list[str]]:
+        """The values that each of a query's fields could have."""
+        rows = self._rows(sql.select(_status().label("status"), *(RUNS.c[name] for name in CHOICES[1:])).distinct())
+        return {name: sorted({row[at] for row in rows}) for at, name in enumerate(CHOICES)}
+
+    def entry(self, name: str) -> Entry | None:
+        return next(iter(self._entries(_select().where(RUNS.c.name == plain(name)))), None)
+
+    def latest(self, prefix: str, owner: str, folder: str) -> Entry | None:
+        mine = RUNS.c.name.startswith(plain(prefix), autoescape=True), RUNS.c.owner == owner
+        return next(iter(self._entries(_select().where(*mine, RUNS.c.folder == plain(folder)).limit(1))), None)
+
+    def labels(self, name: str) -> list[str]:
+        rows = self._rows(sql.select(RUNS.c.labels).where(RUNS.c.name == name))
+        return list(json.loads(rows[0][0])) if rows else []
+
+    def details(self, name: str) -> Details | None:
+        """Of a run with very many cells, the latest."""
+        if not (entry := self.entry(name)):
+            return None
+        first = entry.cells - _MOST_CELLS + 1
+        told = sql.select(CELLS).where(CELLS.c.run == name, CELLS.c.cell >= first)
+        events = sql.select(EVENTS.c.time, EVENTS.c.text, EVENTS.c.is_trouble).where(EVENTS.c.run == name)
+        written = sql.select(CODE.c.cell, CODE.c.text).where(CODE.c.run == name, CODE.c.cell >= first)
+        with self._database.reading() as connection:
+            rows = connection.execute(told.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
+            code = {row.cell: row.text for row in connection.execute(written)}
+            latest = connection.execute(events.order_by(EVENTS.c.id.desc()).limit(_MOST_EVENTS)).all()
+            summaries = [json.loads(unpacked(row.summary) or "{}") for row in rows]
+        cells = {number: Cell(number, text, entry.status, 0.0, "") for number, text in code.items()}
+        stored: dict[str, list[tuple[int, float, Any]]] = {"curves": [], "usage": []}
+        peaks: dict[int, dict[str, float]] = {}
+        before = 0.0
+        for row, summary in zip(rows, summaries, strict=True):
+            status = entry.status if row is rows[-1] else row.status
+            cells[row.cell] = Cell(row.cell, code.get(row.cell, ""), status, row.seconds, row.report)
+            for kind, found in stored.items():
+                found.append((row.cell, before, summary.get(kind, [])))
+            for rank, values in summary.get("peaks", {}).items():
+                known = peaks.setdefault(int(rank), {})
+                known |= {each: max(value, known.get(each, value)) for each, value in values.items()}
+            before += row.seconds
+        drawn = [curves.joined(found) for found in stored.values()]
+        in_order = sorted(Event(*row) for row in latest)
+        return Details(entry, self.labels(name), sorted(cells.values()), in_order, drawn[0], drawn[1], peaks)
+
+    def log(self, name: str, after: int | None, length: int) -> LogPiece:
+        """About `length` characters: those that follow a cursor, which is 0 at the start; or with None, the last."""
+        of_the_log = PARTS.c.run == plain(name), PARTS.c.kind == "log", PARTS.c.id > (after or 0)
+        order = PARTS.c.id.desc() if after is None else PARTS.c.id.asc()
+        with self._database.reading() as connection:
+            parts = connection.execute(sql.select(PARTS.c.id, PARTS.c.length).where(*of_the_log).order_by(order)).all()
+            ids = []
+            for part in parts:
+                ids.append(part.id)
+                if (length := length - part.length) <= 0:
+                    break
+            if not ids:
+                return LogPiece("", after or 0, False)
+            wanted = sql.select(PARTS.c.data).where(*of_the_log, PARTS.c.id.between(min(ids), max(ids)))
+            text = "".join(map(unpacked, connection.scalars(wanted.order_by(PARTS.c.id))))
+        return LogPiece(text, max(ids), len(ids) < len(parts))
+
+    def whole_log(self, name: str) -> Iterator[str]:
+        piece = LogPiece("", 0, True)
+        while piece.is_cut:
+            yield (piece := self.log(name, piece.cursor, 4 << 20)).text
+
+    def reports(self, name: str) -> Iterator[list[Report]]:
+        """All of them, in batches. No lock is held in between."""
+        told = sql.select(CELLS.c.attempt, CELLS.c.cell, CELLS.c.summary).where(CELLS.c.run == plain(name))
+        with self._database.reading() as connection:
+            summaries = {(row[0], row[1]): json.loads(unpacked(row[2]) or "{}") for row in connection.execute(told)}
+        look = sql.select(PARTS).where(PARTS.c.run == plain(name), PARTS.c.kind == "metrics").order_by(PARTS.c.id)
+        after = 0
+        while True:
+            with self._database.reading() as connection:
+                parts = connection.execute(look.where(PARTS.c.id > after).limit(20)).all()
+                batches = [json.loads(unpacked(part.data)) for part in parts]
+            for part, (first, rows) in zip(parts, batches, strict=True):
+                withdrawn = set(summaries.get((part.attempt, part.cell), {}).get("withdrawn", ()))
+                yield [(row[0], row[1], row[2]) for at, row in enumerate(rows, first) if at not in withdrawn]
+            if not parts:
+                return
+            after = parts[-1].id
+
+    def _rows(self, statement: Any) -> list[Any]:
+        with self._database.reading() as connection:
+            return list(connection.execute(statement))
+
+    def _entries(self, statement: Any) -> list[Entry]:
+        with self._database.reading() as connection:
+            rows = [dict(zip(_FIELDS, row, strict=True)) for row in connection.execute(statement).all()]
+            return [Entry(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+
+
+def _status() -> sql.ColumnElement[str]:
+    is_silent = sql.and_(RUNS.c.status == "running", RUNS.c.updated < time.time() - _SILENCE_SECONDS)
+    return sql.case((is_silent, "detached"), else_=RUNS.c.status)
+
+
+def _select() -> Any:
+    columns = (_status().label(name) if name == "status" else RUNS.c[name] for name in _FIELDS)
+    return sql.select(*columns).order_by(RUNS.c.started.desc())
+
+
+def _matching(query: Query) -> Iterator[sql.ColumnElement[bool]]:
+    for name in CHOICES:
+        if wanted := plain(getattr(query, name)):
+            yield (_status() if name == "status" else RUNS.c[name]) == wanted
+    for word in plain(query.text).split()[:_MOST_WORDS]:
+        columns = (RUNS.c[name] for name in ("name", "owner", "folder", "error", "settings"))
+        in_the_code = RUNS.c.name.in_(sql.select(CODE.c.run).where(CODE.c.text.icontains(word[:200], autoescape=True)))
+        yield sql.or_(*(column.icontains(word[:200], autoescape=True) for column in columns), in_the_code)

@@ -1,0 +1,49 @@
+"""Keeps keys out of what is stored."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+HIDDEN = "<hidden>"
+_SHORTEST = 6  # to hide a shorter value everywhere would garble a log
+_NAME = r"secret|passw(?:or)?d|passphrase|credential|token(?![a-z])|(?:api|access|account|private|auth)[_-]?key"
+_VALUE = r"[^\s\"'<>]"
+# Each finds the key as its last group, and is tried only on text that holds one of its signs.
+_PATTERNS = (
+    (
+        ("secret", "passw", "passphrase", "credential", "token", "key"),
+        rf"(?i:{_NAME})\w{{0,40}}[\"']?\]?[ \t]{{0,8}}(?:[:=][ \t]{{0,8}}[\"']|=(?=\w*\d\w*[a-z]))({_VALUE}{{6,}})",
+    ),
+    (("login(",), rf"login\((?:key=)?[\"']({_VALUE}{{8,}})"),
+    (("://",), r"://[^\s/:@\"']{0,200}:([^\s/\"']{1,500})(?=@)"),
+    (("://",), r"://([\w-]{20,500})(?=@)"),
+    (("sig",), r"(?i:[?&][\w-]{0,20}sig(?:nature)?=)([^\s&\"']+)"),
+    (("bearer ",), r"Bearer ([\w.~+/=-]{16,})"),
+    (("akia", "asia", "hf_", "ghp_", "sk-"), r"\b((?:AKIA|ASIA)[A-Z0-9]{16}|(?:hf_|ghp_|sk-)[\w-]{30,})"),
+    (("private key",), r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----([^-]{1,20000})"),
+)
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(re.search(rf"{_NAME}|(?:^|_)(?:key|pass|auth)$", name.lower()))
+
+
+class Censor:
+    """Hides the values that it is given, and whatever looks like a key."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self.values = sorted({value for value in values if len(value) >= _SHORTEST}, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for value in self.values:
+            text = text.replace(value, HIDDEN)
+        lower = text.lower()
+        for signs, pattern in _compiled():
+            if any(sign in lower for sign in signs):
+                text = pattern.sub(lambda match: match[0][: match.start(1) - match.start()] + HIDDEN, text)
+        return text
+
+
+@functools.cache
+def _compiled() -> list[tuple[tuple[str, ...], re.Pattern[str]]]:
+    return [(signs, re.compile(pattern)) for signs, pattern in _PATTERNS]

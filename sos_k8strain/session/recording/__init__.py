@@ -1,0 +1,1 @@
+"""Runs on their way into the history, and back out of it."""

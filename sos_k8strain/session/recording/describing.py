@@ -1,0 +1,60 @@
+"""A run's settings and inputs, as the history keeps them: with nothing that may be a key."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from sos_k8strain.cell.table import as_table
+from sos_k8strain.history.secrecy import HIDDEN, Censor, is_secret_name
+from sos_k8strain.model import phrases
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.codec import CodecError, decode
+from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.session.small_results import ENCODED_LIMIT, small_results
+
+_PLAIN = re.compile(r"(?i)[-+]?[\d.,]{0,12}(e[-+]?\d{1,3})?|true|false")
+
+
+def settings_of(spec: RunSpec) -> dict[str, Any]:
+    """Those that the user gave, with the framework and the roles."""
+    roles = [role.name for role in spec.roles]
+    table = {name: each for name, each in as_table(spec, ()).items() if name in ("framework", *roles, *spec.given)}
+    environ = {
+        name: value if _PLAIN.fullmatch(value) and not is_secret_name(name) else HIDDEN
+        for name, value in spec.environ.items()
+    }
+    others = {"environ": environ, "packages": list(spec.packages), "sync": list(spec.sync), "detach": spec.detach}
+    return table | {name: value for name, value in others.items() if value}
+
+
+def abridged(inputs: Mapping[str, Parcel]) -> dict[str, tuple[int, Parcel]]:
+    """Each one's size, and as much of it as `summary_of` reads, so that no large value is held for the history."""
+    return {
+        name: (len(each.data), Parcel(bytes(each.data) if len(each.data) <= ENCODED_LIMIT else b"", each.paths))
+        for name, each in inputs.items()
+    }
+
+
+def summary_of(inputs: Mapping[str, tuple[int, Parcel]]) -> dict[str, Any]:
+    numbers = small_results({name: parcel for name, (_, parcel) in inputs.items()})
+    return {
+        name: numbers.get(name, phrases.listing(parcel.paths.values()) if parcel.paths else phrases.size(size))
+        for name, (size, parcel) in inputs.items()
+    }
+
+
+def keys_in(spec: RunSpec, inputs: Mapping[str, Parcel], known: Censor) -> Censor:
+    """Adds the values whose names say that they are keys. Local ranks also get this process's variables."""
+    variables = {name: os.environ[name] for name in os.environ if is_secret_name(name)} | dict(spec.environ)
+    values = [value for name, value in variables.items() if is_secret_name(name) and not value.startswith("/")]
+    values += filter(None, (_as_text(parcel) for name, parcel in inputs.items() if is_secret_name(name)))
+    return Censor([*known.values, *values])
+
+
+def _as_text(parcel: Parcel) -> str | None:
+    try:
+        value = decode(parcel.data) if len(parcel.data) <= ENCODED_LIMIT else None
+    except CodecError:
+        return None
+    return value if isinstance(value, str) else None

@@ -1,0 +1,183 @@
+"""Gathers what one attempt of a run does, and hands it to the history about once a second."""
+
+import dataclasses
+import functools
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sos_k8strain.backends.contract import PodGroup
+from sos_k8strain.history import curves
+from sos_k8strain.history.entries import Event
+from sos_k8strain.history.instalments import Instalment, Report, Telling
+from sos_k8strain.history.place import Place
+from sos_k8strain.history.scribe import scribe_for
+from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.model.record import RunRecord
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.session.output.curves import Curves
+from sos_k8strain.session.output.transcript import Transcript
+from sos_k8strain.session.recording import describing
+from sos_k8strain.session.small_results import small_results
+
+_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 30.0
+_LONGEST_SUMMARY_SECONDS = 10.0  # all of the curves are written each time
+_LOG_LENGTH = 1 << 20
+_REPORTS = 10_000
+_MOST_NAMES = 50  # whose last values are kept with the run
+_REPORT_LIMIT = 20_000  # characters of a traceback
+_LEFT_OUT = "[The history could not keep up, so some output is missing here.]\n"
+
+
+class Recorder:
+    """It never waits, and with the history off it does nothing."""
+
+    def __init__(self, record: RunRecord, spec: RunSpec, group: PodGroup, labels: Sequence[str]) -> None:
+        self._scribe = scribe_for(place) if (place := Place.of(spec)) else None
+        self._record = record
+        self._opening = {
+            **{name: getattr(record, name) for name in ("started", "framework", "owner", "folder")},
+            "backend": group.place.partition(" ")[0],
+            "place": group.place,
+            "locator": dict(group.locator),
+            "status": "detached",
+            "ranks": len(labels),
+            "labels": list(labels),
+        }
+        self._censor = describing.keys_in(spec, {}, Censor())
+        self._inputs: dict[str, tuple[int, Parcel]] = {}
+        self._transcript: Transcript | None = None
+        self._telling: Telling | None = None
+        self._facts: dict[str, Any] = {}
+        self._code: dict[int, str] = {}
+        self._events: list[Event] = []
+        self._log: list[str] = []
+        self._log_length = 0
+        self._reports: list[Report] = []
+        self._reporters: dict[str, int] = {}  # of each name, the lowest rank
+        self._last_values: dict[str, float] = {}
+        self._usage = Curves()
+        self._peaks: dict[int, dict[str, float]] = {}
+        self._began = self._sent_at = self._summarised_at = 0.0
+        self._has_unsummarised = False
+
+    def describe(self, spec: RunSpec, inputs: Mapping[str, Parcel], cell: int, code: str) -> None:
+        """For the kernel that sends a cell. One that only follows it knows less."""
+        self._code[cell] = code
+        if cell == 1:
+            self._facts |= {"backend": spec.backend, "settings": functools.partial(describing.settings_of, spec)}
+        if inputs:
+            self._censor = describing.keys_in(spec, inputs, self._censor)
+            self._inputs = self._inputs | describing.abridged(inputs)
+            self._facts["inputs"] = functools.partial(describing.summary_of, self._inputs)
+
+    def listen_to(self, transcript: Transcript) -> None:
+        if self._scribe:
+            self._transcript = transcript
+            transcript.on_text, transcript.metrics.on_report = self._add_text, self._add_report
+
+    def begin_cell(self, number: int, seconds: float = 0) -> None:
+        """Number 0 is the installing of packages. `seconds` is how long it has run already."""
+        if self._telling:
+            self.flush()
+            self._usage, self._peaks = Curves(), {}
+        self._telling = Telling(secrets.token_hex(8), 0, self._record.attempt, number, "running", seconds)
+        self._sent_at = self._summarised_at = time.monotonic()
+        self._began = self._sent_at - seconds
+
+    def add_usage(self, rank: int, seconds: float, amounts: Mapping[str, float]) -> None:
+        """`seconds` count from any fixed moment."""
+        if self._scribe and amounts:
+            self._usage.add(rank, seconds, amounts)
+            peaks = self._peaks.setdefault(rank, {})
+            peaks |= {name: max(amount, peaks.get(name, amount)) for name, amount in amounts.items()}
+            self._has_unsummarised = True
+
+    def add_event(self, text: str, *, is_trouble: bool = False) -> None:
+        self._events.append(Event(time.time(), text, is_trouble))
+
+    def tick(self) -> None:
+        has_news = self._log or self._reports or self._events or self._has_unsummarised
+        is_first = self._telling and not self._telling.serial
+        is_due = time.monotonic() - self._sent_at > (_SECONDS if has_news or is_first else _HEARTBEAT_SECONDS)
+        if is_due or self._log_length > _LOG_LENGTH or len(self._reports) > _REPORTS:
+            self._send(is_last=False)
+
+    def end_cell(self, status: str, error: K8sTrainError | None, saved: Mapping[str, Parcel]) -> None:
+        if not (telling := self._telling) or telling.status != "running":
+            return
+        report, seconds = error.report[-_REPORT_LIMIT:] if error else "", time.monotonic() - self._began
+        self._telling = dataclasses.replace(telling, status=status, report=report, seconds=seconds)
+        self._facts["error"] = f"{error.name}: {error}".partition("\n")[0][:1000] if error else ""
+        if status != "detached":
+            subject = f"Cell {telling.cell}" if telling.cell else "Installing packages"
+            outcome = status if status in ("succeeded", "failed") else f"was {status}"
+            text = f"{subject} {outcome} after {phrases.duration(seconds)}. {self._facts['error']}".rstrip()
+            self.add_event(text, is_trouble=status != "succeeded")
+            self._facts["results"] = functools.partial(small_results, dict(saved))
+        self._has_unsummarised = True
+        self._send(is_last=True)
+
+    def leave_untold(self) -> None:
+        """The cell is detached, and is for whoever follows it to tell."""
+        self._telling = None
+        self.flush()
+
+    def flush(self) -> None:
+        if self._facts or self._code or self._events or self._log or self._reports:
+            self._send(is_last=True)
+
+    def _add_text(self, text: str) -> None:
+        self._log.append(text)
+        self._log_length += len(text)
+
+    def _add_report(self, report: Report) -> None:
+        self._reports.append(report)
+        self._has_unsummarised = True
+        rank, _, values = report
+        for name, value in values.items():
+            is_wanted = name in self._reporters or len(self._reporters) < _MOST_NAMES
+            if is_wanted and type(value) in (int, float) and rank <= self._reporters.get(name, rank):
+                self._reporters[name], self._last_values[name] = rank, value
+
+    def _send(self, *, is_last: bool) -> None:
+        log, rest = "".join(self._log), ""
+        if not is_last and len(log) - (end := log.rfind("\n") + 1) < _LOG_LENGTH // 2:
+            log, rest = log[:end], log[end:]  # a key is only recognised whole
+        telling = self._filled(self._telling, log, is_last) if self._telling and self._scribe else None
+        self._facts |= {"metrics": dict(self._last_values)} if self._reports else {}
+        news = self._facts, self._code, self._events, telling, self._censor
+        if not self._scribe or self._scribe.submit(Instalment(self._record.name, self._opening, *news)):
+            self._facts, self._code, self._events = {}, {}, []
+            self._telling = self._telling and dataclasses.replace(self._telling, serial=self._telling.serial + 1)
+        else:
+            rest = _LEFT_OUT + rest
+        self._log, self._log_length, self._reports = [rest] if rest else [], len(rest), []
+        self._sent_at = time.monotonic()
+
+    def _filled(self, telling: Telling, log: str, is_last: bool) -> Telling:
+        assert self._transcript is not None
+        metrics, now, summary = self._transcript.metrics, time.monotonic(), None
+        is_due = is_last or now - self._summarised_at > min((now - self._began) / 10, _LONGEST_SUMMARY_SECONDS)
+        if self._has_unsummarised and is_due:
+            summary = {
+                "curves": curves.as_stored(metrics.curves.snapshot(single_values=metrics.logged)),
+                "usage": curves.as_stored(self._usage.snapshot(single_values=True)),
+                "peaks": {rank: dict(peaks) for rank, peaks in self._peaks.items()},
+                "withdrawn": sorted(metrics.withdrawn),
+            }
+            self._has_unsummarised, self._summarised_at = False, now
+        return dataclasses.replace(
+            telling,
+            seconds=now - self._began if telling.status == "running" else telling.seconds,
+            has_gap=self._transcript.has_gap,
+            log=log,
+            reports=self._reports,
+            first_report=metrics.count - len(self._reports),
+            summary=summary,
+        )
