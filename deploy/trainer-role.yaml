@@ -10,6 +10,9 @@ rules:
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainingruntimes]
     verbs: [create]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes/finalizers]
+    verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -33,6 +33,9 @@ def plan_trainer(spec: RunSpec, pool: str) -> Workload:
         [manifests.keeper(spec, pool), runtime, *enlisted.objects, job],
         [Maker(f"{pool}-{crew.name}-0", crew.pods) for crew in enlisted.crews],
         delegate=job,
+        # A Job's TTL deletes in the foreground, which ends with an update of the TrainJob. Trainer's webhook refuses
+        # that once the runtime has gone, and the TrainJob would stay for ever.
+        anchor=runtime,
         operator=addons.TRAINER,
     )
 

@@ -55,6 +55,22 @@ class TestWithDefinitions:
         custom = ",".join(f"{kind.lower()}s.{version.partition('/')[0]}" for kind in kinds)
         eventually(lambda: not namespace.ours(f"jobs,configmaps,secrets,{custom}"), "every object to go")
 
+    def test_a_train_job_s_runtime_outlasts_it(self, namespace, driver):
+        """Or Trainer's webhook would refuse the last step of a deletion in the foreground."""
+        namespace.grant("trainer")
+        found = []
+
+        def look():
+            found.extend(namespace.ours("jobs,trainingruntimes,trainjobs"))
+            driver.shown.call.interrupt()
+
+        driver.fail(f"{HEADER};%backend=trainer", once(is_unanswered, look))
+        keeper, runtime, job = (each["metadata"] for each in found)
+        assert [each["uid"] for each in runtime["ownerReferences"]] == [keeper["uid"]]
+        assert [(each["uid"], each["blockOwnerDeletion"]) for each in job["ownerReferences"]] == [
+            (runtime["uid"], True)
+        ]
+
     def test_a_webhook_with_nothing_behind_it_means_no_controller(self, cluster, namespace, driver, request, impatient):
         namespace.grant("kubeflow")
         rule = {"apiGroups": ["kubeflow.org"], "apiVersions": ["v1"], "resources": ["*"], "operations": ["CREATE"]}

@@ -63,3 +63,8 @@ def test_a_queue_has_a_deadline_of_its_own(namespace, driver, monkeypatch):
     # A scheduler that has said nothing may not be there, so that wait is no queue's.
     error = driver.fail("%worker=1;%gang=yunikorn", interrupt_when(says("no scheduler named yunikorn has answered")))
     assert error.name == "KeyboardInterrupt"
+
+
+def test_a_run_that_is_taken_out_of_its_queue_says_so(namespace, driver):
+    withdraw = once(says("is queued"), lambda: namespace.kubectl("delete", "jobs", "--all"))
+    assert "removed before its pods ran" in str(driver.fail("%worker=1;%gang=kueue", withdraw))

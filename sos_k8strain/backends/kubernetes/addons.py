@@ -20,14 +20,15 @@ class Addon:
     api_version: str  # or only a group, if we make none of its objects
     way_round: str
     role: str = ""  # deploy/ROLE-role.yaml gives its rights
-    verbs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by plural
+    verbs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by plural, or PLURAL/SUBRESOURCE
 
     @property
     def group(self) -> str:
         return self.api_version.partition("/")[0]
 
     def rights(self, plurals: Collection[str]) -> list[Right]:
-        return [Right(verb, self.group, each, f"use {self.title}") for each in plurals for verb in self.verbs[each]]
+        resources = (each for each in self.verbs if each.partition("/")[0] in plurals)
+        return [Right(verb, self.group, each, f"use {self.title}") for each in resources for verb in self.verbs[each]]
 
 
 KUBEFLOW = Addon(
@@ -42,7 +43,8 @@ TRAINER = Addon(
     "trainer.kubeflow.org/v1alpha1",
     _OTHER_BACKEND,
     "trainer",
-    {"trainjobs": _WATCHED, "trainingruntimes": ("create",)},
+    # Some clusters, as OpenShift's, want the last for a TrainJob to hold up its runtime's deletion.
+    {"trainjobs": _WATCHED, "trainingruntimes": ("create",), "trainingruntimes/finalizers": ("update",)},
 )
 KUBEDL = Addon(
     "KubeDL",

@@ -108,6 +108,13 @@ def owned_by(manifest: Json, owner: Json) -> Json:
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}
 
 
+def anchored_to(manifest: Json, owner: Json) -> Json:
+    """An owner that is deleted in the foreground then stays until this has gone."""
+    reference = {key: (owner | owner["metadata"])[key] for key in ("apiVersion", "kind", "name", "uid")}
+    references = [reference | {"blockOwnerDeletion": True}]
+    return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": references}}
+
+
 def pod_template(spec: RunSpec, role: Role, pool: str, *, native_sidecars: bool = True) -> Json:
     """The site's patches go over our defaults, and the settings over both."""
     template = _defaults(spec, pool)

@@ -19,12 +19,17 @@ from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
 from sos_k8strain.backends.peeking import peek
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
+from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import ClusterError
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 
 _CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
 _KNOCKING_SECONDS = 5.0  # in a slower start, a second is not worth the requests
+_WITHDRAWN = (
+    "The pool was removed before its pods ran: by hand, or because the cluster heard nothing from this kernel for "
+    f"{phrases.duration(manifests.LEASE_SECONDS)}, as when a laptop sleeps. Run the cell again."
+)
 
 
 def agent_sources() -> dict[str, str]:
@@ -73,18 +78,25 @@ class KubernetesPods:
         submission.require_fit(self._api, self._spec, self._workload)
         # The lead's Job, or its keeper, comes first and owns the rest, so that nothing ever exists without a deadline.
         lead, *others = self._workload.objects
-        self._created_at = self._renewed_at = time.monotonic()
+        self._created_at = self._renewed_at = time.time()
         self._attempted, self._token = True, token
         self._owner = self._api.create(lead)
         agent = manifests.agent_config_map(self._pool, agent_sources())
+        anchor = None
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
-            self._create(manifest)
+            if anchor and manifest is self._workload.delegate:
+                submission.create(self._api, self._workload, manifests.anchored_to(manifest, anchor))
+            else:
+                made = self._create(manifest)
+                anchor = made if manifest is self._workload.anchor else anchor
 
     def progress(self) -> Progress:
         try:
             self._renew_lease()
             return self._read_progress()
         except ApiError as error:
+            if error.status == 404:
+                return Progress(refusal=_WITHDRAWN)
             if not error.may_pass:
                 raise
             return Progress(waiting=str(error))
@@ -176,8 +188,8 @@ class KubernetesPods:
             return False
         return metadata.get("annotations", {}).get(manifests.HOLDER_ANNOTATION) not in (None, self._holder)
 
-    def _create(self, manifest: Json) -> None:
-        submission.create(self._api, self._workload, manifests.owned_by(manifest, self._owner))
+    def _create(self, manifest: Json) -> Json:
+        return submission.create(self._api, self._workload, manifests.owned_by(manifest, self._owner))
 
     def _read_progress(self) -> Progress:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
@@ -187,7 +199,7 @@ class KubernetesPods:
         pods = {diagnosis.label_of(pod): pod for pod in found}
         self._dials = {label: self._dials.get(label) or Dial(pod) for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
-        if time.monotonic() - self._created_at < _KNOCKING_SECONDS:
+        if time.time() - self._created_at < _KNOCKING_SECONDS:
             self._knock({label: pod for label, pod in pods.items() if label not in running})
         running = {
             label: each for label, each in self._answered.items() if not diagnosis.fate_of(pods[label])
@@ -204,7 +216,7 @@ class KubernetesPods:
                     self._answered[label] = diagnosis.as_pod(pod, address)
 
     def _renew_lease(self) -> None:
-        now = time.monotonic()
+        now = time.time()  # the wall clock, which goes on while a laptop sleeps, as the cluster's does
         if now - self._renewed_at > manifests.LEASE_SECONDS / 3:
             self._set_deadline(round(now - self._created_at + manifests.LEASE_SECONDS))
             self._renewed_at = now

@@ -16,9 +16,9 @@ def require_fit(api: Api, spec: RunSpec, workload: Workload) -> None:
         addons.require(api, addon, [plural_of(each).rpartition("/")[2] for each in made])
 
 
-def create(api: Api, workload: Workload, manifest: Json, *, dry_run: bool = False) -> None:
+def create(api: Api, workload: Workload, manifest: Json, *, dry_run: bool = False) -> Json:
     try:
-        api.create(manifest, dry_run=dry_run)
+        return api.create(manifest, dry_run=dry_run)
     except ApiError as error:
         operator = workload.operator
         _, is_down, words = str(error).rpartition(". ")[0].partition("failed calling webhook")

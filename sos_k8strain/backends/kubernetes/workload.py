@@ -25,6 +25,7 @@ class Workload:
     objects: Sequence[Json]  # in the order of creation; the first is a Job, which owns all else
     makers: Sequence[Maker]
     delegate: Json | None = None  # the object that another controller acts on; the first is then only its keeper
+    anchor: Json | None = None  # an object that must outlast the delegate, and so owns it in the keeper's place
     operator: Addon | None = None
     refusal: str = ""  # why it cannot be created
     caveats: Sequence[str] = ()
