@@ -4,7 +4,7 @@ import base64
 from collections import Counter
 from html import escape
 
-from sos_k8strain.display import chart
+from sos_k8strain.display import chart, usage
 from sos_k8strain.model import phrases
 from sos_k8strain.model.board import Board, Curve
 
@@ -12,11 +12,12 @@ _MOST_NAMED_RANKS = 8
 _GREEN, _BLUE, _AMBER, _RED = "#2da44e", "#2f81f7", "#bf8700", "#e5534b"
 _STATE_COLOURS = {"running": _BLUE, "serving": _BLUE, "finished": _GREEN, "failed": _RED, "ended": _RED, "lost": _RED}
 _MONO = "font-family:monospace;white-space:pre-wrap;margin:0"
+_HINT = f"background:{_AMBER}26;border-radius:4px;padding:3px 8px;margin-top:6px;max-width:60em"
 
 
 def as_text(board: Board) -> str:
     values = (f"{curve.name} {_number(curve.lines[0].last)}" for curve in board.curves)
-    return " | ".join([f"{board.state.capitalize()} {_time(board)}", *values])
+    return "\n".join([" | ".join([f"{board.state.capitalize()} {_time(board)}", *values]), *board.hints])
 
 
 def as_html(board: Board, title: str) -> str:
@@ -25,10 +26,12 @@ def as_html(board: Board, title: str) -> str:
     ranks = "".join(f'<span style="display:inline-block;margin-left:16px">{each}</span>' for each in _ranks(board))
     curves = "".join(_figure(curve, saved=board.is_final) for curve in board.curves)
     bars = "".join(f'<pre style="{_MONO}">{escape(bar)}</pre>' for bar in board.bars)
+    hints = "".join(f'<div class="k8strain-hint" style="{_HINT}">{escape(hint)}</div>' for hint in board.hints)
     return (
         (f'<pre style="{_MONO};margin-left:8px">{escape(title)}</pre>' if title else "")
         + f'<div class="k8strain-board" style="border-left:3px solid {colour};padding:2px 10px;margin:4px 0 4px 8px">'
-        + f"<div>{heading}{ranks}</div>{f'<div>{curves}</div>' if curves else ''}{bars}</div>"
+        + f"<div>{heading}{ranks}</div>{f'<div>{curves}</div>' if curves else ''}{bars}"
+        + f"{usage.as_html(board.uses)}{hints}</div>"
     )
 
 

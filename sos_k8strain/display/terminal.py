@@ -18,6 +18,7 @@ class TerminalScreen:
     def __init__(self) -> None:
         self.waiting_for: str | None = None
         self._shows_bar = False
+        self._hints: set[str] = set()
         self._logged_at = -_LOG_SECONDS
 
     def write(self, stream: str, text: str) -> None:
@@ -34,6 +35,10 @@ class TerminalScreen:
             self.write("stdout", f"{text}\n")
 
     def board(self, board: Board | None) -> None:
+        for hint in board.hints if board else ():
+            if hint not in self._hints:
+                self._hints.add(hint)
+                self.note(hint)
         if board and (board.bars or self._shows_bar):
             self.waiting(board.bars[0] if board.bars else None)
             self._shows_bar = bool(board.bars)

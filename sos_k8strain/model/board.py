@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from sos_k8strain.model.usage import Use
+
 State = Literal[
     "running", "serving", "reconnecting", "stopping", "finished", "interrupted", "failed", "ended", "lost", "detached"
 ]
@@ -30,6 +32,8 @@ class Board:
     ranks: Mapping[str, State]  # by label, in rank order
     curves: Sequence[Curve] = ()
     bars: Sequence[str] = ()  # lines that ranks keep redrawing
+    uses: Sequence[Use] = ()
+    hints: Sequence[str] = ()  # those that this cell gave rise to
 
     @property
     def is_final(self) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
+
 from . import farewell
 from .events import EventLog
 from .ledger import Ledger
 from .logbook import Logbook
-from .wire import Frame
+from .wire import HEARTBEAT_SECONDS, Frame
 
 
 class Chronicle:
@@ -14,6 +16,7 @@ class Chronicle:
         self.events = EventLog()
         self.ledger = Ledger()
         self.logbook = logbook
+        self.commanded_at = 0.0
 
     def begin_run(self, run: str, ranks: list[int]) -> None:
         self.ledger.begin_run(run, ranks, self.events.newest)
@@ -24,6 +27,9 @@ class Chronicle:
         self.logbook.withdraw_farewell()
 
     def add(self, event: Frame, label: str) -> None:
+        if event.type == "usage":
+            self._add_usage(event)
+            return
         is_dismissal = event.type == "exited" and self.ledger.is_closed
         self.events.append(event, accounts=event.type != "reply" and not is_dismissal)
         if event.type == "output" and event.header["stream"] != "metrics":
@@ -35,6 +41,8 @@ class Chronicle:
 
     def recall(self) -> None:
         """The kernel that saw the endings may be gone, and they may have left the buffer since."""
+        for event in self.ledger.samples.as_events():
+            self.events.append(event, accounts=False)
         for event in self.ledger.endings:
             self.events.append(event)
 
@@ -47,10 +55,17 @@ class Chronicle:
     def end(self, key: str) -> None:
         self.logbook.end(self._farewell(key))
 
+    def _add_usage(self, event: Frame) -> None:
+        """Servers cannot tell when a cell is over, but a kernel that follows one keeps sending commands."""
+        self.ledger.samples.add(event)
+        if event.header["samples"][-1]["running"] or time.monotonic() - self.commanded_at < 2 * HEARTBEAT_SECONDS:
+            self.events.offer(event)
+
     def _farewell(self, key: str) -> str:
-        numbered = enumerate(self.ledger.endings, self.events.newest + 1)
+        numbered = enumerate([*self.ledger.samples.as_events(), *self.ledger.endings], self.events.newest + 1)
         endings = [event.with_fields(seq=seq).pack() for seq, event in numbered]
-        return farewell.write(self.ledger.state, self.events.account_after(self.ledger.since), endings, key)
+        state = {name: value for name, value in self.ledger.state.items() if name != "usage"}  # a log splits long lines
+        return farewell.write(state, self.events.account_after(self.ledger.since), endings, key)
 
 
 def _failure_in(event: Frame) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable
 
 from . import exports, machine
@@ -45,6 +46,7 @@ class Commands:
 
     def obey(self, command: Frame) -> Frame | None:
         """Returns the reply, if the command has one and it is not a rank's to give."""
+        self._chronicle.commanded_at = time.monotonic()
         try:
             if command.type not in self._handlers:
                 raise ValueError(f"the agent has no command {command.type!r}")

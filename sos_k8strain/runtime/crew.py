@@ -18,6 +18,7 @@ from .folder import PoolFolder
 from .nursery import Nursery, Plan
 from .polling import Turn
 from .process import RankProcess
+from .sampler import Sampler
 from .vigil import Vigil
 from .wire import Frame, frame
 
@@ -44,6 +45,7 @@ class Crew:
         self._memory_kills: int | None = None
         self._proceed_at: float | None = None
         self._vigil = Vigil()
+        self._sampler = Sampler(lambda event: publish(event, ""))
         self.alarm = Alarm()
         self._signals, self._signal_writer = socket.socketpair()
         self._signals.setblocking(False)
@@ -70,6 +72,7 @@ class Crew:
             fields.get("key", ""), next((rank.get("alarm") for rank in ranks), None), fields.get("alarms", ())
         )
         self._memory_kills = machine.memory_kills()
+        self._sampler.begin_run(fields)
         for rank in ranks:
             publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
             environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
@@ -84,6 +87,7 @@ class Crew:
         self._file, self._lead, self._cause = os.path.basename(file), lead, None
         self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
         self._memory_kills = machine.memory_kills()
+        self._sampler.begin_cell(cell)
         command = frame("execute", file=file, echo=echo, watched=self.nursery.watched_modules)
         for number, rank in self.ranks.items():
             rank.execute(command.with_fields(lead=number == lead), cell)
@@ -111,6 +115,7 @@ class Crew:
         self.alarm.watch(turn, lambda: self.interrupt("failure") if self.busy and not self._cause else None)
         self.nursery.watch(turn, busy=self.busy)
         self._watch_ranks(turn, output=output)
+        self._sampler.watch(turn, self.ranks)
 
     def _watch_ranks(self, turn: Turn, *, output: bool = True) -> None:
         turn.when_ready(self._signals.fileno(), self._reap)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import os
 import signal
 import sys
 import time
+
+from .families import processes
 
 _PR_SET_CHILD_SUBREAPER = 36
 _ENDING_SECONDS = 2.0
@@ -41,9 +42,4 @@ def end_all() -> None:
 
 
 def _children() -> list[int]:
-    found = []
-    for path in glob.glob("/proc/[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError), open(path, "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(path.split("/")[2]))
-    return found
+    return [pid for pid, process in processes().items() if process.parent == os.getpid()]

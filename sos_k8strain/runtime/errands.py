@@ -18,8 +18,9 @@ class Errands:
 
     def add(self, errand: Callable[[], object]) -> None:
         if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._serve, daemon=True)
+            thread.start()
+            self._thread = thread
         self._queue.put(errand)
 
     def finish(self, seconds: float) -> None:

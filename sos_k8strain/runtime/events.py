@@ -29,6 +29,7 @@ class EventLog:
         self._newest = 0
         self._written = 0
         self._seen = 0
+        self._passing: Frame | None = None
 
     @property
     def newest(self) -> int:
@@ -48,6 +49,10 @@ class EventLog:
                 self._spared[self._oldest] = entry.data
             self._oldest += 1
 
+    def offer(self, event: Frame) -> None:
+        """It is sent once, unless the next comes first. It repeats the last number, so to miss it leaves no gap."""
+        self._passing = event
+
     def mark_seen(self, seq: int) -> None:
         self._seen = max(self._seen, seq)
         for number in self._replies:
@@ -57,6 +62,9 @@ class EventLog:
         self._spared = {number: data for number, data in self._spared.items() if number > seq}
 
     def next_after(self, seq: int) -> tuple[int, bytes] | None:
+        if passing := self._passing:
+            self._passing = None
+            return seq, passing.with_fields(seq=seq).pack()
         if seq >= self._newest:
             return None
         for number, data in self._spared.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from .samples import SampleLog
 from .wire import Frame
 
 
@@ -13,6 +14,7 @@ class Ledger:
         self.run: str | None = None
         self.since = 0  # the last event before the latest cell
         self.folders: dict[str, str] = {}
+        self.samples = SampleLog()
         self._ranks: set[int] = set()
         self._cell: dict[str, Any] = {"file": None, "cell": 0}
         self._busy: set[int] = set()
@@ -27,7 +29,7 @@ class Ledger:
         # Cell 0 is our own, such as the installing of packages.
         status = "starting" if self._status == "succeeded" and not self._cell["cell"] else self._status
         progress = {"status": status, "seconds": round(seconds, 3), "since": self.since}
-        return {"run": self.run, **self._cell, **progress, **self.folders}
+        return {"run": self.run, **self._cell, **progress, **self.folders, "usage": self.samples.recent}
 
     @property
     def endings(self) -> list[Frame]:
@@ -39,6 +41,7 @@ class Ledger:
         self._cell, self._busy, self._endings = {"file": None, "cell": 0}, set(), []
         self._status, self.is_closed = "starting", False
         self._began = self._ended = 0.0
+        self.samples = SampleLog()
 
     def begin_cell(self, file: str, number: int, since: int) -> None:
         exits = [event for event in self._endings if event.type == "exited"]
@@ -48,6 +51,7 @@ class Ledger:
         self.since = self.since if is_first else since
         self._status = "failed" if is_first and exits else "running" if self._busy else "succeeded"
         self._began = self._ended = time.monotonic()
+        self.samples = SampleLog()
 
     def hear(self, event: Frame) -> bool:
         """Returns whether that was the last of this pod's ranks to end the cell."""

@@ -40,7 +40,7 @@ class RankProcess:
         self._duty = duty
         self._cwd = cwd
         self._publish = publish
-        self._executing = False
+        self.is_executing = False
         self.is_serving = False  # from then on, it gets no cells
         self._is_due_to_serve = False  # its role is a server's, and it has the starting cell
         self._is_in_service = False  # it serves, and its code has not ended
@@ -74,7 +74,7 @@ class RankProcess:
 
     @property
     def busy(self) -> bool:
-        return self._executing or bool(self._awaited)
+        return self.is_executing or bool(self._awaited)
 
     def watch(self, turn: Turn, *, output: bool) -> None:
         if self._stuck_at is not None:
@@ -87,7 +87,7 @@ class RankProcess:
         if self.is_serving:
             self._publish(_NO_RESULTS.with_fields(serves=True))
             return
-        self._executing = True
+        self.is_executing = True
         self._outlets.begin_cell()
         if cell > 0:
             duty = self._duty
@@ -155,9 +155,9 @@ class RankProcess:
 
     def _begin_service(self) -> None:
         """To the kernel, this rank has now finished the cell."""
-        if self._executing:
+        if self.is_executing:
             self.is_serving = self._is_in_service = True
-            self._executing = self._takes_signals = False
+            self.is_executing = self._takes_signals = False
             self._stuck_at = None
             self._publish(_NO_RESULTS.with_fields(serves=True))
 
@@ -202,7 +202,7 @@ class RankProcess:
                         self._begin_service()
                     continue
                 if report.type == "done":
-                    self._executing, self.is_serving = False, self._is_due_to_serve
+                    self.is_executing, self.is_serving = False, self._is_due_to_serve
                     report = report.with_fields(serves=self.is_serving)
                 else:
                     self._awaited.discard(report.header.get("to", 0))

@@ -15,6 +15,7 @@ from sos_k8strain.session.outcome import Ending
 from sos_k8strain.session.output.progress import Progress
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import ANSWER_SECONDS, NO_ANSWER, Pool
+from sos_k8strain.session.resources.monitor import Monitor
 
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
 RECONNECT_SECONDS = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
@@ -89,10 +90,18 @@ class Execution:
         return True
 
     def follow(
-        self, asked: Asked, transcript: Transcript, call: Call, activity: str | None, chore: Callable[[Call], None]
+        self,
+        asked: Asked,
+        transcript: Transcript,
+        monitor: Monitor,
+        call: Call,
+        activity: str | None,
+        chore: Callable[[Call], None],
     ) -> None:
         """A cell of our own has an `activity`, which is shown in place of the live display."""
-        progress = Progress(transcript, call.screen, self._rank_states, has_board=not activity, seconds=self.seconds)
+        progress = Progress(
+            transcript, call.screen, self._rank_states, monitor, has_board=not activity, seconds=self.seconds
+        )
         try:
             self._wait(asked, progress, call, activity, chore)
         finally:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sos_k8strain.model import phrases
 from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.resources.status import with_usage
 from sos_k8strain.session.run import Run
 from sos_k8strain.session.transfer.homecoming import shown
 
@@ -31,7 +32,7 @@ def status(run: Run | None, pool: Pool | None, inputs: Collection[str]) -> str:
             rows.append((str(rank.rank), rank.label, state, run.pool.pods[rank.pod].name))
         lines += [
             run.results.origin and f"Ranks: {run.results.origin}. {run.preload_advice}".rstrip(),
-            phrases.columns(rows),
+            with_usage(rows, run.monitor, f"cell {run.monitor.sampled_cell}"),
             run.state(),
         ]
     if pool:

@@ -22,6 +22,7 @@ from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool import ANSWER_SECONDS, Pool
 from sos_k8strain.session.preloading import Preload
 from sos_k8strain.session.recording.recorder import Recorder
+from sos_k8strain.session.resources.monitor import Monitor, scope_of
 from sos_k8strain.session.results import Results
 from sos_k8strain.session.transfer.homecoming import Homecoming
 from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
@@ -60,6 +61,8 @@ class Run:
         self.home = home
         self.transcript = Transcript(labelled=len(ranks) > 1)
         self.recorder = Recorder(record, spec, pool.group, [rank.label for rank in ranks])
+        metrics = self.transcript.metrics
+        self.monitor = Monitor(ranks, self.recorder, lambda: metrics.curves.snapshot(single_values=False))
         self.saw_it_all = True  # whether the transcript has all that the run printed
         self.fault: str | None = None  # what ended its last cell, if running it again might help
         self.preload_advice = ""
@@ -125,6 +128,7 @@ class Run:
         pulses = list(dict.fromkeys(rank.pulse for rank in self.ranks if rank.pulse))
         command = command.with_fields(key=secrets.token_hex(16), pulses=pulses if len(pool.labels) > 1 else [])
         command = command.with_fields(alarms=list(dict.fromkeys(rank.alarm for rank in self.ranks if rank.alarm)))
+        command = command.with_fields(usage=scope_of(self.spec, in_pods=not pool.group.shares_files))
         self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
         place = self.home.place
@@ -148,6 +152,7 @@ class Run:
         self.cells = max([1, *(int(state["cell"]) for state in states.values())])
         self._execution.seconds = max((float(state["seconds"]) for state in states.values()), default=0)
         self.recorder.begin_cell(self.cells, self._execution.seconds)
+        self.monitor.cell = self.cells
         for rank in self.ranks:
             if rank.pod in states and states[rank.pod]["cell"] < self.cells:
                 self._execution.settle(rank.rank, outcome.never_began(rank.label))
@@ -182,6 +187,7 @@ class Run:
             self._execution.endings.update(self.dead)
         self.cells += not code.activity
         self.recorder.begin_cell(self.cells)
+        self.monitor.cell = self.cells
         if not code.activity:
             given = {name: each.parcel for name, each in code.delivery.inputs.items() if each.parcel}
             self.recorder.describe(self.spec, given, self.cells, code.text)
@@ -218,6 +224,7 @@ class Run:
     def record_ending(self, call: Call, error: K8sTrainError | None = None) -> None:
         state = "detached" if self.pool.is_anothers else self._execution.state(call)
         self.transcript.gather(open_lines=True)
+        self.monitor.digest()
         status = "succeeded" if state == "finished" else state
         self.recorder.end_cell(status, None if state == "detached" else error, self.results.saved)
 
@@ -226,7 +233,7 @@ class Run:
     ) -> None:
         execution, pool = self._execution, self.pool
         try:
-            execution.follow(asked, self.transcript, call, activity, self._while_running)
+            execution.follow(asked, self.transcript, self.monitor, call, activity, self._while_running)
         except BaseException:  # the ranks may still be in this cell, and the next would take their results
             pool.abandoned = True
             raise
@@ -327,6 +334,9 @@ class Run:
         fields, execution = event.header, self._execution
         if event.type == "gap":
             self.transcript.add_gap(pod)
+        if event.type == "usage" and fields.get("run") == self.name:
+            self.monitor.hear(pod, fields.get("cell"), fields.get("samples"))
+            return
         if fields.get("run") != self.name or "rank" not in fields:
             return
         rank = self.ranks[fields["rank"]]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from sos_k8strain.model.board import Board, State
 from sos_k8strain.model.screen import Screen
 from sos_k8strain.session.output.transcript import Transcript
+from sos_k8strain.session.resources.monitor import Monitor
 
 QUIET_SECONDS = 2.0  # a cell that reports nothing and ends sooner shows only its own output
 _BAR_SECONDS = 0.3
@@ -18,6 +19,7 @@ class Progress:
         transcript: Transcript,
         screen: Screen,
         states: Callable[[], Mapping[str, State]],
+        monitor: Monitor,
         *,
         has_board: bool,
         seconds: float = 0,
@@ -26,6 +28,7 @@ class Progress:
         self._transcript = transcript
         self._screen = screen
         self._states = states
+        self._monitor = monitor
         self._drawn_at = time.monotonic()
         self._began = self._drawn_at - seconds
         self._shown: object = None
@@ -35,6 +38,7 @@ class Progress:
         return time.monotonic() - self._began
 
     def tick(self, state: State) -> None:
+        self._monitor.digest()
         if self._transcript.metrics.curves and self._shown is None:
             self._screen.board(None)  # above the lines that it will be drawn from
         if cleared := self._transcript.show(self._screen):
@@ -45,6 +49,7 @@ class Progress:
 
     def finish(self, state: State) -> None:
         self._transcript.metrics.end_cell()
+        self._monitor.digest()
         self._draw(state)
         if self._transcript.show(self._screen, everything=True):
             self._shown = self._shown and ()
@@ -59,7 +64,8 @@ class Progress:
         bars = self._transcript.bars if state in ("running", "stopping") else []
         if self._shown is None and not curves and self.seconds < (_BAR_SECONDS if bars else QUIET_SECONDS):
             return
-        board = Board(state, round(self.seconds), self._states(), curves, bars)
+        uses, hints = self._monitor.news
+        board = Board(state, round(self.seconds), self._states(), curves, bars, uses, hints)
         if board != self._shown:
             self._shown = board
             self._screen.board(board)
