@@ -1,0 +1,112 @@
+"""The pages that come from the history, their downloads, and their buttons."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from flask import abort, request
+from werkzeug import Response
+from werkzeug.utils import secure_filename
+
+from sos_k8strain.dashboard import charts, logs
+from sos_k8strain.dashboard.commands import command_for
+from sos_k8strain.dashboard.differences import side_by_side
+from sos_k8strain.dashboard.jobs import Jobs
+from sos_k8strain.dashboard.rendering import go_to, page
+from sos_k8strain.dashboard.spreadsheet import reports_as_csv
+from sos_k8strain.display.chart import COLOURS
+from sos_k8strain.history.entries import Details, Entry, Query
+from sos_k8strain.history.place import HistoryError
+from sos_k8strain.history.reading import CHOICES, History
+from sos_k8strain.model import phrases
+
+PAGE_SIZE = 50
+_OFF = 'The history is off, so there are no runs to show. Remove `history = "off"`, and start the dashboard again.'
+
+
+class RunPages:
+    def __init__(self, history: History | None, jobs: Jobs) -> None:
+        self._kept = history
+        self._jobs = jobs
+
+    @property
+    def _history(self) -> History:
+        if self._kept is None:
+            raise HistoryError(_OFF)
+        return self._kept
+
+    def listing(self) -> Response:
+        history = self._history
+        query = Query(**{each.name: request.args.get(each.name, "") for each in dataclasses.fields(Query)})
+        total = history.count(query)
+        pages = max(-(-total // PAGE_SIZE), 1)
+        number = min(max(request.args.get("page", 1, int), 1), pages)
+        entries = history.entries(query, PAGE_SIZE, (number - 1) * PAGE_SIZE) if total else []
+        known = history.choices()
+        choices = {name: sorted({*known[name], getattr(query, name)} - {""}) for name in CHOICES}
+        asked = dataclasses.asdict(query)
+        return page("runs", entries=entries, total=total, number=number, pages=pages, query=asked, choices=choices)
+
+    def run(self) -> Response:
+        details = self._details(request.args.get("name", ""))
+        name, rank = details.entry.name, request.args.get("rank", "")
+        log, is_cut = logs.tail(self._history, name, _label(details.labels))
+        drawn = {"curves": charts.of_metrics(details), "usage": charts.of_usage(details)}
+        shown = {"log": log, "is_cut": is_cut, "rank": rank, "job": self._jobs.latest_for(name)}
+        return page("run", details=details, entry=details.entry, charts=charts, **drawn, **shown)
+
+    def comparison(self) -> Response:
+        names = list(dict.fromkeys(request.args.getlist("name")))
+        if not 0 < len(names) <= len(COLOURS):
+            abort(400, f"A comparison takes up to {len(COLOURS)} runs. Tick them in the list of runs.")
+        runs = [self._details(name) for name in names]
+        columns = [(run.entry, colour) for run, colour in zip(runs, COLOURS, strict=False)]
+        return page("compare", columns=columns, curves=charts.of_runs(runs), groups=side_by_side(runs), charts=charts)
+
+    def log(self) -> Response:
+        name = self._entry().name
+        label = _label(self._history.labels(name))
+        file = f"{name}-{label}.log" if label else f"{name}.log"
+        return _download(file, "text/plain", logs.whole(self._history, name, label))
+
+    def reports(self) -> Response:
+        name = self._entry().name
+        return _download(f"{name}.csv", "text/csv", reports_as_csv(self._history, name))
+
+    def stop(self) -> Response:
+        entry = self._entry()
+        if own := next((job for job in self._jobs.submitted if job.run == entry.name), None):
+            own.call.interrupt()
+        else:
+            self._jobs.command(command_for("stop", entry), entry.name)
+        return go_to("run", name=entry.name)
+
+    def follow(self) -> Response:
+        entry = self._entry()
+        self._jobs.command(command_for("wait", entry), entry.name)
+        return go_to("run", name=entry.name)
+
+    def _entry(self) -> Entry:
+        name = request.values.get("name", "")
+        return self._history.entry(name) or abort(404, _unknown(name))
+
+    def _details(self, name: str) -> Details:
+        return self._history.details(name) or abort(404, _unknown(name))
+
+
+def _unknown(name: str) -> str:
+    return f"The history has no run {phrases.excerpt(name, 80)!r}. It may have expired. Search the list of runs."
+
+
+def _label(labels: Sequence[str]) -> str | None:
+    """Of the rank that is asked for. A lone rank's lines have none."""
+    if not (rank := request.args.get("rank")):
+        return None
+    if rank not in map(str, range(len(labels))):
+        abort(404, f"This run has {phrases.count(len(labels), 'rank')}, numbered from 0. Choose one on its page.")
+    return labels[int(rank)] if len(labels) > 1 else None
+
+
+def _download(file: str, kind: str, pieces: Iterator[str]) -> Response:
+    """A failure on the way breaks the connection, so that half a file never passes for all of it."""
+    headers = {"Content-Disposition": f'attachment; filename="{secure_filename(file)}"'}
+    return Response((piece.encode(errors="replace") for piece in pieces), headers=headers, mimetype=kind)

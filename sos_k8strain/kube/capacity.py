@@ -1,0 +1,87 @@
+"""What a cluster's nodes have, and how much of it no pod has asked for."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sos_k8strain.kube.api import Api, ApiError, Json, quantity
+
+RESOURCES = ("cpu", "memory", "gpu")  # in cores, bytes and devices
+_PAGE = "500"
+_HOLDING_ROOM = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    total: Mapping[str, float]
+    free: Mapping[str, float] | None  # None without the right to list pods
+    hindrance: str  # why it takes no pods, if so
+    taints: tuple[str, ...]  # that a pod has to tolerate
+
+
+class Census(Api):
+    """Looks beyond the namespace."""
+
+    def nodes(self) -> list[Node] | None:
+        """None without the right to list them."""
+        nodes, asked = None, None
+        try:
+            nodes = list(self._everywhere("nodes"))
+            asked = self._asked_of_each_node()
+        except ApiError as error:
+            if error.status != 403:
+                raise
+        return None if nodes is None else [node_of(each, asked) for each in nodes]
+
+    def _asked_of_each_node(self) -> dict[str, Counter[str]]:
+        asked: dict[str, Counter[str]] = defaultdict(Counter)
+        for pod in self._everywhere("pods", fieldSelector=_HOLDING_ROOM):
+            asked[pod["spec"]["nodeName"]] += requests_of(pod["spec"])
+        return asked
+
+    def _everywhere(self, plural: str, **query: str) -> Iterator[Json]:
+        while True:
+            answer = self._request("GET", f"/api/v1/{plural}", f"list all {plural}", query | {"limit": _PAGE})
+            yield from answer["items"]
+            if not (cursor := answer["metadata"].get("continue")):
+                return
+            query["continue"] = cursor
+
+
+def node_of(node: Json, asked: Mapping[str, Counter[str]] | None) -> Node:
+    name, spec, status = node["metadata"]["name"], node.get("spec", {}), node.get("status", {})
+    is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ()))
+    hindrance = "not ready" if not is_ready else "cordoned" if spec.get("unschedulable") else ""
+    total = _thousandths(status.get("allocatable", {}))
+    free = None if asked is None else _amounts(Counter() if hindrance else total - asked.get(name, Counter()))
+    taints = tuple(each["key"] for each in spec.get("taints", ()) if each["effect"] != "PreferNoSchedule")
+    return Node(name, _amounts(total), free, hindrance, taints)
+
+
+def requests_of(spec: Json) -> Counter[str]:
+    """In thousandths, as the scheduler counts: an init container runs alone, but for the sidecars before it."""
+    sidecars: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in spec.get("initContainers", ()):
+        peak |= sidecars + _requests(container)
+        if container.get("restartPolicy") == "Always":
+            sidecars += _requests(container)
+    peak |= sum(map(_requests, spec["containers"]), sidecars)
+    return Counter({**peak, **_requests(spec)}) + _thousandths(spec.get("overhead", {}))
+
+
+def _requests(holder: Json) -> Counter[str]:
+    return _thousandths(holder.get("resources", {}).get("requests", {}))
+
+
+def _thousandths(quantities: Mapping[str, str]) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for name, text in quantities.items():
+        if (kind := "gpu" if name.endswith("/gpu") else name) in RESOURCES:
+            found[kind] += int(quantity(text) * 1000)
+    return found
+
+
+def _amounts(thousandths: Counter[str]) -> dict[str, float]:
+    return {name: thousandths[name] / 1000 for name in RESOURCES}
