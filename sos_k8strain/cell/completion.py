@@ -12,7 +12,7 @@ from sos_k8strain.cell.settings import COMMANDS, SETTINGS, find_setting
 _NAME = re.compile(r"(?:^|;)\s*(%?[\w-]*)$")
 _VALUE = re.compile(r"%?\s*([\w-]+)\s*[= ]\s*(?:[\w.]+\s*,\s*)*([\w.-]*)$")
 _DOTTED = re.compile(r"(?<![\w.)\]'\"])((?:[^\W\d]\w*\.)*)(\w*)$")
-_RUN_VALUES = ("run_metrics", "run_info")
+_RUN_VALUES = ("run_metrics", "run_info", "run_history")
 
 
 def complete(

@@ -23,6 +23,7 @@ SoS's %get and %put move values, arrays, tables and paths. They must be a cell's
   %put accuracy --to R            in a K8sTrain cell: the same, once the cell has run
   %get by_rank.loss --from K8sTrain                a list of every rank's value
   %get run_metrics run_info --from K8sTrain        a table of what was logged or printed, and the run's status
+  %get run_history --from K8sTrain                 a table of all runs, with their inputs and last metrics
   %get model.state_dict() --from K8sTrain --as w   an expression needs a name"""
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from sos_k8strain.model.errors import Interrupted, K8sTrainError
 
 _RUN_COMMANDS = {
-    "runs": "list the runs that can be found from this folder",
+    "runs": "list the runs that have pods, and the latest in the history",
     "logs": "show what a run has printed",
     "stop": "stop a run, and keep its logs and results",
 }
@@ -51,11 +51,21 @@ def _dispatch(options: argparse.Namespace) -> int:
         from sos_k8strain.cli.run_script import run_data_command
 
         run_data_command(options.words)
+    elif options.command == "runs":
+        from sos_k8strain.cli.run_script import run_text
+
+        limit = [] if options.limit is None else ["--limit", str(options.limit)]
+        # In quotes, so that a '#' starts no comment.
+        run_text(f"%runs '' {shlex.join([*' '.join(options.text).split(), *limit, *['--json'] * options.json])}")
     elif options.command in _RUN_COMMANDS:
         from sos_k8strain.cli.run_script import run_text
 
         rank = [] if getattr(options, "rank", None) is None else ["--rank", str(options.rank)]
         run_text(f"%{options.command} {shlex.join([*filter(None, [getattr(options, 'run', None)]), *rank])}")
+    elif options.command == "dashboard":
+        from sos_k8strain.cli.dashboard import show_dashboard
+
+        show_dashboard(options.port, options.url)
     elif options.command == "operator":
         from sos_k8strain.cli.operate import operate
 
@@ -88,10 +98,18 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
     for flag in ("--supervise", "--trial"):  # private: a supervisor is always of the release that wrote its pod
         run.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+    dashboard = commands.add_parser("dashboard", help="show the runs and the cluster in a browser")
+    dashboard.add_argument("--port", type=int, help="on 127.0.0.1; by default 8780, or any free one if that is taken")
+    dashboard.add_argument("--url", help="the address at which browsers reach it through a proxy")
     operator = commands.add_parser("operator", help="turn the cluster's TrainingJobs into supervised runs")
     operator.add_argument("--print-crd", action="store_true", help="print the resource's definition, and end")
     commands.add_parser("data", help="mount, list, copy and cache datasets; `k8strain data help` tells how")
     runs = {name: commands.add_parser(name, help=meaning) for name, meaning in _RUN_COMMANDS.items()}
+    runs["runs"].add_argument(
+        "text", nargs="*", metavar="TEXT", help="only runs whose name, code or settings have this"
+    )
+    runs["runs"].add_argument("--limit", type=int, metavar="N", help="of runs from the history (default: 30)")
+    runs["runs"].add_argument("--json", action="store_true", help="with settings, inputs, last metrics and results")
     runs["logs"].add_argument("run", nargs="?", metavar="RUN", help="by default, your latest from this folder")
     runs["logs"].add_argument("--rank", type=int, metavar="N", help="only this rank's lines")
     runs["stop"].add_argument("run", metavar="RUN", help="its whole name")

@@ -19,8 +19,13 @@ def run_script(path: Path) -> None:
 
 
 def run_text(text: str, script: Path | None = None) -> None:
-    with contextlib.closing(Session()) as session:
-        session.execute(text, _new_call(), script)
+    session, call = Session(), _new_call()
+    try:
+        session.execute(text, call, script)
+    finally:
+        session.close()
+        if trouble := session.history_trouble():
+            call.screen.note(trouble)
 
 
 def run_data_command(words: list[str]) -> None:

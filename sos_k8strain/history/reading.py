@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import sqlalchemy as sql
@@ -38,6 +38,9 @@ class History:
     def entries(self, query: Query, limit: int | None, offset: int = 0) -> list[Entry]:
         """The newest first."""
         return self._entries(_select().where(*_matching(query)).limit(limit).offset(offset or None))
+
+    def among(self, names: Collection[str], query: Query) -> list[Entry]:
+        return self._entries(_select().where(RUNS.c.name.in_(names), *_matching(query))) if names else []
 
     def count(self, query: Query) -> int:
         return int(self._rows(sql.select(sql.func.count()).select_from(RUNS).where(*_matching(query)))[0][0])

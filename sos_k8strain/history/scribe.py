@@ -1,6 +1,5 @@
 """Writes to the history from a thread, so that no cell waits for it or fails with it."""
 
-import functools
 import itertools
 import threading
 import time
@@ -19,6 +18,7 @@ _GATHERING_SECONDS = 1.0  # a quick cell ends before its recording competes with
 _RETRY_SECONDS = 10.0
 _LINGER_SECONDS = 60.0
 _EXPIRY_SECONDS = 600.0
+_LAST_SECONDS = 10.0
 _BATCH = 50
 _BATCH_WEIGHT = 4 << 20
 
@@ -39,7 +39,7 @@ class Scribe:
         with self._changed:
             if self._weight > PENDING_LIMIT:
                 self._trouble = self._trouble or f"The history in {self.place} cannot keep up, so some is left out."
-                if instalment.weight > 10_000 or self._weight > PENDING_LIMIT * 1.1:  # a cell's end still fits
+                if instalment.weight > 10_000 or self._weight > PENDING_LIMIT * 4:  # a cell's end still fits
                     return False
             self._pending.append(instalment)
             self._weight += instalment.weight
@@ -121,4 +121,15 @@ class Scribe:
                 writing.write(connection, instalment)
 
 
-scribe_for = functools.cache(Scribe)
+_SCRIBES: dict[Place, Scribe] = {}
+
+
+def scribe_for(place: Place) -> Scribe:
+    """One for the whole process, so that all is written in the order in which it happened."""
+    return _SCRIBES.get(place) or _SCRIBES.setdefault(place, Scribe(place))
+
+
+def flush_all() -> None:
+    """Before the process ends."""
+    for scribe in list(_SCRIBES.values()):
+        scribe.flush(_LAST_SECONDS)

@@ -67,7 +67,7 @@ class K8sTrainKernel(Kernel):
             self._training.execute(code, self._call)
         except Exception as raised:
             self._failed_cell = self.get_parent()["header"]["msg_id"]  # type: ignore[no-untyped-call]
-            self._still_true = () if self._training.position == before else ("run_metrics", "run_info")
+            self._still_true = () if self._training.position == before else ("run_metrics", "run_info", "run_history")
             error = _for_the_user(raised)
             content = {"ename": error.name, "evalue": str(error), "traceback": error.report.split("\n")}
             self._publish("error", content)

@@ -1,6 +1,7 @@
 """Small pieces of the sentences that users read."""
 
 import difflib
+import time
 from collections.abc import Iterable, Sequence
 
 
@@ -19,6 +20,14 @@ def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
+
+
+def ago(moment: float) -> str:
+    """`moment` is in seconds since 1970."""
+    seconds = max(time.time() - moment, 0)
+    if seconds >= 2 * 86400:
+        return f"{int(seconds // 86400)}d ago"
+    return f"{duration(seconds if seconds < 600 else seconds // 60 * 60)} ago"
 
 
 def size(amount: float) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from sos_k8strain.backends.supervision.manifests import GROUP, KIND, PLURAL, VERSION
+from sos_k8strain.backends.supervision.manifests import GROUP, KIND, MOST_CODE, PLURAL, VERSION
 from sos_k8strain.cell.settings import SETTINGS, Setting
 from sos_k8strain.cell.table import NOTEBOOK_SETTINGS
 from sos_k8strain.frameworks import FRAMEWORKS
@@ -13,7 +13,6 @@ from sos_k8strain.model.standing import PHASES
 
 Json = dict[str, Any]
 
-MOST_CODE = 256 << 10  # it shares a ConfigMap with the supervisor's source
 _HEADING = "# Made by `k8strain operator --print-crd`. Do not edit.\n"
 _TEXT: Json = {"type": "string"}
 _SWITCH: Json = {"type": "boolean"}

@@ -7,8 +7,8 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, TransferError
 from sos_k8strain.session.call import TICK_SECONDS, Call
@@ -18,6 +18,8 @@ from sos_k8strain.session.transfer import outgoing
 from sos_k8strain.session.transfer.homecoming import shown
 from sos_k8strain.session.transfer.output_place import HOME_FOLDER
 
+T = TypeVar("T")
+
 SHOWN_LOG_LIMIT = 8 << 20
 _USAGES = {"logs": "%logs [RUN] [--rank N]", "fetch": "%fetch PATH [--rank N]"}
 # Jupyter drops output that exceeds 3 MB in 3 s.
@@ -25,11 +27,11 @@ _BURST_BYTES = 2_000_000
 _PAUSE_SECONDS = 3.1
 
 
-def show_log(journal: Journal, run: str, ranks: Sequence[RankPlan], number: int | None, cwd: Path, call: Call) -> None:
-    label = _rank_of(run, ranks, number).label if number is not None else None
+def show_log(journal: Journal, run: str, labels: Sequence[str], number: int | None, cwd: Path, call: Call) -> None:
+    label = _rank_of(run, labels, number) if number is not None else None
 
     def pieces() -> Iterator[str]:
-        return filter(None, journal.pieces(label if len(ranks) > 1 else None))
+        return filter(None, journal.pieces(label if len(labels) > 1 else None))
 
     if not (size := sum(map(len, pieces()))):
         call.screen.note(f"{label or run} has printed nothing.")
@@ -101,7 +103,7 @@ def name_and_rank(command: str, argument: str) -> tuple[str, int | None]:
     return " ".join(words), number
 
 
-def _rank_of(run: str, ranks: Sequence[RankPlan], number: int) -> RankPlan:
+def _rank_of(run: str, ranks: Sequence[T], number: int) -> T:
     if not 0 <= number < len(ranks):
         raise CellError(f"Run {run} has no rank {number}. Its ranks are 0 to {len(ranks) - 1}.")
     return ranks[number]

@@ -62,6 +62,6 @@ class Hints:
                 "none of its variables. Run the cell that sets it again. Only a cell with no framework or role in "
                 "its header continues a run."
             )
-        if name in ("run_metrics", "run_info", "by_rank"):
+        if name in ("run_metrics", "run_info", "run_history", "by_rank"):
             return f"{name} is for other kernels: %get it there, with --from K8sTrain."
         return "Add `import k8strain`." if name == "k8strain" else ""

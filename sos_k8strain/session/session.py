@@ -12,9 +12,13 @@ from sos_k8strain.cell.data_command import DataCommand
 from sos_k8strain.cell.help import help_text
 from sos_k8strain.cell.parser import Cell, parse_cell
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.history import scribe
+from sos_k8strain.history.entries import Entry, Query
+from sos_k8strain.history.place import HistoryError
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, TransferError
 from sos_k8strain.model.names import unique_name
+from sos_k8strain.runtime.codec import encode
 from sos_k8strain.runtime.parcels import Parcel, pack
 from sos_k8strain.runtime.wire import Frame
 from sos_k8strain.session import commands, reports
@@ -29,6 +33,8 @@ from sos_k8strain.session.hints import Hints
 from sos_k8strain.session.launch import FIRST_FILE, Launch, Start
 from sos_k8strain.session.packages import Packages
 from sos_k8strain.session.project import Project
+from sos_k8strain.session.recording import presenting
+from sos_k8strain.session.recording.recall import Recall
 from sos_k8strain.session.run import Code, Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer import outgoing
@@ -58,7 +64,18 @@ class Session:
 
     def execute(self, text: str, call: Call, script: Path | None = None) -> None:
         """A `script` is a run of one cell, with its own folder for configuration and imports."""
-        cell = parse_cell(text, script.name if script else "cell")
+        try:
+            self._execute_cell(parse_cell(text, script.name if script else "cell"), call, script)
+        finally:
+            if trouble := self.history_trouble():
+                call.screen.note(trouble)
+
+    def history_trouble(self) -> str:
+        """What has come to light since the last call, if anything."""
+        run = self._runs.waited_for or self.run
+        return run.recorder.news_of_trouble() if run else ""
+
+    def _execute_cell(self, cell: Cell, call: Call, script: Path | None) -> None:
         self._runs.notice_losses(call)
         if cell.data_commands:
             _refuse_mistakes(cell, [])
@@ -90,6 +107,8 @@ class Session:
             return waiting.parcel
         if folder := self._local_dataset(expression, run, call):
             return pack(folder, pickles=False)
+        if expression == "run_history" and not (run and expression in run.results.names):
+            return _recorded_runs(run, call)
         if run is None:
             raise TransferError("no K8sTrain cell has run yet")
         if not run.pool.closed:
@@ -97,8 +116,11 @@ class Session:
         return outgoing.take(run, expression, call)
 
     def close(self) -> None:
+        if self.run and self.run.pool is self._runs.pools.current:
+            self.run.recorder.abandon()
         self._runs.pools.close()
         self._datasets.close()
+        scribe.flush_all()
 
     def data(self, commands: Sequence[DataCommand], header: Layer, call: Call, script: Path | None = None) -> None:
         cwd = _working_folder()
@@ -255,6 +277,18 @@ class Session:
             run.pool.group.keep_code(run.record, file, code)
 
         self._code_being_kept.append(run.pool.submit(keep))
+
+
+def _recorded_runs(run: Run | None, call: Call) -> Parcel:
+    """From the history that the last run went to, which its header may have chosen."""
+    try:
+        recall = Recall(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
+        if not recall.place:
+            raise TransferError("the history is off")
+        entries: list[Entry] = recall.require(lambda history: history.entries(Query(), presenting.MOST_ROWS), [])
+    except (CellError, HistoryError) as error:
+        raise TransferError(str(error).rstrip(".")) from None
+    return Parcel(encode(presenting.as_table(entries)))
 
 
 def _project_of(script: Path | None, cwd: Path) -> Project:

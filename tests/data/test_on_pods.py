@@ -6,8 +6,10 @@ import time
 
 import pytest
 from support.driver import once
+from support.operator import supervisor_image
 from support.outside import eventually
 from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, write_files
+from support.supervisors import await_phase, kill, workers
 
 from sos_k8strain.session.pool import Pool
 
@@ -118,6 +120,23 @@ def test_a_pod_is_signed_nothing_outside_its_output(cluster_bucket, driver):
     assert "/set/run/a?" in sign(json.dumps(["PUT", "a", {}])).url
     for request in (["PUT", "../a", {}], ["GET", "a", {}], ["PUT", "", {}], ["PUT", "a", {"acl": ""}], "junk"):
         assert sign(json.dumps(request)).url == ""
+
+
+def test_a_supervisor_reads_and_writes_a_bucket_with_a_secret(cluster_bucket, secret, namespace, driver, monkeypatch):
+    monkeypatch.setenv("K8STRAIN_SUPERVISORIMAGE", supervisor_image())
+    cluster_bucket.put({"n": b"7"})
+    driver.run(f"%data mount data {cluster_bucket.mount} --secret {secret}")
+    code = """import os, time, k8strain
+file = k8strain.output_dir / "n"
+if not k8strain.attempt:
+    file.write_text((data / "n").read_text())
+    time.sleep(600)
+n = int(file.read_text())"""
+    driver.run(f"%worker=1;%detach=true;%retries=1;%output=data/out\n{code}")
+    eventually(lambda: "out/n" in cluster_bucket.files(), "the checkpoint")
+    kill(namespace, *workers(namespace))
+    assert await_phase(namespace, driver.run_name, "Succeeded")["results"] == {"n": 7}
+    assert SECRET_KEY not in json.dumps(namespace.ours())
 
 
 def test_a_detached_run_uploads_with_a_secret_and_is_found_in_the_bucket(

@@ -61,7 +61,7 @@ def test_the_documented_resource_trains_and_shows_its_results(jobs, namespace):
     jobs.apply(name := example["metadata"]["name"], **example["spec"])
     namespace.kubectl("wait", f"tj/{name}", "--for=condition=Finished", "--timeout=300s")
     status = jobs.status(name)
-    assert (status["phase"], status["results"]) == ("Succeeded", {"total": 3.0, "world_size": 2})
+    assert (status["phase"], status["results"]) == ("Succeeded", {"total": 3, "value": 3, "world_size": 2})
     assert {each["type"] for each in status["conditions"] if each["status"] == "True"} == {
         "Created",
         "Finished",

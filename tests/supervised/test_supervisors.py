@@ -4,7 +4,7 @@ import json
 
 from support.driver import interrupt_when, once
 from support.outside import eventually, k8strain
-from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, living, standing, workers
+from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, kill_outright, living, standing, workers
 from support.training import RESUMABLE
 
 HEADER = "%worker=2;%detach=true;%retries=2;%output=pvc://work"
@@ -45,7 +45,7 @@ def test_a_killed_supervisor_attaches_again_and_doubles_nothing(claim, namespace
     driver.run(f"{HEADER};%cleanPolicy=all\n{GATED}")
     name, pods = driver.run_name, workers(namespace)
     await_starts(claim, attempts=1)
-    kill(namespace, first := standing(namespace, name)["pod"])
+    kill_outright(namespace, first := standing(namespace, name)["pod"])
     eventually(lambda: standing(namespace, name)["pod"] != first, "another supervisor")
     assert workers(namespace) == pods
 
@@ -59,7 +59,7 @@ def test_a_killed_supervisor_attaches_again_and_doubles_nothing(claim, namespace
 
 def test_a_supervisor_that_is_killed_while_pods_start_leaves_one_pool(claim, namespace, driver):
     def kill_it_and_let_pods_in():
-        kill(namespace, *living(namespace, LABEL))
+        kill_outright(namespace, *living(namespace, LABEL))
         namespace.kubectl("label", "nodes", "--all", f"{namespace.name}=in")
 
     hook = once(lambda shown: any("node(s)" in text for text in shown.waits), kill_it_and_let_pods_in)

@@ -1,6 +1,7 @@
 """Our operator, installed on the test cluster the way that docs/administrators.md tells."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -12,19 +13,29 @@ from support.cluster import add_image
 from support.outside import ROOT, code_block, eventually
 
 IMAGE = "k8strain.test/operator:1"
+_RECIPE = (ROOT / "deploy/operator/Dockerfile").read_text()
+
+
+def _libraries():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = re.search(r"/source\[(.*)\]", _RECIPE)[1].split(",")
+    return [*project["dependencies"], *(each for extra in extras for each in project["optional-dependencies"][extra])]
+
+
+@functools.cache
+def supervisor_image():
+    """With every library that the Dockerfile installs. A supervisor brings its own source."""
+    add_image(name := "k8strain.test/supervisor:1", [_libraries()])
+    return name
 
 
 def make_image(folder):
     """There is no Docker here. So the files that the Dockerfile copies are installed, with the extras it names."""
-    recipe = (ROOT / "deploy/operator/Dockerfile").read_text()
     folder.mkdir()
-    for line in re.findall(r"^COPY (.*) /source", recipe, re.MULTILINE):
+    for line in re.findall(r"^COPY (.*) /source", _RECIPE, re.MULTILINE):
         for name in line.split():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
-    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
-    extras = re.search(r"/source\[(.*)\]", recipe)[1].split(",")
-    wanted = [*project["dependencies"], *(each for extra in extras for each in project["optional-dependencies"][extra])]
-    add_image(IMAGE, [wanted, ["--no-deps", str(folder)]])
+    add_image(IMAGE, [_libraries(), ["--no-deps", str(folder)]])
 
 
 class Operator:

@@ -2,6 +2,8 @@
 
 import json
 
+import psutil
+
 from support.outside import eventually
 
 LABEL = "sos-k8strain/supervisor"
@@ -49,5 +51,13 @@ def workers(namespace):
 
 
 def kill(namespace, pod):
-    """With no time to tidy up."""
     namespace.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+
+
+def kill_outright(namespace, supervisor):
+    """SIGKILL, with no SIGTERM before it. Only on the project's own cluster are a pod's processes this machine's."""
+    if not namespace.cluster.takes_images:
+        return kill(namespace, supervisor)
+    processes = psutil.process_iter(["environ"])
+    (process,) = (each for each in processes if (each.info["environ"] or {}).get("_K8STRAIN_POD") == supervisor)
+    return process.kill()

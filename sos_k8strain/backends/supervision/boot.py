@@ -13,6 +13,22 @@ import zipfile
 SOURCE_FILE = "source.zip"
 REQUIREMENTS_FILE = "requirements.json"
 OLDEST_PYTHON = (3, 10)
+HISTORY_VARIABLES = ("_K8STRAIN_OWN_HISTORY", "_K8STRAIN_SITE_HISTORY")
+_DRIVERS = {
+    "postgres": {"psycopg": "psycopg[binary]"},
+    **{name: {"pymysql": "pymysql"} for name in ("mysql", "mariadb")},
+}
+
+
+def history_url() -> str:
+    return next(filter(None, map(os.environ.get, HISTORY_VARIABLES)), "off").strip()
+
+
+def _install(wanted: "dict[str, str]", library: str) -> "list[str]":
+    """Takes requirements by module, and returns those that are still missing."""
+    missing = [pin for module, pin in wanted.items() if not importlib.util.find_spec(module)]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--retries=2"]
+    return missing if missing and subprocess.call([*pip, "--no-cache-dir", "--target", library, *missing]) else []
 
 
 def main() -> None:
@@ -24,13 +40,13 @@ def main() -> None:
         source.extractall(library)
     with open(os.path.join(here, REQUIREMENTS_FILE)) as file:
         wanted = {**json.load(file), **({} if sys.version_info >= (3, 11) else {"tomli": "tomli"})}
-    if missing := [pin for module, pin in wanted.items() if not importlib.util.find_spec(module)]:
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--retries=2"]
-        if subprocess.call([*pip, "--no-cache-dir", "--target", library, *missing]):
-            sys.exit(
-                f"Its image lacks {' and '.join(missing)}, which pip could not install. "
-                "Name an image that has sos-k8strain with %supervisorImage=, or set PIP_INDEX_URL in the podTemplate."
-            )
+    if missing := _install(wanted, library):
+        sys.exit(
+            f"Its image lacks {' and '.join(missing)}, which pip could not install. "
+            "Name an image that has sos-k8strain with %supervisorImage=, or set PIP_INDEX_URL in the podTemplate."
+        )
+    if driver := next((each for start, each in _DRIVERS.items() if history_url().lower().startswith(start)), None):
+        _install({"sqlalchemy": "sqlalchemy>=2.0.30,<3", **driver}, library)  # without them, the run goes unrecorded
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [library, os.environ.get("PYTHONPATH")]))
     os.execv(sys.executable, [sys.executable, "-m", "sos_k8strain.cli", "run", *arguments])
 

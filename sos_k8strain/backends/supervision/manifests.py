@@ -4,13 +4,14 @@ import base64
 import functools
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.kubernetes.manifests import CONTAINER, FORMAT_VERSION
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
+from sos_k8strain.backends.supervision.boot import HISTORY_VARIABLES
 from sos_k8strain.model.schedule import Schedule
 from sos_k8strain.model.spec import POD_FOLDER
 
@@ -26,6 +27,9 @@ JOB_VARIABLE, POD_VARIABLE = "_K8STRAIN_JOB", "_K8STRAIN_POD"
 ORDER_FOLDER, WORK_FOLDER = f"{POD_FOLDER}/order", f"{POD_FOLDER}/work"
 SETTINGS_FILE, CODE_FILE, BAGGAGE_FILE = "settings.json", "code.py", "baggage.zip"
 ORDER_FORMAT = 1
+MOST_CODE = 256 << 10  # it shares a ConfigMap with the supervisor's source
+HISTORY_KEY = "history"  # beside the baggage
+SITE_HISTORY = ("k8strain-history", "url")  # a Secret and its key, for runs that bring no database of their own
 EXIT_FAILED = 86  # the run has failed for good, so the supervisor is not replaced
 KEPT_RUNS = 3  # of a schedule: as many that succeeded, and as many that failed
 GROUP, VERSION, KIND, PLURAL = "training.sos-k8strain", "v1", "TrainingJob", "trainingjobs"
@@ -47,6 +51,7 @@ class Order:
     image: str  # the supervisor's
     owner: str
     folder: str
+    history: str | None = field(default=None, repr=False)  # goes into that Secret too
 
 
 def joined_patch(patches: Iterable[Mapping[str, Any]]) -> Json:
@@ -99,7 +104,8 @@ def order_config_map(order: Order, data: Mapping[str, str], binary_data: Mapping
 
 def baggage_secret(order: Order, baggage: bytes) -> Json:
     metadata = {"name": order.baggage, "labels": _labels(order)}
-    data = {BAGGAGE_FILE: base64.b64encode(baggage).decode()}
+    files = {BAGGAGE_FILE: baggage} | ({HISTORY_KEY: order.history.encode()} if order.history else {})
+    data = {name: base64.b64encode(content).decode() for name, content in files.items()}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "data": data}
 
 
@@ -146,6 +152,8 @@ def _pod_template(order: Order, is_trial: bool) -> Json:
     if order.baggage:
         sources.append({"secret": {"name": order.baggage, "items": [{"key": BAGGAGE_FILE, "path": BAGGAGE_FILE}]}})
     fields = {JOB_VARIABLE: "metadata.labels['batch.kubernetes.io/job-name']", POD_VARIABLE: "metadata.name"}
+    histories = zip(HISTORY_VARIABLES, ((order.baggage, HISTORY_KEY), SITE_HISTORY), strict=True)
+    keys = {variable: {"name": name, "key": key, "optional": True} for variable, (name, key) in histories if name}
     container = {
         "name": CONTAINER,
         "image": order.image,
@@ -155,6 +163,7 @@ def _pod_template(order: Order, is_trial: bool) -> Json:
         "env": [
             *({"name": name, "value": WORK_FOLDER} for name in ("HOME", "TMPDIR", "K8STRAIN_HOME")),
             *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
+            *({"name": name, "valueFrom": {"secretKeyRef": key}} for name, key in keys.items()),
         ],
         "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -14,7 +14,7 @@ from sos_k8strain.backends.supervision import boot
 from sos_k8strain.model.dataset import OBJECT_SCHEMES
 
 _PACKAGE = Path(__file__).parents[2]
-_NOT_NEEDED = ("kernel", "language", "operator")
+_NOT_NEEDED = ("kernel", "language", "operator", "dashboard")
 _ALLUXIO = "alluxio==0.1.4"
 
 

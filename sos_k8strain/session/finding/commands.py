@@ -4,6 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from sos_k8strain.frameworks.layout import ranks_of
+from sos_k8strain.history.entries import ENDED, Entry
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, PoolError, RunLost
 from sos_k8strain.session import reports
@@ -11,9 +12,11 @@ from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.commands import name_and_rank, show_log
 from sos_k8strain.session.finding import tables, takeover
+from sos_k8strain.session.finding.listing import list_runs
 from sos_k8strain.session.finding.logs import log_of
 from sos_k8strain.session.finding.search import Search
 from sos_k8strain.session.finding.sighting import Sighting
+from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.run import Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer.inputs import Inputs
@@ -31,13 +34,13 @@ class RunCommands:
 
     def carry_out(self, command: str, argument: str) -> str | None:
         """Returns the text to show, if the command has not shown it."""
+        if command == "runs":
+            return list_runs(argument, [run for run in self._runs.known if self._own(run.name)], self._search)
         name, rank = name_and_rank(command, argument)
         name = name.lstrip("= ").lower()
         if command == "logs":
             self._logs(name, rank)
             return None
-        if command == "runs":
-            return self._list()
         return {"status": self._status, "wait": self._wait, "attach": self._attach, "stop": self._stop}[command](name)
 
     def _own(self, name: str) -> Run | None:
@@ -65,14 +68,6 @@ class RunCommands:
                 return found
         raise supervised.without_pods()
 
-    def _list(self) -> str:
-        own = [run for run in self._runs.known if self._own(run.name)]
-        found = [each for each in self._search.latest() if not self._own(each.record.name)]
-        rows = tables.rows_of(own, found)
-        for there in self._search.unattended:
-            rows |= there.rows(rows)
-        return tables.of_rows(rows.values()) if rows else "There are no runs."
-
     def _status(self, name: str) -> str:
         runs = self._runs
         if run := self._own(name):
@@ -82,7 +77,12 @@ class RunCommands:
         if (name or self._known(name)) and (supervised := self._supervised(name)):
             return supervised.status()
         if name or self._known(name):
-            return tables.status_of(self._find(name))
+            try:
+                return tables.status_of(self._find(name))
+            except CellError:
+                if entry := self._search.recorded(name):
+                    return presenting.status_of(entry)
+                raise
         status = reports.status(None, runs.pools.current, self._inputs.names)
         with contextlib.suppress(CellError):  # a mistake in the configuration, which the first run tells of
             if found := [each for each in self._search.latest(only_mine=True) if not each.is_watched]:
@@ -94,12 +94,16 @@ class RunCommands:
         run = self._own(name)
         if run and (run.saw_it_all or run.pool.closed):
             run.transcript.gather(open_lines=True)
-            show_log(run.transcript.journal, run.name, run.ranks, rank, self._search.cwd, self._call)
+            show_log(
+                run.transcript.journal, run.name, [each.label for each in run.ranks], rank, self._search.cwd, self._call
+            )
             return
         supervised = self._supervised(name)
         try:
-            found = self._find(supervised.name if supervised else name)
+            found = self._find(name := supervised.name if supervised else name)
         except CellError:
+            if self._show_recorded_log(self._search.recorded(name), rank, at_least=bool(supervised)):
+                return
             if not supervised:
                 raise
             supervised.show_log()
@@ -107,9 +111,24 @@ class RunCommands:
         journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
         if missing and (kept := self._search.kept_copy(found)):
             journal, missing = log_of(kept)
+        if missing and self._show_recorded_log(self._search.recorded(found.record.name), rank, journal.size + 1):
+            return
         if missing:
             self._call.screen.note(missing)
-        show_log(journal, found.record.name, ranks_of(found.record.roles), rank, self._search.cwd, self._call)
+        labels = [each.label for each in ranks_of(found.record.roles)]
+        show_log(journal, found.record.name, labels, rank, self._search.cwd, self._call)
+
+    def _show_recorded_log(self, entry: Entry | None, rank: int | None, at_least: int) -> bool:
+        """Returns whether the history had that many bytes of it."""
+        if not entry:
+            return False
+        journal, labels = self._search.history.log_of(entry)
+        if journal.size < at_least:
+            return False
+        if entry.status not in ENDED:
+            self._call.screen.note(f"This is as much as the history has of {entry.name}, which is {entry.status}.")
+        show_log(journal, entry.name, labels, rank, self._search.cwd, self._call)
+        return True
 
     def _wait(self, name: str) -> str | None:
         if run := self._own(name):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sos_k8strain.backends import BACKENDS, load_backend
 from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.history.entries import Entry
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, ClusterError
 from sos_k8strain.model.names import is_unique_name
@@ -24,6 +25,7 @@ from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.finding.outputs import pools_in
 from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.project import Project
+from sos_k8strain.session.recording.recall import Recall
 
 if TYPE_CHECKING:  # they load the Kubernetes client, which local runs do not wait for
     from sos_k8strain.backends.supervision.schedules import Scheduled
@@ -55,6 +57,22 @@ class Search:
     def spec(self) -> RunSpec:
         return Project(self.cwd).sound_spec(self._header)
 
+    @functools.cached_property
+    def history(self) -> Recall:
+        return Recall(self.spec, self._call)
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the cell names the place to look."""
+        return bool(self._given & {*_SITE_SETTINGS, "output"})
+
+    def recorded(self, name: str) -> Entry | None:
+        """For a name that no pods answer to. Part of one is not looked up while it could mean a run with pods."""
+        is_open = not self.is_narrowed and not any(
+            each.record.name.startswith(name) for each in self._all if each.pool.running
+        )
+        return self.history.named(name, str(self.cwd) if is_open else None)
+
     def desk(self, site: RunSpec) -> "contextlib.closing[Desk]":
         return self._datasets.desk(site, Project(self.cwd).mounts, None, self._call)
 
@@ -81,6 +99,7 @@ class Search:
             raise CellError(f"Give the run's whole name: {phrases.listing((each.record.name for each in like), 'or')}.")
         raise CellError(
             f"There is no run {name or 'of yours'} on {phrases.listing(self._places, 'or')}. "
+            "%runs, %status and %logs also show runs whose pods have gone. "
             "To look elsewhere, put %backend=, %namespace= or %output= above the command, or in k8strain.toml."
         )
 

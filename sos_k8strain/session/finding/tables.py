@@ -1,12 +1,13 @@
 """What `%runs` and `%status` say of runs that have been found."""
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.model import phrases
 from sos_k8strain.session.finding.sighting import REPLACED, Sighting
+from sos_k8strain.session.resources.monitor import Monitor
+from sos_k8strain.session.resources.status import with_usage
 from sos_k8strain.session.run import Run
 
 _HEADING = ("RUN", "STATUS", "PODS", "STARTED", "BY", "WHERE")
@@ -32,13 +33,17 @@ def rows_of(own: Sequence[Run], found: Sequence[Sighting]) -> dict[str, Row]:
 
 def of_rows(rows: Iterable[Row]) -> str:
     newest_first = sorted(rows, key=lambda row: row.started, reverse=True)
-    return phrases.columns([_HEADING, *((*row[:3], _ago(row.started), row.owner, row.place) for row in newest_first)])
+    return phrases.columns(
+        [_HEADING, *((*row[:3], phrases.ago(row.started), row.owner, row.place) for row in newest_first)]
+    )
 
 
 def status_of(found: Sighting) -> str:
     record, pool = found.record, found.pool
     ranks = phrases.count(len(ranks_of(record.roles)), f"{record.framework} rank")
-    headline = f"Run {record.name}: {ranks} on {pool.group.place}, started {_ago(record.started)} by {record.owner}."
+    headline = (
+        f"Run {record.name}: {ranks} on {pool.group.place}, started {phrases.ago(record.started)} by {record.owner}."
+    )
     if found.status == REPLACED:
         return f"{headline}\nAnother run has replaced it. `%logs {record.name}` shows its output."
     rows = [
@@ -47,15 +52,11 @@ def status_of(found: Sighting) -> str:
     ]
     state = f"Status: {found.status}, after {phrases.duration(found.seconds)}. Pods: {_pods(found)}."
     state += f" `%wait {record.name}` shows why." if found.status in ("failed", "lost") else ""
-    return "\n".join([headline, state, phrases.columns([("NAME", "STATE", "POD"), *rows])])
+    monitor = Monitor.of_peeks(ranks_of(record.roles), found.states)
+    return "\n".join([headline, state, with_usage([("NAME", "STATE", "POD"), *rows], monitor, "its latest cell")])
 
 
 def _pods(found: Sighting) -> str:
     if not found.pool.running:
         return "ended"
     return "attached elsewhere" if found.is_watched else "detached"
-
-
-def _ago(moment: float) -> str:
-    seconds = max(time.time() - moment, 0)
-    return f"{phrases.duration(seconds if seconds < 600 else seconds // 60 * 60)} ago"

@@ -13,7 +13,7 @@ _PIECE = 1 << 18
 class Journal:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_PIECE)  # noqa: SIM115 (it lives as long as its run)
-        self._size = 0
+        self.size = 0
         self._open_stream: str | None = None  # the one whose line the file stops in
         self._stopped = ""
 
@@ -27,11 +27,11 @@ class Journal:
 
     def _write(self, data: bytes) -> None:
         try:
-            self._file.seek(self._size)
-            self._size += self._file.write(data)
+            self._file.seek(self.size)
+            self.size += self._file.write(data)
         except OSError as error:
             self._stopped = f"it could not be written ({error.strerror})"
-        if self._size > JOURNAL_LIMIT:
+        if self.size > JOURNAL_LIMIT:
             self._stopped = f"a log holds {phrases.size(JOURNAL_LIMIT)}"
 
     def pieces(self, label: str | None = None) -> Iterator[str]:

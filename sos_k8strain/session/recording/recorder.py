@@ -122,6 +122,7 @@ class Recorder:
             self._facts["results"] = functools.partial(small_results, dict(saved))
         self._has_unsummarised = True
         self._send(is_last=True)
+        self.flush()  # the end alone, if there was no room for the last output
 
     def leave_untold(self) -> None:
         """The cell is detached, and is for whoever follows it to tell."""
@@ -131,6 +132,15 @@ class Recorder:
     def flush(self) -> None:
         if self._facts or self._code or self._events or self._log or self._reports:
             self._send(is_last=True)
+
+    def abandon(self) -> None:
+        """The pods are being removed, in the middle of a cell or not. Any thread may call this."""
+        if self._scribe and self._telling and self._telling.status == "running":
+            self._scribe.submit(Instalment(self._record.name, None, {"status": "interrupted"}))
+
+    def news_of_trouble(self) -> str:
+        news = self._scribe and self._scribe.news_of_trouble()
+        return f"Runs are not being recorded. {news}" if news else ""
 
     def _add_text(self, text: str) -> None:
         self._log.append(text)

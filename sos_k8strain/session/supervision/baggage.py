@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, TransferError
+from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.session.transfer.survey import survey_all
 
@@ -31,6 +32,8 @@ class Baggage:
     pip_lines: Sequence[Sequence[str]] = ()  # the cell's own
     earlier_pip_lines: Sequence[Sequence[str]] = ()
     shipped: Sequence[str] = ()
+    history_days: int = RunSpec.history_days
+    history_size: int = RunSpec.history_size
 
 
 def pack(baggage: Baggage, inputs: Mapping[str, Parcel]) -> bytes:

@@ -2,17 +2,19 @@
 
 import dataclasses
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
-from sos_k8strain.backends.supervision import manifests
+from sos_k8strain.backends.supervision import boot, manifests
 from sos_k8strain.backends.supervision.manifests import Order
-from sos_k8strain.cell import configuration
+from sos_k8strain.cell import configuration, values
 from sos_k8strain.cell.names import uses_of
 from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.cell.table import as_table
 from sos_k8strain.data.mounts import fields_of, mount_from
 from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import CellError
 from sos_k8strain.model.record import this_user
@@ -23,7 +25,7 @@ from sos_k8strain.session.packages import Packages
 from sos_k8strain.session.project import Project
 from sos_k8strain.session.supervision import baggage
 from sos_k8strain.session.supervision.baggage import Baggage
-from sos_k8strain.session.supervision.portable import portable_mounts
+from sos_k8strain.session.supervision.portable import portable_history, portable_mounts
 from sos_k8strain.session.transfer.inputs import Inputs
 from sos_k8strain.session.transfer.shipping import PackedShipment, Shipment
 
@@ -47,6 +49,9 @@ def write_order(name: str, start: Start, inputs: Inputs, packages: Packages, des
         raise CellError(
             f"A supervisor needs the package that adds {spec.framework}. Name an image with %supervisorImage=."
         )
+    if len(cell.code.encode()) > manifests.MOST_CODE:
+        limit = phrases.size(manifests.MOST_CODE)
+        raise CellError(f"A cell that runs with no notebook may have {limit}. Move some of it into a module.")
     known = desk.mounts.all()
     used = [known[each] for each in uses_of(cell.code, known).taken if each not in (*inputs.names, *inputs.refused)]
     mounts = portable_mounts(used, spec.output, desk)
@@ -68,9 +73,11 @@ def write_order(name: str, start: Start, inputs: Inputs, packages: Packages, des
         pip_lines=cell.pip_lines,
         earlier_pip_lines=packages.remembered,
         shipped=shipment.due_files(),
+        history_days=spec.history_days,
+        history_size=spec.history_size,
     )
     image = spec.supervisor_image or FRAMEWORKS["python"].image
-    order = Order(name, table, cell.code, f"{name}-inputs", image, this_user(), str(cwd))
+    order = Order(name, table, cell.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec))
     return order, baggage.pack(carried, inputs.parcels)
 
 
@@ -100,11 +107,22 @@ def read_order(folder: Path, cwd: Path, work: Path) -> Unpacked:
         environ={**spec.environ, **carried.environ},
         packages=(*spec.packages, *carried.packages),
         default_image=carried.default_image or spec.default_image,
+        history=_history(),
+        history_days=carried.history_days,
+        history_size=carried.history_size,
     )
     cell = dataclasses.replace(cell, pip_lines=(*cell.pip_lines, *map(tuple, carried.pip_lines)))
     start = Start(cell, spec, cwd, Path(carried.script) if carried.script else None, project)
     packages = Packages(map(tuple, carried.earlier_pip_lines))
     return Unpacked(start, inputs, packages, work / "files", list(carried.shipped))
+
+
+def _history() -> str:
+    try:
+        return values.database(boot.history_url())
+    except ValueError as need:
+        print(f"This run is not recorded: the Secret {manifests.SITE_HISTORY[0]} needs {need}.", file=sys.stderr)
+        return "off"
 
 
 def _public_fields(mount: Mount) -> dict[str, Any]:

@@ -1,7 +1,9 @@
-"""The mounts that a supervisor can use, with no notebook's machine to hold keys or files."""
+"""The mounts and the history that a supervisor can use, with no notebook's machine to hold keys or files."""
 
+import contextlib
 import dataclasses
 import os
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,7 +11,7 @@ from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model.dataset import OBJECT_SCHEMES, Location, Mount
 from sos_k8strain.model.errors import CellError
-from sos_k8strain.model.spec import Output
+from sos_k8strain.model.spec import Output, RunSpec
 from sos_k8strain.runtime.web import is_loopback
 from sos_k8strain.session.datasets.desk import Desk
 
@@ -37,6 +39,16 @@ def portable_mounts(used: list[Mount], output: Output | None, desk: Desk) -> lis
             "Name a claim or a bucket, as in %output=pvc://CLAIM/folder."
         )
     return mounts
+
+
+def portable_history(spec: RunSpec) -> str | None:
+    """None for a file, or a server, of this machine."""
+    if spec.history is None or spec.history == "off":
+        return spec.history
+    host = re.split("[/?]", spec.history.partition("://")[2].rpartition("@")[2])[0]
+    with contextlib.suppress(ValueError):
+        return spec.history if (name := urlsplit(f"//{host}").hostname) and not is_loopback(name) else None
+    return None
 
 
 def _portable(mount: Mount, desk: Desk) -> Mount:

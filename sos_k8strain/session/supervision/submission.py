@@ -166,6 +166,7 @@ class Submission:
         if found:
             run = takeover.run_of(found, self._start.cwd)
             run.pool.close(call.screen)
+            self._describe(run)
             run.status, run.cells, run.ended, run.saw_it_all = "detached", 1, "it is detached", False
             self._runs.add(run, self._start.cell.starting_line)
             call.screen.note(f"{reports.headline(run)}.")
@@ -173,6 +174,11 @@ class Submission:
         call.screen.note(
             f"It is detached{restarts}. %wait, %logs, %attach and %stop take its name, {self._name}, in any kernel."
         )
+
+    def _describe(self, run: Run) -> None:
+        """The supervisor may not reach this kernel's history."""
+        run.recorder.describe(self._spec, self._inputs.parcels, 1, self._start.cell.code)
+        run.recorder.flush()
 
     def _follow(self, supervisor: Supervisor) -> None:
         """To the end of the cell. The run is then this kernel's, as under any other back end."""
@@ -182,6 +188,7 @@ class Submission:
         def take_over(found: Sighting) -> Run:
             run = takeover.take_over(found, self._start.cwd, call)
             run.spec, run.bound, run.saw_it_all = self._spec, dict(bound), not found.record.attempt
+            self._describe(run)
             takeover.keep_uploading(run, found, self._desk, call)
             return run
 

@@ -16,6 +16,7 @@ from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.peeking import peek
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.supervisors import Supervisor
+from sos_k8strain.history import scribe
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
@@ -58,6 +59,8 @@ def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *
         if isinstance(error, ApiError) and error.may_pass:
             raise  # to be replaced
         supervisor.amend(lambda standing, error=error: standing.failed_with(error))  # type: ignore[misc]
+    finally:
+        scribe.flush_all()
     standing = supervisor.refresh()
     if not standing.is_final:
         return _EXIT_ENDED
@@ -203,6 +206,9 @@ class _Duty:
             conclude(self._supervisor, run, error, call)
         finally:
             takeover.let_go(run, call)
+            scribe.flush_all()
+            if trouble := run.recorder.news_of_trouble():
+                call.screen.note(trouble)
 
     def _desk(self) -> "contextlib.closing[Desk]":
         return self._datasets.desk(self._spec, self._order.start.project.mounts, None, self._call)

@@ -1,0 +1,44 @@
+"""The history, in each kind of database."""
+
+import contextlib
+
+import pytest
+from support.databases import MariaDb, PostgreSql, running
+from support.specs import spec_of
+
+from sos_k8strain.history.place import Place
+from sos_k8strain.history.reading import History
+from sos_k8strain.history.scribe import scribe_for
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with running(PostgreSql) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with running(MariaDb) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in ("postgresql", "mysql"))])
+def database(request, monkeypatch):
+    """Ask for it before `history`."""
+    if request.param != "sqlite":
+        monkeypatch.setenv("K8STRAIN_HISTORY", request.getfixturevalue(request.param).new_url())
+    return request.param
+
+
+@pytest.fixture
+def history():
+    """Returns a reader of all that this process has recorded so far."""
+    with contextlib.ExitStack() as stack:
+
+        def opened():
+            place = Place.of(spec_of())
+            assert scribe_for(place).flush(120), scribe_for(place).news_of_trouble()
+            return stack.enter_context(contextlib.closing(History(place)))
+
+        yield opened

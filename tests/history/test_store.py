@@ -1,0 +1,201 @@
+"""The database under many writers, faults, limits and other versions."""
+
+import contextlib
+import dataclasses
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sql
+from support.databases import PASSWORD
+from support.outside import ROOT, eventually, k8strain
+from support.specs import spec_of
+
+from sos_k8strain.history import retention, schema, scribe, writing
+from sos_k8strain.history.database import Database
+from sos_k8strain.history.entries import Query
+from sos_k8strain.history.instalments import Instalment, Telling
+from sos_k8strain.history.place import HistoryError, Place
+from sos_k8strain.history.reading import History
+
+WRITER = """
+import itertools, sys, time
+from sos_k8strain.history.instalments import Instalment, Telling
+from sos_k8strain.history.place import Place
+from sos_k8strain.history.scribe import scribe_for
+scribe, name = scribe_for(Place(sys.argv[1], 365, 1 << 30)), sys.argv[2]
+for serial in itertools.count():
+    log, reports = f"{serial}\\n" * 5000, [(0, 0.0, {"n": serial})]
+    telling = Telling("t", serial, 0, 1, "running", serial, log=log, reports=reports)
+    scribe.submit(Instalment(name, {"started": 1.0}, {"metrics": {"n": serial}}, telling=telling))
+    assert scribe.flush(120), scribe.news_of_trouble()
+    print(serial, flush=True)
+    time.sleep(0.01)
+"""
+
+
+def store(*instalments):
+    with contextlib.closing(Database(Place.of(spec_of()))) as database, database.writing() as connection:
+        for each in instalments:
+            writing.write(connection, each)
+
+
+def told(name, teller="a", serial=0, status="running", owner="me", **more):
+    return Instalment(
+        name, {"started": 1.0, "owner": owner}, telling=Telling(teller, serial, 0, 1, status, 1.0, **more)
+    )
+
+
+def test_kernels_that_make_it_write_at_once_and_are_killed_lose_nothing_that_was_written(database, history):
+    command = [sys.executable, "-c", WRITER, Place.of(spec_of()).url]
+    writers = {f"run-{at}": subprocess.Popen([*command, f"run-{at}"], stdout=subprocess.PIPE) for at in range(4)}
+    for writer in writers.values():
+        assert [int(writer.stdout.readline()) for _ in range(10)] == list(range(10))
+    for name, writer in writers.items():
+        writer.kill()
+        acknowledged = 10 + len(writer.communicate()[0].split())
+        assert writer.returncode == -signal.SIGKILL
+        writers[name] = acknowledged
+    for name, acknowledged in writers.items():
+        count = history().entry(name).metrics["n"] + 1
+        assert count - acknowledged in (0, 1)
+        assert "".join(history().whole_log(name)) == "".join(f"{serial}\n" * 5000 for serial in range(count))
+        assert [row[2]["n"] for rows in history().reports(name) for row in rows] == list(range(count))
+
+
+def test_a_new_teller_replaces_an_unfinished_account_and_nothing_is_stored_twice(database, history):
+    def log():
+        return "".join(history().whole_log("run"))
+
+    store(told("run", log="1\n"), again := told("run", serial=1, log="2\n"), again)
+    assert log() == "1\n2\n"
+    store(told("run", "b", log="1\n2\n3\n"), told("run", "a", serial=2, status="lost", log="3\n"))
+    assert (log(), history().entry("run").status) == ("1\n2\n3\n", "running")
+    store(told("run", "c", status="succeeded", has_gap=True, log="9\n"), told("run", "d", log="9\n"))
+    assert (log(), history().entry("run").status) == ("1\n2\n3\n9\n", "succeeded")
+
+
+def test_a_long_log_keeps_its_start_and_its_end(database, history, monkeypatch):
+    monkeypatch.setattr(writing, "LOG_LIMIT", 8000)
+    store(*(told("run", serial=serial, log=f"{serial:099}\n") for serial in range(300)))
+    log = "".join(history().whole_log("run"))
+    start, end = (list(map(int, part.split())) for part in log.split(writing.CUT))
+    assert (start, end, len(log) <= 8000) == (list(range(10)), list(range(end[0], 300)), True)
+    tail = history().log("run", None, 150)
+    assert (tail.text, tail.is_cut, history().log("run", tail.cursor, 150).text) == (log[-200:], True, "")
+
+
+def test_old_runs_go_by_age_and_by_size_and_on_a_server_only_ones_own(database, history, monkeypatch):
+    now = time.time()
+    for name, owner, days in (("old", "me", 11), ("theirs", "you", 11), ("large", "me", 2), ("small", "me", 1)):
+        monkeypatch.setattr(time, "time", lambda days=days: now - days * 86400)
+        store(told(name, owner=owner, log="".join(map(str, range(100_000 if name == "large" else 10)))))
+    monkeypatch.setattr(time, "time", lambda: now)
+    theirs = set() if database == "sqlite" else {"theirs"}
+    for size, left in ((1 << 30, {"large", "small"}), (50_000, {"small"})):
+        with contextlib.closing(Database(dataclasses.replace(history().place, days=10, size=size))) as limited:
+            retention.expire(limited, "me")
+        assert {each.name for each in history().entries(Query(), None)} == left | theirs
+    assert list(history().whole_log("large")) == [""]
+    assert database != "sqlite" or Path(history().place.file).stat().st_size < 100_000
+
+
+def test_a_later_release_migrates_it_once_and_this_one_then_leaves_it_alone(database, history, monkeypatch):
+    store(told("run", log="kept\n"))
+    step = sql.text("ALTER TABLE k8strain_runs ADD COLUMN note INTEGER")
+    with contextlib.closing(Database(history().place)) as open_already:
+        with open_already.writing():
+            pass
+        with monkeypatch.context() as later:
+            later.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, lambda connection: connection.execute(step)])
+            assert [list(history().whole_log("run")) for _ in range(2)] == [["kept\n"]] * 2
+        with pytest.raises(HistoryError, match="has version 2"), open_already.writing():
+            pass
+    assert "has version 2. Upgrade" in k8strain("runs").stderr
+
+
+def test_a_history_of_version_1_opens_whole(tmp_path):
+    with contextlib.closing(sqlite3.connect(file := tmp_path / "old.sqlite")) as connection:
+        connection.executescript((ROOT / "tests/history/version-1.sql").read_text())
+    history = History(Place(f"sqlite:///{file}", 365, 1 << 30))
+    (entry,) = history.entries(Query("k8strain.log"), 5)
+    run = history.details(entry.name)
+    assert (entry.status, entry.inputs, entry.metrics) == ("succeeded", {"rate": 0.5}, {"step": 1, "loss": 0.25})
+    assert (run.labels, run.cells[0].status, len(run.events)) == (["worker-0"], "succeeded", 2)
+    assert (run.curves[0].lines[0].points, run.peaks) == ([(0, 0.5), (1, 0.25)], {0: {"memory": 1000}})
+    assert list(history.whole_log(entry.name)) == ["done\n"]
+    assert [row[2] for rows in history.reports(entry.name) for row in rows][1] == entry.metrics
+
+
+def warnings_of(driver):
+    """Of two cells, the second of which comes after a try at writing the first."""
+    notes = driver.run("%worker=1\nimport os; print(os.urandom(100_000).hex()); x = 1").notes
+    scribe.flush_all()
+    notes += driver.run("x += 1").notes
+    assert driver.take("x") == 2
+    return [note for note in notes if note.startswith("Runs are not being recorded.")]
+
+
+def test_a_damaged_file_warns_once_fails_no_cell_and_is_left_as_it_is(history, driver):
+    file = Path(Place.of(spec_of()).file)
+    file.parent.mkdir(parents=True)
+    file.write_bytes(b"not a database" * 100)
+    (warning,) = warnings_of(driver)
+    assert f"{file} cannot be used: file is not a database. Move that file away" in warning
+    assert not warnings_of(driver)
+    assert (driver.run_name in driver.run("%runs").stdout, file.read_bytes()) == (True, b"not a database" * 100)
+    file.unlink()
+    assert not warnings_of(driver)
+    assert history().entry(driver.run_name).cells == 2
+
+
+@pytest.mark.slow
+def test_a_full_disk_warns_and_loses_nothing_once_there_is_room(history, driver, tmp_path, monkeypatch):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("a disk that can be filled needs the right to mount")
+    try:
+        monkeypatch.setenv("K8STRAIN_HISTORY", f"{disk}/runs.sqlite")
+        (disk / "ballast").write_bytes(bytes(900 << 10))
+        assert "disk is full. Check that its disk has room" in warnings_of(driver)[0]
+        (disk / "ballast").unlink()
+        eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+        assert len("".join(history().whole_log(driver.run_name))) == 200_001
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.slow
+def test_a_server_that_is_down_or_refuses_warns_without_its_password(postgresql, history, driver, monkeypatch):
+    monkeypatch.setenv("K8STRAIN_HISTORY", postgresql.new_url().replace(f"team:{PASSWORD}", "new:wrong-pass"))
+    (warning,) = warnings_of(driver)
+    assert ("password authentication failed" in warning, "wrong-pass" in warning) == (True, False)
+    postgresql.execute("CREATE ROLE new LOGIN SUPERUSER PASSWORD 'wrong-pass'")
+    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    monkeypatch.setenv("K8STRAIN_HISTORY", postgresql.new_url())
+    postgresql.stop()
+    try:
+        assert PASSWORD not in warnings_of(driver)[0]
+        assert "Earlier runs are left out" in driver.run("%runs").notes[0]
+    finally:
+        postgresql.start()
+    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    assert history().entry(driver.run_name).results == {"x": 2}
+
+
+def test_cells_do_not_wait_for_a_locked_history_and_what_waits_for_it_is_bounded(history, driver, monkeypatch):
+    monkeypatch.setattr(scribe, "PENDING_LIMIT", 2 << 20)
+    store(told("run"))
+    with contextlib.closing(sqlite3.connect(history().place.file, isolation_level=None)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        shown = driver.run("%worker=1\nfor _ in range(8000): print('x' * 999)")
+        assert (len(shown.stdout), "cannot keep up" in shown.notes[-1]) == (8_000_000, True)
+    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    driver.run("print('more')")
+    log = "".join(history().whole_log(driver.run_name))
+    assert (len(log) < 8_000_000, "some output is missing here" in log, log[-5:]) == (True, True, "more\n")
+    assert history().details(driver.run_name).cells[0].status == "succeeded"

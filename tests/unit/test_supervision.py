@@ -1,0 +1,106 @@
+"""What travels to a supervisor, and what it stores."""
+
+import base64
+import dataclasses
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+from support.outside import ROOT, k8strain
+from support.specs import spec_of
+
+from sos_k8strain.backends.supervision import boot, manifests, source
+from sos_k8strain.backends.supervision.rights import TO_USE_THE_OPERATOR
+from sos_k8strain.cell import configuration
+from sos_k8strain.cell.table import as_table
+from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.model.errors import CellError, TransferError
+from sos_k8strain.model.standing import Standing
+from sos_k8strain.session.project import Project
+
+HEADERS = (
+    "%framework=tensorflow;%gang=volcano;%queue=a\n%ps=1;%cpu=0.5\n%worker=2;%gpu=2;%resource=rdma/hca=1;%memory=2Gi",
+    "%framework=mxnet;%worker=1;%idle=90.5s;%ttl=7d;%timeout=1h;%retries=3;%cleanPolicy=all;%preload=false",
+    "%worker=1;%nproc=3;%image=a:1;%nodeSelector=a.b/c=d;%hostNetwork=true;%secret=a,b;%volume=c:/d:ro;%cacheSize=1Gi",
+    "%worker=1;%output=pvc://work/a b;%alluxio=http://alluxio:39999",
+)
+
+
+@pytest.mark.parametrize("header", HEADERS)
+def test_a_spec_is_the_same_after_its_journey_as_a_table(header, project):
+    spec, problems = spec_of(f"%backend=kubernetes\n{header}"), []
+    table = {"backend": "kubernetes", **as_table(spec, FRAMEWORKS[spec.framework].implied_roles)}
+    layer = configuration.from_table(table, "spec")
+    arrived = Project(project).spec(layer, problems)
+    assert (dataclasses.replace(arrived, given=spec.given), [*layer.problems, *problems]) == (spec, [])
+
+
+def test_the_shipped_definition_is_the_generated_one():
+    assert (ROOT / "deploy/operator/crd.yaml").read_text() == k8strain("operator", "--print-crd").stdout
+
+
+def test_the_operators_role_has_the_rights_that_a_cell_uses():
+    (rule,) = next(yaml.safe_load_all((ROOT / "deploy/operator-role.yaml").read_text()))["rules"]
+    granted = {(verb, *rule["apiGroups"], *rule["resources"]) for verb in set(rule["verbs"]) - {"list", "watch"}}
+    assert granted == {right[:3] for right in TO_USE_THE_OPERATOR}
+
+
+@pytest.mark.parametrize(
+    ("typed", "cron"),
+    [
+        ('"0 2 * * *"', "0 2 * * *"),
+        ("0  2 * * MON-Fri", "0 2 * * mon-fri"),
+        ("daily", "0 0 * * *"),
+        ("0 2 ? * 5-7", "0 2 * * 5-6,0"),
+    ],
+)
+def test_a_schedule_is_read_as_people_write_it(typed, cron):
+    assert spec_of(f"%backend=kubernetes\n%schedule={typed}").schedule == cron
+
+
+@pytest.mark.parametrize("typed", ["0 2 * *", "0 25 * * *", "0 0 30 2 *", "0 0 2 * * *", "0 0 L * *", "nightly"])
+def test_a_schedule_that_kubernetes_would_not_keep_is_refused(typed):
+    with pytest.raises(CellError, match="minute, hour, day, month and weekday"):
+        spec_of(f"%backend=kubernetes\n%schedule={typed}")
+
+
+def test_a_manifest_shows_no_input_or_key_and_inputs_have_a_limit(driver):
+    header = "%manifest\n%backend=kubernetes;%environ=A=hush;%history=mysql://me:hush@db/runs\n%worker=1;"
+    for setting, kinds in (
+        ("%backend=operator", ["TrainingJob", "Secret"]),
+        ("%schedule=@daily", ["CronJob", "ConfigMap", "Secret"]),
+        ("%detach=true;%retries=1", ["Job", "ConfigMap", "Secret"]),
+    ):
+        text = driver.run(header + setting).stdout
+        assert ([each["kind"] for each in yaml.safe_load_all(text)], "hush" in text) == (kinds, False)
+    driver.give(noise=os.urandom(2 << 20))
+    error = driver.fail(header + "%backend=operator")
+    assert (type(error), "The largest here is noise" in str(error)) == (TransferError, True)
+
+
+def test_the_source_leaves_room_for_a_cell_in_a_config_map(driver):
+    data, binary_data = source.boot_files({})
+    assert sum(map(len, data.values())) + len(binary_data[boot.SOURCE_FILE]) * 3 // 4 + manifests.MOST_CODE < 1_000_000
+    assert "may have 256" in str(driver.fail(f"%manifest\n%backend=operator\nx = '{'é' * (130 << 10)}'"))
+
+
+def test_a_standing_of_format_1_opens_whole_and_any_other_starts_nothing():
+    text = """{"format": 1, "phase": "Running", "message": "m", "attempt": 1, "retries": 2, "fault": "f", "pool": "p",
+        "pod": "q", "error": "e", "report": "r", "exit_code": 3, "results": {"x": [1]}}"""
+    assert Standing.from_json(text) == Standing("Running", "m", 1, 2, "f", "p", "q", "e", "r", 3, {"x": [1]})
+    assert {Standing.from_json(each).phase for each in (text.replace('": 1,', '": 2,', 1), "[]", "")} == {"Failed"}
+
+
+@pytest.mark.slow
+def test_in_a_bare_python_a_supervisor_installs_what_it_needs(tmp_path):
+    data, binary_data = source.boot_files({})
+    for name, text in data.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / boot.SOURCE_FILE).write_bytes(base64.b64decode(binary_data[boot.SOURCE_FILE]))
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "bare"], check=True)
+    command = [tmp_path / "bare/bin/python", tmp_path / "boot.py", tmp_path / "work", "--supervise", tmp_path]
+    offline = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PIP_NO_INDEX": "1"})
+    assert "which pip could not install. Name an image" in offline.stderr
+    assert "Only a supervisor's pod can run this" in subprocess.run(command, capture_output=True, text=True).stderr
