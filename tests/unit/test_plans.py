@@ -183,3 +183,9 @@ def test_a_shipped_role_gives_the_rights_in_use_and_no_more(role):
                 needed |= {right[:3] for right in addon.rights([plural_of(manifest).rpartition("/")[2]])}
     assert granted == needed
     assert definition["metadata"]["name"] == binding["roleRef"]["name"] == f"k8strain-{role}"
+
+
+def test_a_refusal_of_the_launcher_s_init_container_does_not_advise_a_patch():
+    message = 'pods "a-launcher" is forbidden: violates PodSecurity (container "kubectl-delivery" must set ...)'
+    refusal = diagnosis.job_delay("worker-0", 1, {"reason": "FailedCreate", "message": message}).refusal
+    assert ("%backend=kubernetes" in refusal, "podTemplate" in refusal) == (True, False)

@@ -154,6 +154,8 @@ def job_delay(label: str, count: int, event: Json | None) -> Progress:
     quota = re.search(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)", words)
     if not quota:
         remedy = "Change the header, or give the pods what the cluster wants in the configuration's podTemplate."
+        if '"kubectl-delivery"' in words:  # which no patch of ours reaches
+            remedy = "Kubeflow adds that container to every MPIJob. Write %backend=kubernetes, whose pods have none."
         return _refusal(f"The cluster refused to create {label}: {words}", remedy)
     requested, limited = (dict(re.findall(r"([^,=]+)=([^,]+)", amounts)) for amounts in quota.groups())
     could_fit = all(quantity(requested[key]) * count <= quantity(limited[key]) for key in requested)
