@@ -79,6 +79,6 @@ def _names_in(folder: str) -> list[str]:
 
 def _read(path: str) -> bytes:
     """Any process may end while it is read."""
-    with contextlib.suppress(OSError), open(path, "rb") as file:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return file.read()
     return b""

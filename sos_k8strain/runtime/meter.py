@@ -12,6 +12,8 @@ from .cgroup import Cgroup, Throttling
 from .families import Family, families, memory_of
 from .gpus import Gpu, Gpus, Survey
 
+_REST = 100  # times the processor time that a step took, so that none uses over 1% of a core
+
 
 class Scope(NamedTuple):
     """Which counters are the pod's own. The others are a whole machine's, and are not read."""
@@ -38,9 +40,13 @@ class Meter:
         self._root = root
         self._proc = os.path.join(root, "proc")
         self._last: _Reading | None = None
+        self._memories: dict[int, int | None] = {}
+        self._memories_due = 0.0
+        self.rests_until = 0.0
 
     def sample(self, pids: Mapping[int, int]) -> dict[str, Any] | None:
         """`pids` are by rank. The first call only sets the counters' starting point."""
+        began = time.thread_time()
         cgroup = Cgroup(self._root) if self._scope.container else None
         survey = self._gpus.latest(with_clients=not cgroup)
         new = _Reading(
@@ -51,17 +57,25 @@ class Meter:
             _traffic(self._proc) if self._scope.network else None,
         )
         old, self._last = self._last, new
+        self.rests_until = new.at + (time.thread_time() - began) * _REST
         if old is None or new.at <= old.at:
             return None
         pod = _known({**_of_pod(cgroup, old, new), **_of_gpus(survey.gpus)}) if cgroup else {}
+        if (len(self._ranks) > 1 or "memory" not in pod) and new.at >= self._memories_due:
+            self._weigh(new)
         ranks = {}
         for rank, pid in pids.items():
             if family := new.families.get(pid):
                 amounts = _of_family(old.families.get(pid), family, new.at - old.at)
-                if len(self._ranks) > 1 or "memory" not in pod:
-                    amounts["memory"] = memory_of(family, self._proc)
+                amounts["memory"] = self._memories.get(pid)
                 ranks[str(rank)] = _known({**amounts, **self._of_own_gpus(rank, family, survey)})
         return {"pod": pod, "ranks": ranks} if pod or ranks else None
+
+    def _weigh(self, reading: _Reading) -> None:
+        """At a pace of its own, because large ranks take long and the pod's total must still come often."""
+        began = time.thread_time()
+        self._memories = {pid: memory_of(family, self._proc) for pid, family in reading.families.items()}
+        self._memories_due = reading.at + (time.thread_time() - began) * _REST
 
     def _of_own_gpus(self, rank: int, family: Family, survey: Survey) -> dict[str, float | None]:
         if self._scope.container:  # whose process ids are not those that the driver lists

@@ -18,7 +18,6 @@ from .wire import Frame, frame
 
 _QUICK_SECONDS = 1.0  # a cell that ends sooner is not looked at
 _SECONDS = 2.0
-_REST = 100  # times the processor time that a sample took, so that sampling never uses over 1% of a core
 _READING_SECONDS = 0.1  # after which the result is first looked for
 
 
@@ -34,7 +33,7 @@ class Sampler:
         self._cell = 0
         self._began = self._due = 0.0
         self._is_reading = False
-        self._results: deque[tuple[Meter, dict[str, Any] | None, float]] = deque()
+        self._results: deque[tuple[Meter, dict[str, Any] | None]] = deque()
 
     def begin_run(self, fields: Mapping[str, Any]) -> None:
         """`fields` are those of the `start` command. A kernel that does not ask gets no samples."""
@@ -69,14 +68,14 @@ class Sampler:
         turn.wake_by(now + _READING_SECONDS)
 
     def _read(self, meter: Meter, pids: Mapping[int, int], facts: dict[str, Any]) -> None:
-        began, sample = time.thread_time(), None
+        sample = None
         with contextlib.suppress(Exception):  # whatever this system's files hold, it costs only the sample
             sample = meter.sample(pids)
-        self._results.append((meter, sample and {**facts, **sample}, time.thread_time() - began))
+        self._results.append((meter, sample and {**facts, **sample}))
 
-    def _take(self, meter: Meter, sample: dict[str, Any] | None, cost: float) -> None:
+    def _take(self, meter: Meter, sample: dict[str, Any] | None) -> None:
         self._is_reading = False
         if meter is self._meter:
-            self._due = max(self._due, time.monotonic() + cost * _REST)
+            self._due = max(self._due, meter.rests_until)
             if sample:
                 self._publish(frame("usage", run=self._run, cell=self._cell, samples=[sample]))

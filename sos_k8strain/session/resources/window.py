@@ -23,7 +23,8 @@ class Window:
 
     def is_current(self, now: float) -> bool:
         """A pod sends no more once its ranks have finished, or while it is out of reach."""
-        return now - self.latest.at < SECONDS / 2
+        pause = self.latest.at - self.samples[-2].at if len(self.samples) > 1 else 0
+        return now - self.latest.at < max(SECONDS / 2, 2 * pause)
 
     def add(self, sample: Sample) -> None:
         self.samples.append(sample)
