@@ -57,6 +57,7 @@ def test_choose_the_kernel_watch_the_curve_interrupt_and_plot_in_r(backend, open
 
     first = points()
     eventually(lambda: points() >= max(first + 5, 30), "the curve to grow")
+    expect(board.locator(".k8strain-usage")).to_contain_text(re.compile(r"CPU.*Memory.*worker-0.*MiB.*worker-1.*MiB"))
     photograph(lab, f"{backend}-running.png")
     lab.press("notebook:interrupt-kernel")
     lab.await_end(training)
