@@ -1,0 +1,193 @@
+"""The dashboard as a user meets it, in Chromium."""
+
+import contextlib
+import http.client
+import http.server
+import re
+import shutil
+import threading
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.dashboard import curve, made_up, record
+from support.lab import _PATIENCE_MS, _QUIET_BROWSER
+from support.outside import eventually, is_running
+
+from sos_k8strain.history.entries import Event
+
+pytestmark = pytest.mark.slow
+
+MARKUP = "<b>'\"<a href='x'>%{y}&amp;$x$</a></b></pre></script><img src=x>"
+TRAINING = """%worker=2
+import k8strain, os, time
+for step in range(3):
+    k8strain.log(step=step, loss=1 / (step + 1))
+print("pid", os.getpid(), flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.05)
+print("went", "on", flush=True)
+k8strain.log(step=3, loss=0.1, score=0.5)
+time.sleep(600)"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("this machine has no chromium")
+    expect.set_options(timeout=_PATIENCE_MS)
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=chromium, args=_QUIET_BROWSER)
+        with contextlib.closing(launched):
+            yield launched
+
+
+@pytest.fixture
+def page(browser, request):
+    """No script may fail, be blocked, or ask another host for anything."""
+    faults = []
+    with contextlib.closing(browser.new_context(viewport={"width": 1100, "height": 800})) as context:
+        context.set_default_timeout(_PATIENCE_MS)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda each: "Content Security Policy" in each.text and faults.append(each.text))
+        page.on("request", lambda each: each.url.startswith("http://127.0.0.1:") or faults.append(each.url))
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page
+        if folder := request.config.getoption("--screenshots"):
+            name = re.sub(r"\W+", "-", request.node.name)
+            page.screenshot(path=request.config.invocation_params.dir / folder / f"{name}.png", full_page=True)
+    assert faults == []
+
+
+@contextlib.contextmanager
+def serving(answer):
+    """Another site on this machine. `answer` takes a request, and returns a status, headers and a body."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self)
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def test_mend_a_header_watch_the_run_and_stop_it(dashboard, page, project):
+    page.goto(dashboard.url)
+    assert "token" not in page.url
+    page.get_by_role("link", name="New run").click()
+    mistaken = TRAINING.replace("worker", "wroker")
+    page.get_by_label("Cell").fill(mistaken)
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator("#outcome")).to_contain_text("Did you mean %worker?")
+    expect(page.get_by_label("Cell")).to_have_value(mistaken)
+    page.wait_for_load_state()
+    page.get_by_label("Cell").fill(TRAINING)
+    page.keyboard.press("Control+Enter")
+    page.wait_for_url("**/run?name=*")
+    expect(page.locator("#log")).to_contain_text(re.compile(r"(pid \d+[\s\S]*){2}"))
+    expect(page.locator("#curves .scatterlayer .trace")).to_have_count(2)
+    pids = re.findall(r"pid (\d+)", page.locator("#log").inner_text())
+
+    page.get_by_label("Rank").select_option("worker-1")
+    page.wait_for_url("**rank=1*")
+    (project / "go").touch()
+    expect(page.locator("#log")).to_have_text(re.compile(r"^\[worker-1\] pid \d+\s+\[worker-1\] went on\s*$"))
+    expect(page.locator("#curves figcaption")).to_have_text(["loss", "score"])
+    expect(page.locator("#usage .scatterlayer .trace").first).to_be_attached()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#heading .status")).to_have_text("interrupted")
+    eventually(lambda: not any(map(is_running, pids)), "the ranks to end")
+    dashboard.process.terminate()
+    expect(page.locator("#stale")).to_contain_text("The dashboard does not answer")
+
+
+def test_stored_text_stays_text_on_every_page_and_in_charts(dashboard, page):
+    texts = dict.fromkeys(("code", "log", "report", "error", "owner", "folder", "place", "framework"), MARKUP)
+    tables = {name: {MARKUP: MARKUP} for name in ("settings", "inputs", "results")} | {"metrics": {MARKUP: 1.0}}
+    summary = {"curves": [curve(MARKUP, range(300), range(300), axis=MARKUP)]}
+    more = {"events": [Event(0, MARKUP)], "labels": [MARKUP, "worker-1"], "summary": summary}
+    record([made_up(MARKUP[:60], MARKUP, **texts, **tables, **more), made_up("plain", summary=summary)])
+
+    def check_chart(name):
+        expect(page.locator("#curves .xtitle")).to_have_text(MARKUP)
+        expect(page.locator("#curves figcaption")).to_have_text(MARKUP)
+        expect(page.locator("#curves-legend")).to_contain_text(name)
+        page.locator("#curves .nsewdrag").hover(force=True)
+        expect(page.locator("#curves .hoverlayer")).to_contain_text(name)
+        assert page.locator("main b, main img, main script, svg a").count() == 0
+
+    page.goto(dashboard.url)
+    assert page.locator("main b, main img, main script").count() == 0
+    page.get_by_label(f"Compare {MARKUP[:60]}").check()
+    page.get_by_label("Search").fill("plain")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**text=plain*")
+    page.get_by_label("Compare plain").check()
+    page.get_by_role("button", name="Compare 2").click()
+    check_chart(MARKUP[:60])
+    page.get_by_role("link", name=MARKUP[:60]).click()
+    page.wait_for_url("**/run?name=*")
+    check_chart(MARKUP)
+    expect(page.locator("#log")).to_have_text(MARKUP)
+    page.set_viewport_size({"width": 360, "height": 700})
+    eventually(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360, "the page to fit a phone")
+
+
+@pytest.mark.parametrize("strips", [True, False], ids=["stripped", "passed on"])
+def test_it_works_behind_a_prefix(start_dashboard, page, strips):
+    record([made_up("first", log="all of it\n", summary={"curves": [curve("loss", [2, 1])]})])
+    prefix, strays = "/user/ada/proxy/1", []
+
+    def forward(request):
+        strays.extend([] if request.path.startswith(f"{prefix}/") else [request.path])
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", dashboard.port, timeout=120)) as onward:
+            onward.request(request.command, request.path.removeprefix(prefix * strips), body, dict(request.headers))
+            answer = onward.getresponse()
+            return (
+                answer.status,
+                [each for each in answer.getheaders() if each[0] != "Transfer-Encoding"],
+                answer.read(),
+            )
+
+    with serving(forward) as proxy:
+        dashboard = start_dashboard(*([] if strips else [f"--url={proxy}{prefix}/"]))
+        page.goto(f"{proxy}{prefix}/run?name=first")
+        page.get_by_label("Token").fill(dashboard.token)
+        page.keyboard.press("Enter")
+        expect(page.locator("#curves .scatterlayer .trace")).to_have_count(1)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download log").click()
+        assert download.value.path().read_text() == "all of it\n"
+        page.get_by_role("link", name="New run").click()
+        page.get_by_label("Cell").fill("%help")
+        page.get_by_role("button", name="Run").click()
+        expect(page.locator("#log")).to_contain_text("%worker")
+    assert [cookie["path"] for cookie in page.context.cookies()] == [prefix]
+    assert strays == []
+
+
+def test_a_page_on_another_port_can_link_to_it_but_not_post(dashboard, page, project):
+    base = f"http://127.0.0.1:{dashboard.port}"
+    fields = f"<input name=key value={dashboard.form_key}><input name=text value=\"open('ran', 'w')\">"
+    body = f"<a href={base}/>Link</a><form method=post action={base}/cell>{fields}<button>Post</button></form>"
+    page.goto(dashboard.url)
+    with serving(lambda _: (200, [("Content-Type", "text/html")], body.encode())) as neighbour:
+        page.goto(neighbour)
+        page.get_by_text("Post").click()
+        expect(page.locator("#trouble")).to_contain_text("no requests from other sites")
+        page.goto(neighbour)
+        page.get_by_text("Link").click()
+        expect(page.locator("#runs")).to_contain_text("There are no runs yet")
+    assert not (project / "ran").exists()

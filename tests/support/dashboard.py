@@ -1,0 +1,108 @@
+"""`k8strain dashboard` in a process of its own, and made-up runs for it to show."""
+
+import contextlib
+import html
+import http.client
+import re
+import select
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from sos_k8strain.cell.settings import Layer
+from sos_k8strain.history.database import Database
+from sos_k8strain.history.instalments import Instalment, Telling
+from sos_k8strain.history.place import Place
+from sos_k8strain.history.writing import write
+from sos_k8strain.session.project import Project
+from support.outside import K8STRAIN, eventually
+
+_PATIENCE = 120  # for a hang; it says nothing of speed
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: str
+
+    @property
+    def text(self):
+        """As it reads."""
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.body)).split())
+
+    @property
+    def runs(self):
+        return re.findall(r'href="\./run\?name=([^"]+)"', self.body)
+
+
+class Dashboard:
+    def __init__(self, *options, **popen):
+        command = [K8STRAIN, "dashboard", "--port=0", *options]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen)
+        try:
+            assert select.select([self.process.stdout], [], [], _PATIENCE)[0], "the dashboard did not start"
+            self.url = self.process.stdout.readline().removeprefix("Open ").strip()
+            port, self.token = re.fullmatch(r"http://127\.0\.0\.1:(\d+)/\?token=(\w+)", self.url).groups()
+        except BaseException:
+            self.process.kill()
+            raise
+        self.port = int(port)
+
+    def ask(self, path, headers=None, form=None):
+        """With only these headers, and no redirect followed."""
+        kind = {"Content-Type": "application/x-www-form-urlencoded"} if form else {}
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=_PATIENCE)) as connection:
+            connection.request("POST" if form else "GET", path, form and urlencode(form), kind | (headers or {}))
+            answer = connection.getresponse()
+            return Answer(answer.status, answer.headers, answer.read().decode())
+
+    def get(self, path, headers=None, form=None):
+        answer = self.ask(path, {"Authorization": f"token {self.token}", **(headers or {})}, form)
+        return self.get(answer.headers["Location"].removeprefix(".")) if answer.status == 303 else answer
+
+    def post(self, path, headers=None, **form):
+        return self.get(path, headers, {"key": self.form_key, **form})
+
+    @property
+    def form_key(self):
+        return re.search(r'name="key" value="(\w+)"', self.get("/cell").body)[1]
+
+    def submit(self, text):
+        """Returns the path that leads to the cell's output."""
+        answer = self.ask("/cell", {"Authorization": f"token {self.token}"}, {"key": self.form_key, "text": text})
+        return answer.headers["Location"].removeprefix(".")
+
+    def await_text(self, path, text):
+        return eventually(lambda: text in (answer := self.get(path)).text and answer, f"{text!r} at {path}", 240)
+
+    def close(self):
+        self.process.terminate()
+        try:
+            self.process.communicate(timeout=_PATIENCE)
+        finally:
+            self.process.kill()
+
+
+def made_up(
+    name, status="succeeded", *, code="pass", events=(), log="", report="", reports=(), summary=None, **columns
+):
+    """`columns` are the run's own."""
+    usual = {"started": time.time(), "backend": "local", "place": "local", "framework": "python", "owner": "ada@lab"}
+    usual |= {"folder": "/home/ada", "locator": {"backend": "local"}, "ranks": 1, "labels": ["worker-0"]}
+    telling = Telling("teller", 0, 0, 1, status, 12.5, report=report, log=log, reports=reports, summary=summary)
+    return Instalment(name, usual | columns, {}, {1: code}, events, telling)
+
+
+def curve(name, *lines, axis="step"):
+    """Each line is a rank's values."""
+    return [name, axis, [[rank, line[-1], list(enumerate(line))] for rank, line in enumerate(lines)]]
+
+
+def record(instalments):
+    """In this folder's history."""
+    database = Database(Place.of(Project(Path.cwd()).sound_spec(Layer())))
+    with contextlib.closing(database), database.writing() as connection:
+        for instalment in instalments:
+            write(connection, instalment)
