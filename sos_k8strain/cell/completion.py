@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sos_k8strain.cell.data_command import ACTIONS, OPTIONS
 from sos_k8strain.cell.escapes import is_escape
+from sos_k8strain.cell.names import RUN_VALUES
 from sos_k8strain.cell.settings import COMMANDS, SETTINGS, find_setting
 
 _NAME = re.compile(r"(?:^|;)\s*(%?[\w-]*)$")
 _VALUE = re.compile(r"%?\s*([\w-]+)\s*[= ]\s*(?:[\w.]+\s*,\s*)*([\w.-]*)$")
 _DOTTED = re.compile(r"(?<![\w.)\]'\"])((?:[^\W\d]\w*\.)*)(\w*)$")
-_RUN_VALUES = ("run_metrics", "run_info", "run_history")
 
 
 def complete(
@@ -21,7 +21,7 @@ def complete(
     """The matches for the text before the cursor, and how many of its characters they replace."""
     line = before.rpartition("\n")[2][-1000:]
     if re.match(r"%(get|put|preview)\s", line):
-        return _starting_with(re.split(r"[\s.]", line)[-1], [*names, *_RUN_VALUES])
+        return _starting_with(re.split(r"[\s.]", line)[-1], [*names, *RUN_VALUES])
     if match := re.match(r"(?i)%data\s+(\w+\s.*?)?(\S*)$", line):
         options = (f"--{name}" for name in OPTIONS) if match[2].startswith("-") else choices.get("data", ())
         return _starting_with(match[2], options if match[1] else ACTIONS)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sos_k8strain.cell.escapes import shell_command_in
 from sos_k8strain.cell.imports import parse_quietly
 
+RUN_VALUES = ("run_metrics", "run_info", "run_history")  # which other kernels can %get, though no cell sets them
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LAST_FIELDS = ("target", "targets", "optional_vars")  # written first, and set after the value

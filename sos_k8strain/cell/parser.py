@@ -26,7 +26,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, 
 _COMMENT = re.compile(r"(^|[\s;])#.*")
 _FIND_RUNS = ("status", "runs", "logs", "wait", "attach", "stop")
 _WHERE_TO_LOOK = ("backend", "context", "namespace", "output", "image", "history")
-_TAKE_ARGUMENTS = ("help", "fetch", "cd", "status", "runs", "logs", "wait", "attach", "stop")
+_TAKE_ARGUMENTS = ("help", "fetch", "cd", *_FIND_RUNS)
 _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 
 

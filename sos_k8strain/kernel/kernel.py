@@ -10,6 +10,7 @@ from typing import Any
 
 from ipykernel.kernelbase import Kernel
 
+from sos_k8strain.cell.names import RUN_VALUES
 from sos_k8strain.display.notebook import NotebookScreen
 from sos_k8strain.model.errors import K8sTrainError, TransferError
 from sos_k8strain.model.screen import NoScreen
@@ -67,7 +68,7 @@ class K8sTrainKernel(Kernel):
             self._training.execute(code, self._call)
         except Exception as raised:
             self._failed_cell = self.get_parent()["header"]["msg_id"]  # type: ignore[no-untyped-call]
-            self._still_true = () if self._training.position == before else ("run_metrics", "run_info", "run_history")
+            self._still_true = () if self._training.position == before else RUN_VALUES
             error = _for_the_user(raised)
             content = {"ename": error.name, "evalue": str(error), "traceback": error.report.split("\n")}
             self._publish("error", content)
