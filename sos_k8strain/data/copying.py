@@ -82,7 +82,11 @@ def refuse_protected(place: Place, listing: Listing, protected: Sequence[Mount])
         if kept.holds(here) or (
             here.holds(kept) and any(f"{each.name}/".startswith(f"{inner}/") for each in listing.files)
         ):
-            raise StoreError(f"{mount.name} is mounted --read-only", "Mount it again without that")
+            raise read_only_refusal(mount)
+
+
+def read_only_refusal(mount: Mount) -> StoreError:
+    return StoreError(f"{mount.name} is mounted --read-only", "Mount it again without that")
 
 
 def require_unchanged(place: Place, files: list[File]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sos_k8strain.data.stores.store import Store, joined, with_parents
 from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Location
+from sos_k8strain.model.dataset import Location, Mount
 from sos_k8strain.model.spec import FILE_LIMIT
 from sos_k8strain.runtime.disk import FOLDER
 from sos_k8strain.runtime.filling import File
@@ -46,7 +46,7 @@ class Place:
         return self.store.mount.location.below(self.below)
 
     def __str__(self) -> str:
-        return joined(self.store.mount.name, self.below) if self.store.mount.name else str(self.location)
+        return name_of(self.store.mount, self.below)
 
     def status(self) -> File | None:
         return self.store.status(self.path)
@@ -79,6 +79,16 @@ class Place:
         return Listing(f"{self.path}/".lstrip("/"), sorted(files))
 
 
+def name_of(mount: Mount, below: str) -> str:
+    """As a command would name that place."""
+    return joined(mount.name, below) if mount.name else str(mount.location.below(below))
+
+
+def leads_out(name: str) -> bool:
+    """Whether a file of that name might lie elsewhere than below its folder."""
+    return not {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
 def require_a_tree(files: list[File]) -> None:
     """An object store allows what no disk does."""
     folders = with_parents({file.name.rpartition("/")[0] for file in files})
@@ -87,6 +97,6 @@ def require_a_tree(files: list[File]) -> None:
 
 
 def _checked(file: File) -> File:
-    if "\0" in file.name or not {"", ".", ".."}.isdisjoint(file.name.split("/")):
+    if "\0" in file.name or leads_out(file.name):
         raise StoreError(f"the key {file.name!r} would lead out of its folder", "Rename it, or mount another prefix")
     return file

@@ -248,9 +248,7 @@ def _translated() -> Iterator[None]:
             raise StoreError(f"the store refused the keys ({said})", "Check them, and their rights") from None
         if (host := re.search(r"://([^/ ]+)", text)) and "error sending request" in text:
             cause = re.findall(r'message: "([^"]+)"|(dns error|TimedOut|InvalidCertificate\(\s*\w+)', str(error))
-            raise Unreachable(
-                f"cannot reach {host[1]}" + f" ({''.join(cause[-1])})" if cause else f"cannot reach {host[1]}"
-            ) from None
+            raise Unreachable(f"cannot reach {host[1]}" + (f" ({''.join(cause[-1])})" if cause else "")) from None
         if key := re.search(r'[Pp]ath "(.*?)"', text):
             raise StoreError(
                 f"the key {key[1]!r} cannot be a file's name", "Rename it, or mount another prefix"

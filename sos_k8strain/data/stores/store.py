@@ -45,7 +45,7 @@ class Store(abc.ABC):
         """Every file below a folder, named from it."""
         for child in self.children(path):
             if child.version == FOLDER:
-                below = self.walk(f"{path}/{child.name}".lstrip("/"))
+                below = self.walk(joined(path, child.name))
                 yield from (file._replace(name=f"{child.name}/{file.name}") for file in below)
             else:
                 yield child

@@ -14,9 +14,14 @@ from sos_k8strain.runtime.filling import File, read_part
 from sos_k8strain.runtime.web import Link
 
 
+def folder_name(mount: Mount) -> str:
+    """Under which pods mount it."""
+    return f"{mount.name}-{mount.source[:8]}"
+
+
 def volume_of(mount: Mount, *, cached: bool, read_only: bool = True) -> tuple[Volume, str]:
     """What a pod mounts, and the dataset's path in that. `cached` takes Fluid's claim, where there is one."""
-    location, at = mount.location, f"{DATA_MOUNTS}/{mount.name}-{mount.source[:8]}"
+    location, at = mount.location, f"{DATA_MOUNTS}/{folder_name(mount)}"
     if mount.cache == "fluid" and (cached or location.scheme != "pvc"):
         return Volume(claim_of(mount), at, read_only=True), ""
     if location.scheme == "nfs":

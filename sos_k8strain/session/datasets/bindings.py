@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from sos_k8strain.data.stores.volume import folder_name
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.runtime.parcels import Parcel
 
@@ -33,5 +34,5 @@ class Bindings:
         for mount in (each for each in mounts if each.name in saved and each.name not in self.given):
             for folder in saved[mount.name].paths.values():
                 is_a_copy = f"/{mount.source}/" in folder and folder.endswith("/files")
-                if is_a_copy or folder == str(mount.location) or f"/{mount.name}-{mount.source[:8]}" in folder:
+                if is_a_copy or folder == str(mount.location) or f"/{folder_name(mount)}" in folder:
                     self.given[mount.name] = Given(folder, mount.source)

@@ -7,6 +7,7 @@ from sos_k8strain.data.alluxio.cache import AlluxioCache
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.place import Listing
+from sos_k8strain.data.stores.store import joined
 from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
@@ -116,7 +117,7 @@ class Caching:
 
     def _in_alluxio(self, mount: Mount, below: str) -> AlluxioCache:
         store = AlluxioStore(mount, self._desk.work_on(mount), to_write=True)
-        return AlluxioCache(store, f"{store.root}/{below}".strip("/"))
+        return AlluxioCache(store, joined(store.root, below))
 
     def _amount(self, mount: Mount) -> str:
         desk = self._desk

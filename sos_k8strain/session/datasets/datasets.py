@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sos_k8strain.cell.data_command import DataCommand, help_text
 from sos_k8strain.data.mounts import Mounts
+from sos_k8strain.data.place import name_of
 from sos_k8strain.data.work import explaining
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.spec import RunSpec
@@ -88,10 +89,7 @@ def _on_the_source(command: DataCommand, cwd: Path, desk: Desk) -> str:
     named = [
         anywhere(text, command.options, desk.mounts, cwd, may_be_bare=action != "rm") for text in command.arguments
     ]
-    shown = (
-        f"{mount.name}/{below}".rstrip("/") if mount.name else str(mount.location.below(below))
-        for mount, below in named
-    )
+    shown = (name_of(*each) for each in named)
     with explaining(f"Cannot {_VERBS[action]} {' to '.join(shown)}"):
         # The target first, so that a claim that is at both ends is mounted for writing.
         targets = [desk.open(*each, to_write=True) for each in named[1:]]

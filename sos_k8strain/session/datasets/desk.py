@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
+from sos_k8strain.data.copying import read_only_refusal
 from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.data.place import Place
 from sos_k8strain.data.stores import open_store
-from sos_k8strain.data.work import Progress, StoreError, Work
+from sos_k8strain.data.work import Progress, Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.session.background import Background
@@ -51,7 +52,7 @@ class Desk:
 
     def open(self, mount: Mount, below: str = "", *, to_write: bool = False) -> Place:
         if to_write and mount.read_only:
-            raise StoreError(f"{mount.name} is mounted --read-only", "Mount it again without that")
+            raise read_only_refusal(mount)
         store = self.do(str(mount.location), lambda: open_store(mount, self.work_on(mount), to_write=to_write))
         self._stack.callback(store.close)
         return Place(store, below)

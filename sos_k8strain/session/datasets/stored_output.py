@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sos_k8strain.data import copying
-from sos_k8strain.data.place import Listing, Place
+from sos_k8strain.data.place import Listing, Place, leads_out
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model import phrases
@@ -167,8 +167,7 @@ class StoredOutput:
         """A pod gets to write below its output, and to do nothing else."""
         try:
             method, name, query = json.loads(key)
-            is_inside = {"", ".", ".."}.isdisjoint(name.split("/"))
-            if not is_inside or method not in ("PUT", "POST", "HEAD", "DELETE") or not query.keys() <= _UPLOAD_TERMS:
+            if leads_out(name) or method not in ("PUT", "POST", "HEAD", "DELETE") or not query.keys() <= _UPLOAD_TERMS:
                 raise ValueError("that is no upload to output_dir")
             return self._place.store.sign(self._base, method, name, query)
         except (OSError, ValueError, TypeError, AttributeError, K8sTrainError) as error:
