@@ -9,7 +9,7 @@ from pathlib import Path
 from sos_k8strain.cell.requirements import local_paths, split_arguments
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError
-from sos_k8strain.runtime.exports import Entry
+from sos_k8strain.runtime.exports import Entry, version_of
 from sos_k8strain.runtime.workspace import bytecode_of
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.pool import Pool
@@ -134,7 +134,7 @@ def _matches(pattern: str, cwd: Path) -> list[Path]:
 
 def _version(name: str) -> int | None:
     try:
-        return os.stat("/" + name).st_ctime_ns
+        return version_of(os.stat("/" + name))
     except OSError:
         return None
 
