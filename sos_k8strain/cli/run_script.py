@@ -1,4 +1,4 @@
-"""`k8strain run FILE.py`: the file is one starting cell, and its pods go when it ends."""
+"""The commands that are one cell: `k8strain run FILE.py`, whose pods go when it ends, and `data`, `runs` and so on."""
 
 import codecs
 import contextlib

@@ -1,1 +1,1 @@
-"""Every run, in a database. Only `entries`, `instalments`, `place` and `scribe` load without SQLAlchemy."""
+"""Every run, in a database. What a session needs to hand runs over loads without SQLAlchemy."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sos_k8strain.model.board import Curve
 
 ENDED = ("succeeded", "failed", "interrupted")  # of a cell that was seen to its end
+UNSETTLED = ("running", "detached")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sos_k8strain.history.instalments import Instalment
 from sos_k8strain.history.place import HistoryError, Place
-from sos_k8strain.model.record import this_user
+from sos_k8strain.model.user import this_user
 
 if TYPE_CHECKING:
     from sos_k8strain.history.database import Database

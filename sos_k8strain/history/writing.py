@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from sos_k8strain.history.entries import ENDED
+from sos_k8strain.history.entries import ENDED, UNSETTLED
 from sos_k8strain.history.instalments import Instalment, Telling
 from sos_k8strain.history.packing import as_json, packed, plain
 from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
@@ -18,14 +18,13 @@ REPORT_LIMIT = 5_000_000  # of one run; beyond it only the curves go on
 CUT = "[The middle of this log was dropped, to keep the history small.]\n"
 _PART_LENGTH = 1 << 18
 _PART_REPORTS = 5000
-_UNSETTLED = ("running", "detached")
 
 
 def write(connection: sql.Connection, instalment: Instalment) -> None:
     name, censor, telling = instalment.run, instalment.censor, instalment.telling
     facts, this_run = _columns(instalment.facts, censor), RUNS.c.name == name
     if instalment.opening is None:
-        connection.execute(RUNS.update().where(this_run, RUNS.c.status.in_(_UNSETTLED)), facts)
+        connection.execute(RUNS.update().where(this_run, RUNS.c.status.in_(UNSETTLED)), facts)
         return
     look = sql.select(RUNS.c.restarts, RUNS.c.cells, RUNS.c.metrics, RUNS.c.logged).where(this_run).with_for_update()
     if not (run := connection.execute(look).first()):
@@ -34,7 +33,7 @@ def write(connection: sql.Connection, instalment: Instalment) -> None:
     size, logged = sum(_add_code(connection, name, cell, censor(text)) for cell, text in instalment.code.items()), 0
     if telling:
         if (growth := _tell(connection, name, telling, censor)) is None:
-            return  # and so is all that came with it
+            return  # the facts that came with it are no news either
         size, logged = size + growth[0], growth[1]
         if (telling.attempt, telling.cell) < (run.restarts, run.cells):  # a later one has been heard of first
             facts = {name: facts[name] for name in facts.keys() - {"error", "results", "metrics"}}

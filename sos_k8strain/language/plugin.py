@@ -11,7 +11,7 @@ from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
 
 _PREVIEW_LIMIT = 4000
-_NEEDS_NO_RANK = re.compile(r"^the run is gone|NameError: name 'run_(info|metrics)'")
+_NEEDS_NO_RANK = re.compile(r"^the run is gone|NameError: name 'run_(info|metrics|history)'")
 
 
 class K8sTrain:

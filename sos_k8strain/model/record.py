@@ -1,18 +1,14 @@
 """What is stored with a run, so that any kernel can find it again. It holds nothing secret."""
 
 import dataclasses
-import getpass
 import json
 import math
-import os
 import re
-import socket
 from dataclasses import dataclass
 
 from sos_k8strain.model.spec import MOST_PODS, MOST_RANKS_PER_POD, ROLES, Output, Role
 
 FORMAT_VERSION = 1
-_USER_VARIABLE = "_K8STRAIN_USER"
 
 
 @dataclass(frozen=True)
@@ -60,17 +56,3 @@ class RunRecord:
 
 def _is_sound(role: Role) -> bool:
     return role.name in ROLES and 0 < role.count <= MOST_PODS and 0 < role.nproc <= MOST_RANKS_PER_POD
-
-
-def act_for(user: str) -> None:
-    """A supervisor's run is that of whoever submitted it, also to HDFS and Alluxio."""
-    os.environ[_USER_VARIABLE] = user
-
-
-def this_user() -> str:
-    if user := os.environ.get(_USER_VARIABLE):
-        return user
-    try:
-        return f"{getpass.getuser()}@{socket.gethostname()}"
-    except (KeyError, OSError):  # a UID with no name
-        return f"someone@{socket.gethostname()}"

@@ -1,4 +1,4 @@
-"""What a session needs from whoever shows a cell: a notebook or a terminal."""
+"""What a session needs from whoever shows a cell: such as a notebook or a terminal."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Starts the agent or a rank from this folder, wherever it lies: `python boot.py agent|rank ARG...`.
+"""Starts one of the runtime's programs from this folder, wherever it lies: `python boot.py agent ARG...`.
 
 Keep the syntax old enough for any Python to reach the version check.
 """

@@ -17,6 +17,14 @@ _CONVERSION_BY_ATTRIBUTE = {
     "__next__": "list() of it",
 }
 
+PIP_NAMES = {
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+
 
 class CodecError(Exception):
     """Its text completes the sentence "x cannot travel: ..."."""

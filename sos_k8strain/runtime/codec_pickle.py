@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from .codec_errors import CodecError, MissingLibrary, reason, require
+from .codec_errors import PIP_NAMES, CodecError, MissingLibrary, reason, require
 from .codec_format import Builders, load_part
 from .codec_reader import Reader
 from .codec_writer import Writer
@@ -21,7 +21,6 @@ from .codec_writer import Writer
 builds = Builders()
 _PROTOCOL = 5  # the newest that Python 3.9 reads
 _PYTHON = "{}.{}".format(*sys.version_info)
-_PIP_NAMES = {"PIL": "pillow", "cv2": "opencv-python", "skimage": "scikit-image", "sklearn": "scikit-learn"}
 _OTHER_WAY = "send its data instead, such as a dict or a .state_dict()"
 
 
@@ -175,6 +174,6 @@ def _load(data: memoryview, lifted: list[Any]) -> Any:
     except Exception as error:
         # A missing submodule means another version of the library, not a missing one.
         if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-            raise MissingLibrary(_PIP_NAMES.get(error.name, error.name)) from error
+            raise MissingLibrary(PIP_NAMES.get(error.name, error.name)) from error
         advice = f"Use the same versions of its libraries on both sides, or {_OTHER_WAY}"
         raise CodecError(f"it could not be unpickled ({reason(error)}). {advice}") from error

@@ -54,7 +54,7 @@ class Copies:
         return final
 
     def changed(self) -> list[str]:
-        """Modes do not stop root, which is the user in most images."""
+        """Modes stop neither root nor the files' owner."""
         return [key for key, known in self._fingerprints.items() if _fingerprint(inside(self._root, key)) != known]
 
     def notice_writes(self) -> bool:

@@ -62,6 +62,14 @@ class Wait:
         """There was progress, so the deadline starts again."""
         self._renewed = time.monotonic()
 
+    def pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while True:
+            self.tick()
+            time.sleep(TICK_SECONDS)
+            if time.monotonic() >= until:
+                return
+
     def tick(self) -> None:
         if self._call.interrupted:
             raise Interrupted(f"Interrupted while waiting for {self.what}.")

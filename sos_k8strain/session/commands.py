@@ -4,14 +4,13 @@ import ast
 import contextlib
 import os
 import shlex
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, TransferError
-from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.call import Call
 from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.run import Run
 from sos_k8strain.session.transfer import outgoing
@@ -115,8 +114,6 @@ def _write_at_a_pace(pieces: Iterator[str], call: Call) -> None:
         if written > _BURST_BYTES and not call.screen.takes_floods:
             written = 0
             with call.wait("Jupyter to take more of the log", _PAUSE_SECONDS * 10, "") as wait:
-                while wait.elapsed < _PAUSE_SECONDS:
-                    wait.tick()
-                    time.sleep(TICK_SECONDS)
+                wait.pause(_PAUSE_SECONDS)
         call.screen.write("stdout", piece)
         written += len(piece.encode()) + piece.count("\n")

@@ -4,14 +4,15 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from sos_k8strain.cell.names import RUN_VALUES
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.model.errors import CellError
 from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.runtime.codec_errors import PIP_NAMES
 from sos_k8strain.session.outcome import Ending
 
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
-_PIP_NAMES = {"sklearn": "scikit-learn", "cv2": "opencv-python-headless", "PIL": "pillow", "yaml": "pyyaml"}
 
 
 def for_framework(spec: RunSpec, ending: Ending, *, in_pods: bool) -> str:
@@ -42,7 +43,7 @@ class Hints:
         if ending.name == "NameError" and (match := _UNDEFINED.match(ending.message)):
             return self._for_name(match[1])
         if ending.name == "ModuleNotFoundError" and (match := _NO_MODULE.match(ending.message)):
-            advice = f"If it is a package, add %packages={_PIP_NAMES.get(match[1], match[1])} to the run's header."
+            advice = f"If it is a package, add %packages={PIP_NAMES.get(match[1], match[1])} to the run's header."
             return advice if self.shares_files else f"{advice} If it is your own, name its file with %sync=."
         if ending.name == "PermissionError" and "/inputs/" in ending.message:
             return "A Path that came in names a read-only copy. Write in k8strain.output_dir, whose files come home."
@@ -62,6 +63,6 @@ class Hints:
                 "none of its variables. Run the cell that sets it again. Only a cell with no framework or role in "
                 "its header continues a run."
             )
-        if name in ("run_metrics", "run_info", "run_history", "by_rank"):
+        if name in (*RUN_VALUES, "by_rank"):
             return f"{name} is for other kernels: %get it there, with --from K8sTrain."
         return "Add `import k8strain`." if name == "k8strain" else ""

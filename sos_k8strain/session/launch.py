@@ -16,13 +16,15 @@ from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import ClusterError, CodeFailed, DataError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.record import RunRecord, this_user
+from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.standing import Standing
+from sos_k8strain.model.user import this_user
 from sos_k8strain.runtime.crew import LAST_GRACE_SECONDS
 from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
-from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.call import Call
 from sos_k8strain.session.datasets import attaching
 from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.datasets import Datasets
@@ -109,12 +111,11 @@ class Launch:
                 fault = self.fault_behind(error, attempt)
                 if not fault or attempt == spec.retries or call.interrupted:
                     raise
-            self._restart_note = f"{fault}. Starting again: retry {attempt + 1} of {spec.retries}."
+            self._restart_note = Standing(attempt=attempt + 1, retries=spec.retries, fault=fault).restart_note
             call.screen.note(self._restart_note)
             with call.wait("the moment to try again", 2 * REFUSED_PAUSE_SECONDS, "") as wait:
-                while not self.got_ranks(attempt) and wait.elapsed < REFUSED_PAUSE_SECONDS:
-                    wait.tick()
-                    time.sleep(TICK_SECONDS)
+                if not self.got_ranks(attempt):
+                    wait.pause(REFUSED_PAUSE_SECONDS)
 
     def attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None] = Run.execute) -> None:
         with self._desk() as desk:

@@ -61,8 +61,9 @@ class Run:
         self.home = home
         self.transcript = Transcript(labelled=len(ranks) > 1)
         self.recorder = Recorder(record, spec, pool.group, [rank.label for rank in ranks])
-        metrics = self.transcript.metrics
-        self.monitor = Monitor(ranks, self.recorder, lambda: metrics.curves.snapshot(single_values=False))
+        self.monitor = Monitor(
+            ranks, self.recorder, lambda: self.transcript.metrics.curves.snapshot(single_values=False)
+        )
         self.saw_it_all = True  # whether the transcript has all that the run printed
         self.fault: str | None = None  # what ended its last cell, if running it again might help
         self.preload_advice = ""

@@ -71,7 +71,9 @@ def test_waiting_gives_results_and_attaching_gives_the_ranks(driver, new_driver,
     logged = lines_of(other.run("%logs"), "worker-1")
     assert (logged[:21], logged[-1]) == ([*STEPS, "1.5"], "ZeroDivisionError: division by zero")
     other.close()
-    eventually(lambda: name not in new_driver().run("%runs").stdout, "the attached run to go with its kernel")
+    eventually(
+        lambda: name not in new_driver().run("%history=off\n%runs").stdout, "the attached run to go with its kernel"
+    )
 
 
 @pytest.mark.parametrize("ending", ["", "\nraise ValueError('no luck')"])

@@ -63,7 +63,7 @@ def test_on_this_machine(driver, tmp_path):
     eventually(lambda: not processes(), "every process to end")
     assert not os.listdir(tmp_path / "tmp")
     time.sleep(1.1)  # their TTL
-    assert driver.run("%runs").stdout == "There are no runs.\n"
+    assert driver.run("%history=off\n%runs").stdout == "There are no runs.\n"
     assert not list((tmp_path / "home").rglob("pool.json"))
 
 

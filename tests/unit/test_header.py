@@ -146,7 +146,7 @@ def test_settings_that_add_up():
         ("%\u017fh ls", "cannot read"),  # a long s, which Unicode's case folding takes for an s
         ("%%time\nx = 1", "cell magic"),
         ("%release\nx = 1", "needs a cell of its own"),
-        ("%runs now", "takes nothing after it"),
+        ("%release now", "takes nothing after it"),
         ("x = '\ud83d'", "a broken character"),
         pytest.param("#" * (CELL_LIMIT + 1), "the limit is 512.0 KiB", id="huge"),
     ],
@@ -203,7 +203,10 @@ def test_only_a_framework_or_a_role_starts_a_run(text, starts):
 
 @pytest.mark.parametrize("setting", SETTINGS, ids=lambda setting: setting.name)
 def test_each_example_works_and_has_an_effect(setting):
-    assert replace(spec_of(f"%{setting.name}={setting.example}"), given=()) != spec_of()
+    cluster = "%backend=kubeflow\n"
+    assert replace(spec_of(f"{cluster}%{setting.name}={setting.example}"), given=()) != replace(
+        spec_of(cluster), given=()
+    )
 
 
 def test_no_name_is_taken_twice():

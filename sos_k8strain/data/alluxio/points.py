@@ -9,7 +9,7 @@ from typing import Any
 from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.work import StoreError, Work
 from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.model.record import this_user
+from sos_k8strain.model.user import this_user
 
 _S3 = "alluxio.underfs.s3."
 

@@ -14,7 +14,7 @@ from sos_k8strain.data.alluxio.s3_door import S3Door
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import StoreError, Work
 from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.record import this_user
+from sos_k8strain.model.user import this_user
 from sos_k8strain.runtime.disk import FOLDER
 from sos_k8strain.runtime.filling import File
 from sos_k8strain.runtime.sinks import AlluxioSink, alluxio_path

@@ -111,7 +111,8 @@ class RunCommands:
         journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
         if missing and (kept := self._search.kept_copy(found)):
             journal, missing = log_of(kept)
-        if missing and self._show_recorded_log(self._search.recorded(found.record.name), rank, journal.size + 1):
+        entry = self._search.recorded(found.record.name) if missing else None
+        if entry and entry.status in ENDED and self._show_recorded_log(entry, rank, journal.size + 1):
             return
         if missing:
             self._call.screen.note(missing)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sos_k8strain.history.entries import Entry, Query
+from sos_k8strain.history.entries import UNSETTLED, Entry, Query
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError
 from sos_k8strain.session.finding import tables
@@ -16,7 +16,6 @@ from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.run import Run
 
 _LIMIT = 30
-_UNSETTLED = ("running", "detached")
 _ENDINGS = {"succeeded": "succeeded", "failed": "failed", "timed out": "failed"}
 _ENDINGS |= dict.fromkeys(("interrupted", "stopped"), "interrupted")
 
@@ -41,7 +40,7 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
         earlier, count = [], 0
     entries = {entry.name: entry for entry in (*of_the_live, *earlier)}
     for entry in of_the_live:
-        if entry.status in _UNSETTLED and (status := _ENDINGS.get(rows[entry.name].status)):
+        if entry.status in UNSETTLED and (status := _ENDINGS.get(rows[entry.name].status)):
             search.history.settle(entry.name, status=status)
     words = request.text.lower().split()
     rows = {name: row for name, row in rows.items() if name in entries or all(word in name for word in words)}
@@ -56,7 +55,7 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
 
 
 def _row_of(entry: Entry) -> Row:
-    pods = "not found" if entry.status in _UNSETTLED else "gone"
+    pods = "not found" if entry.status in UNSETTLED else "gone"
     return Row(entry.name, entry.status, pods, entry.started, entry.owner, entry.place)
 
 

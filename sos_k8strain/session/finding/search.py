@@ -15,8 +15,8 @@ from sos_k8strain.history.entries import Entry
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import CellError, ClusterError
 from sos_k8strain.model.names import is_unique_name
-from sos_k8strain.model.record import this_user
 from sos_k8strain.model.spec import Output, RunSpec
+from sos_k8strain.model.user import this_user
 from sos_k8strain.session import sites
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call

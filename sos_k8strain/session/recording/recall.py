@@ -9,8 +9,8 @@ from sos_k8strain.history.entries import Entry
 from sos_k8strain.history.instalments import Instalment
 from sos_k8strain.history.place import HistoryError, Place
 from sos_k8strain.history.scribe import scribe_for
-from sos_k8strain.model.record import this_user
 from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.model.user import this_user
 from sos_k8strain.session.background import awaited
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.output.journal import Journal

@@ -1,6 +1,5 @@
 """A kernel follows a supervised run from one attempt to the next. Meanwhile the supervisor gives way."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.model.standing import PENDING, RUNNING, STARTING, Standing
 from sos_k8strain.session import reports
 from sos_k8strain.session.background import awaited
-from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.call import Call
 from sos_k8strain.session.finding import takeover
 from sos_k8strain.session.finding.sighting import Sighting
 from sos_k8strain.session.run import Run
@@ -52,9 +51,7 @@ def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] =
                 wait.renew()
                 _, is_a_wait, what = standing.message.partition("Waiting for ")
                 wait.what = what if is_a_wait else "the supervisor to start the pods"
-            for _ in range(2 + int(min(wait.elapsed / 20, 2.0) / TICK_SECONDS)):
-                wait.tick()
-                time.sleep(TICK_SECONDS)
+            wait.pause(min(0.1 + wait.elapsed / 20, 2.0))
 
 
 def follow(
@@ -107,8 +104,7 @@ def _await_news(supervisor: Supervisor, known: Standing, call: Call) -> None:
         while (standing := awaited(call, wait.what, supervisor.refresh, within=wait)).phase == RUNNING:
             if standing.attempt != known.attempt:
                 break
-            wait.tick()
-            time.sleep(10 * TICK_SECONDS)
+            wait.pause(0.5)
     if standing.attempt > known.attempt:
         call.screen.note(standing.restart_note)
 

@@ -17,7 +17,7 @@ from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import CellError
-from sos_k8strain.model.record import this_user
+from sos_k8strain.model.user import this_user
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.launch import Start

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
 from collections.abc import Iterator
 
 from sos_k8strain.backends.supervision import manifests, rights
@@ -20,7 +19,7 @@ from sos_k8strain.model.schedule import Schedule, local_zone
 from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, SUCCEEDED
 from sos_k8strain.session import reports, sites
 from sos_k8strain.session.background import Background, awaited
-from sos_k8strain.session.call import TICK_SECONDS, Call
+from sos_k8strain.session.call import Call
 from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.desk import Desk
@@ -157,8 +156,7 @@ class Submission:
                         f"{phrases.duration(OPERATOR_SECONDS)}. `kubectl get pods -n k8strain-system` shows whether "
                         "it runs. %backend=kubernetes needs no operator."
                     )
-                wait.tick()
-                time.sleep(2 * TICK_SECONDS)
+                wait.pause(0.1)
         return supervisor
 
     def _leave(self, found: Sighting | None) -> None:

@@ -21,8 +21,8 @@ from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.record import act_for
 from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, Standing
+from sos_k8strain.model.user import act_for
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.desk import Desk

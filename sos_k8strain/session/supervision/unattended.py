@@ -32,7 +32,7 @@ class Unattended:
             supervisors = sorted(find_supervisors(api), key=lambda each: -each.started)
             return cls(site, place, supervisors, find_schedules(api))
         except ApiError as error:
-            if error.status != 403:  # an earlier release's Role, with which none can be made
+            if error.status != 403:  # a Role without these rights, with which none can be made
                 raise
             return cls(site, place, [], [])
 
