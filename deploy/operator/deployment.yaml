@@ -12,6 +12,10 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: k8strain-operator
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
+        prometheus.io/path: /metrics
     spec:
       serviceAccountName: k8strain-operator
       enableServiceLinks: false
@@ -23,7 +27,19 @@ spec:
       containers:
         - name: operator
           image: sos-k8strain:0.1.0
-          command: [python3, -m, sos_k8strain.cli, operator]
+          command: [python3, -m, sos_k8strain.cli, operator, --port=8080]
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe: # its imports are slow on a busy node
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
           env:
             - {name: K8STRAIN_SUPERVISORIMAGE, value: "sos-k8strain:0.1.0"}
             - {name: HOME, value: /tmp}

@@ -69,7 +69,7 @@ def _dispatch(options: argparse.Namespace) -> int:
     elif options.command == "operator":
         from sos_k8strain.cli.operate import operate
 
-        operate(print_crd=options.print_crd)
+        operate(print_crd=options.print_crd, port=options.port)
     elif options.supervise or options.trial:
         from sos_k8strain.cli.supervise import supervise_order
 
@@ -103,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     dashboard.add_argument("--url", help="the address at which browsers reach it through a proxy")
     operator = commands.add_parser("operator", help="turn the cluster's TrainingJobs into supervised runs")
     operator.add_argument("--print-crd", action="store_true", help="print the resource's definition, and end")
+    operator.add_argument("--port", type=int, help="serve /metrics and /healthz on this port of every address")
     commands.add_parser("data", help="mount, list, copy and cache datasets; `k8strain data help` tells how")
     runs = {name: commands.add_parser(name, help=meaning) for name, meaning in _RUN_COMMANDS.items()}
     runs["runs"].add_argument(

@@ -10,12 +10,12 @@ from sos_k8strain.operator import definition
 from sos_k8strain.session.project import Project
 
 
-def operate(*, print_crd: bool) -> None:
+def operate(*, print_crd: bool, port: int | None) -> None:
     if print_crd:
         print(definition.as_yaml(), end="")
         return
-    if not importlib.util.find_spec("kopf"):
-        raise CellError("The operator needs kopf. Run `pip install 'sos-k8strain[operator]'`.")
+    if missing := next((name for name in ("kopf", "prometheus_client") if not importlib.util.find_spec(name)), None):
+        raise CellError(f"The operator needs {missing}. Run `pip install 'sos-k8strain[operator]'`.")
     from sos_k8strain.operator.watching import serve
 
-    serve(Project(Path.cwd()).sound_spec(Layer()).supervisor_image or FRAMEWORKS["python"].image)
+    serve(Project(Path.cwd()).sound_spec(Layer()).supervisor_image or FRAMEWORKS["python"].image, port)

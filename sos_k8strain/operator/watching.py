@@ -13,10 +13,13 @@ from typing import Any
 
 import kopf
 
-from sos_k8strain.backends.supervision.manifests import GROUP, KIND, LABEL, PLURAL, VERSION
+from sos_k8strain.backends.supervision.manifests import GROUP, KIND, LABEL, PLURAL, TRAINING_JOBS, VERSION
 from sos_k8strain.kube.api import Api
+from sos_k8strain.kube.overview import Overview
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model.errors import ClusterError, K8sTrainError
+from sos_k8strain.operator.endpoint import Endpoint
+from sos_k8strain.operator.metrics import Metrics
 from sos_k8strain.operator.reconciling import reconcile
 
 _WATCH_SECONDS = 300  # a watch whose connection died without a word is replaced by then
@@ -56,12 +59,14 @@ class Agenda:
         del self._news[key], self._tasks[key]
 
 
-def serve(image: str) -> None:
-    """Until a signal. `image` is the supervisors'."""
+def serve(image: str, port: int | None) -> None:
+    """Until a signal. `image` is the supervisors', and `port` is for metrics."""
     api_of = functools.lru_cache(maxsize=256)(lambda namespace: Api(find_target(None, namespace)))
     if PLURAL not in (api_of(None).served(f"{GROUP}/{VERSION}") or ()):
         raise ClusterError(f"The cluster has no {KIND} resource. Run `kubectl apply -k deploy`.")
-    agenda = Agenda(lambda namespace, name: reconcile(api_of(namespace), name, image))
+    metrics = Metrics(functools.partial(Overview(api_of(None).target).rows, TRAINING_JOBS))
+    endpoint = None if port is None else Endpoint(port, metrics.registry)
+    agenda = Agenda(lambda namespace, name: metrics.measured(lambda: reconcile(api_of(namespace), name, image)))
     registry = kopf.OperatorRegistry()
 
     @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
@@ -74,9 +79,16 @@ def serve(image: str) -> None:
             if owner["kind"] == KIND:
                 agenda.notice((meta["namespace"], owner["name"]))
 
+    @kopf.on.startup(registry=registry)
+    async def begin(**_: Any) -> None:
+        if endpoint:
+            await endpoint.open()
+
     @kopf.on.cleanup(registry=registry)
     async def end(**_: Any) -> None:
         await agenda.close()
+        if endpoint:
+            await endpoint.close()
 
     @kopf.on.login(registry=registry)
     def sign_in(**arguments: Any) -> kopf.ConnectionInfo | None:

@@ -7,6 +7,7 @@ import yaml
 from support.driver import interrupt_when, once
 from support.operator import IMAGE, installed
 from support.outside import code_block, eventually, k8strain
+from support.prometheus import lint, scraping
 from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, living, workers
 
 from sos_k8strain.session.supervision import submission
@@ -161,3 +162,27 @@ def test_a_namespace_that_has_not_let_the_operator_in_gets_nothing_until_it_does
     assert not namespace.ours()
     namespace.grant("operator")
     assert jobs.await_phase("early", "Succeeded")["results"] == {"x": 1}
+
+
+def test_prometheus_finds_the_metrics_and_they_outlast_a_restart_and_follow_deletions(operator, namespace, tmp_path):
+    jobs, here = TrainingJobs(namespace), f'namespace="{namespace.name}"'
+    with scraping(namespace.cluster, tmp_path) as prometheus:
+        for name in ("waits", "ended"):  # neither starts, since the namespace has not let the operator in
+            jobs.apply(name, code="pass")
+        with operator.down():
+            status = json.dumps({"status": {"phase": "Failed", "restarts": 2}})
+            namespace.kubectl("patch", "tj", "ended", "--subresource=status", "--type=merge", f"-p={status}")
+        for phase, count in (("Failed", 1), ("Pending", 1), ("Running", 0)):
+            prometheus.await_values(f'max(k8strain_trainingjobs{{{here}, phase="{phase}"}})', [count])
+        prometheus.await_values(f"k8strain_trainingjob_restarts{{{here}}}", [2])
+        prometheus.await_values("k8strain_operator_looks_total > bool 0", [1])
+        prometheus.await_values("k8strain_operator_look_duration_seconds_sum > bool 0", [1])
+        (pod,) = operator.pods()
+        port = pod["metadata"]["annotations"]["prometheus.io/port"]
+        page = operator.kubectl(
+            "get", "--raw", f"/api/v1/namespaces/k8strain-system/pods/{pod['metadata']['name']}:{port}/proxy/metrics"
+        )
+        assert ("k8strain_operator_look_errors_total" in page, lint(page)) == (True, (0, ""))
+        namespace.kubectl("delete", "tj", "--all")
+        prometheus.await_values(f"{{{here}}}", [])
+        prometheus.await_values("k8strain_operator_listing_success", [1])
