@@ -128,7 +128,7 @@ SETTINGS = (
         free_text=True,
     ),
     Setting("historyDays", "90", "how long it keeps a run (default: 365)", values.whole_number(1, 36500)),
-    Setting("historySize", "10Gi", "how much of your runs it keeps (default: 2Gi)", values.byte_count),
+    Setting("historySize", "10Gi", "how much of your runs it keeps (default: 2Gi)", values.size_limit),
     _switch("preload", "false", "false starts ranks as new interpreters, not as forks", "run"),
     Setting("timeout", "8h", "a limit on this cell's time (default: none)", values.timeout, "cell"),
     Setting("paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", adds_up=True),

@@ -208,6 +208,12 @@ def byte_count(text: str) -> int:
     return int(Decimal(number) * (1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0))
 
 
+def size_limit(text: str) -> int:
+    if not 0 < (size := byte_count(text)) < 1 << 60:
+        raise ValueError("an amount such as 10Gi. For no limit that matters, write 100Ti")
+    return size
+
+
 def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()] or [""]
 

@@ -1,6 +1,6 @@
 """A whole run's curves, from the summaries of its cells and attempts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sos_k8strain.model.board import Curve, Line
@@ -11,6 +11,28 @@ _MOST_CURVES = 48
 
 def as_stored(curves: Iterable[Curve]) -> list[Any]:
     return [[each.name, each.axis, [[one.rank, one.last, one.points] for one in each.lines]] for each in curves]
+
+
+def merged(earlier: Mapping[str, Any], later: Mapping[str, Any], seconds: float) -> dict[str, Any]:
+    """Of two summaries of one cell. The later began after a gap, and reaches to the cell's `seconds`."""
+    if not earlier:
+        return dict(later)
+    whole = {**earlier, **later}
+    for kind in ("curves", "usage"):
+        new = later.get(kind, [])
+        ends = (points[-1][0] for _, axis, lines in new if axis == "seconds" for _, _, points in lines if points)
+        start = max(seconds - max(ends, default=0), 0)
+        whole[kind] = as_stored(joined([(0, 0, earlier.get(kind, [])), (0, start, new)]))
+    whole["peaks"] = highest(each.get("peaks", {}) for each in (earlier, later))
+    return whole
+
+
+def highest(peaks: Iterable[Mapping[str, Mapping[str, float]]]) -> dict[str, dict[str, float]]:
+    found: dict[str, dict[str, float]] = {}
+    for rank, values in (item for each in peaks for item in each.items()):
+        known = found.setdefault(rank, {})
+        known |= {name: max(value, known.get(name, value)) for name, value in values.items()}
+    return found
 
 
 def joined(stored: Iterable[tuple[int, float, Sequence[Any]]]) -> list[Curve]:

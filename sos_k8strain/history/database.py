@@ -17,6 +17,7 @@ from sos_k8strain.model import phrases
 
 CONNECT_SECONDS = 5
 _LOCK_SECONDS = 30
+_READ_LOCK_SECONDS = 10  # a person is waiting
 _LOCK = 0x6B3873  # any number, for PostgreSQL's advisory lock
 _DRIVERS = {"postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql"}
 _OPTIONS: dict[str, dict[str, int]] = {
@@ -99,9 +100,12 @@ class Database:
                 remedy = "Check the `history` setting, and that the server is up and has room."
             elif type(cause) is sqlite3.DatabaseError:
                 remedy = "Move that file away, and a new one is made."
+            elif "locked" in words:
+                remedy = "Another program holds that file. End it, or try again."
             else:
                 remedy = "Check that its disk has room and can be written, or set K8STRAIN_HOME."
             may_pass = isinstance(error, exc.OperationalError | exc.InterfaceError | exc.IntegrityError | OSError)
+            may_pass |= type(cause) is sqlite3.DatabaseError
             raise HistoryError(f"The history in {place} cannot be used: {words}. {remedy}", may_pass=may_pass) from None
 
 
@@ -109,6 +113,7 @@ class Database:
 def _transaction(engine: sql.Engine) -> Iterator[sql.Connection]:
     with engine.begin() as connection:
         if engine.name == "sqlite":  # a transaction that began by reading could not wait for its turn to write
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000}")
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         yield connection
 
@@ -122,7 +127,7 @@ def _file_engine(path: str) -> sql.Engine:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
     def connect() -> Any:
-        connection = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(path, timeout=_READ_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
         if is_new and not connection.execute("PRAGMA auto_vacuum").fetchone()[0]:
             connection.execute("PRAGMA auto_vacuum = FULL")  # so that the file shrinks when runs expire
         return connection

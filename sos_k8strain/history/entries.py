@@ -61,7 +61,7 @@ class Details:
 class Query:
     """An empty field matches all."""
 
-    text: str = ""  # each word is somewhere in the name, owner, folder, error, settings or code
+    text: str = ""  # each word is somewhere in the name, status, owner, folder, error, settings or code
     status: str = ""
     framework: str = ""
     backend: str = ""

@@ -1,4 +1,4 @@
-"""Where the history is, and how much of it is kept."""
+"""Where the history is."""
 
 import re
 from dataclasses import dataclass
@@ -21,15 +21,13 @@ class HistoryError(K8sTrainError):
 @dataclass(frozen=True)
 class Place:
     url: str
-    days: int
-    size: int  # bytes
 
     @classmethod
     def of(cls, spec: RunSpec) -> "Place | None":
         """None if it is switched off."""
         if spec.history == "off":
             return None
-        return cls(spec.history or f"{SQLITE}{state_folder()}/history.sqlite", spec.history_days, spec.history_size)
+        return cls(spec.history or f"{SQLITE}{state_folder()}/history.sqlite")
 
     @property
     def file(self) -> str | None:

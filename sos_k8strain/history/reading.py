@@ -73,19 +73,16 @@ class History:
             rows = connection.execute(told.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
             code = {row.cell: row.text for row in connection.execute(written)}
             latest = connection.execute(events.order_by(EVENTS.c.id.desc()).limit(_MOST_EVENTS)).all()
-            summaries = [json.loads(unpacked(row.summary) or "{}") for row in rows]
+            summaries = [curves.merged(_summary(row.earlier), _summary(row.summary), row.seconds) for row in rows]
         cells = {number: Cell(number, text, entry.status, 0.0, "") for number, text in code.items()}
         stored: dict[str, list[tuple[int, float, Any]]] = {"curves": [], "usage": []}
-        peaks: dict[int, dict[str, float]] = {}
+        peaks = {int(rank): each for rank, each in curves.highest(each.get("peaks", {}) for each in summaries).items()}
         before = 0.0
         for row, summary in zip(rows, summaries, strict=True):
             status = entry.status if row is rows[-1] else row.status
             cells[row.cell] = Cell(row.cell, code.get(row.cell, ""), status, row.seconds, row.report)
             for kind, found in stored.items():
                 found.append((row.cell, before, summary.get(kind, [])))
-            for rank, values in summary.get("peaks", {}).items():
-                known = peaks.setdefault(int(rank), {})
-                known |= {each: max(value, known.get(each, value)) for each, value in values.items()}
             before += row.seconds
         drawn = [curves.joined(found) for found in stored.values()]
         in_order = sorted(Event(*row) for row in latest)
@@ -117,16 +114,24 @@ class History:
         """All of them, in batches. No lock is held in between."""
         told = sql.select(CELLS.c.attempt, CELLS.c.cell, CELLS.c.summary).where(CELLS.c.run == plain(name))
         with self._database.reading() as connection:
-            summaries = {(row[0], row[1]): json.loads(unpacked(row[2]) or "{}") for row in connection.execute(told)}
+            summaries = {(row[0], row[1]): _summary(row[2]) for row in connection.execute(told)}
         look = sql.select(PARTS).where(PARTS.c.run == plain(name), PARTS.c.kind == "metrics").order_by(PARTS.c.id)
         after = 0
+        latest: dict[tuple[int, int, int], float] = {}  # of each attempt, cell and rank, the last report's seconds
+        known: dict[tuple[int, int, int], float] = {}  # the same, as a new teller began to repeat some
         while True:
             with self._database.reading() as connection:
                 parts = connection.execute(look.where(PARTS.c.id > after).limit(20)).all()
                 batches = [json.loads(unpacked(part.data)) for part in parts]
             for part, (first, rows) in zip(parts, batches, strict=True):
                 withdrawn = set(summaries.get((part.attempt, part.cell), {}).get("withdrawn", ()))
-                yield [(row[0], row[1], row[2]) for at, row in enumerate(rows, first) if at not in withdrawn]
+                known = known if first else dict(latest)
+                batch = []
+                for at, (rank, seconds, values) in enumerate(rows, first):
+                    if at not in withdrawn and seconds > known.get(key := (part.attempt, part.cell, rank), -1):
+                        latest[key] = seconds
+                        batch.append((rank, seconds, values))
+                yield batch
             if not parts:
                 return
             after = parts[-1].id
@@ -139,6 +144,10 @@ class History:
         with self._database.reading() as connection:
             rows = [dict(zip(_FIELDS, row, strict=True)) for row in connection.execute(statement).all()]
             return [Entry(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
+
+
+def _summary(data: bytes) -> dict[str, Any]:
+    return dict(json.loads(unpacked(data) or "{}"))
 
 
 def _status() -> sql.ColumnElement[str]:
@@ -156,6 +165,6 @@ def _matching(query: Query) -> Iterator[sql.ColumnElement[bool]]:
         if wanted := plain(getattr(query, name)):
             yield (_status() if name == "status" else RUNS.c[name]) == wanted
     for word in plain(query.text).split()[:_MOST_WORDS]:
-        columns = (RUNS.c[name] for name in ("name", "owner", "folder", "error", "settings"))
+        columns = (RUNS.c[name] for name in ("name", "status", "owner", "folder", "error", "settings"))
         in_the_code = RUNS.c.name.in_(sql.select(CODE.c.run).where(CODE.c.text.icontains(word[:200], autoescape=True)))
         yield sql.or_(*(column.icontains(word[:200], autoescape=True) for column in columns), in_the_code)

@@ -6,6 +6,8 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, Double, Integer, String
 
+from sos_k8strain.model.spec import RunSpec
+
 _LONG = (1 << 32) - 1  # MySQL's plain kinds hold 64 KiB
 _TEXT = sql.Text().with_variant(sql.Text(_LONG // 4), "mysql")
 _BYTES = sql.LargeBinary().with_variant(sql.LargeBinary(_LONG), "mysql")
@@ -39,6 +41,8 @@ RUNS = _table(
     *(Column(name, BigInteger, nullable=False, default=0) for name in ("ranks", "cells", "restarts", "size", "logged")),
     *(Column(name, _TEXT, nullable=False, default="") for name in ("place", "folder", "error")),
     *(Column(name, _TEXT, nullable=False, default="{}") for name in ("metrics", "results", "settings", "inputs")),
+    Column("kept_days", Integer, nullable=False, default=RunSpec.history_days),
+    Column("kept_size", BigInteger, nullable=False, default=RunSpec.history_size),
     Column("locator", _TEXT, nullable=False, default="{}"),
     Column("labels", _TEXT, nullable=False, default="[]"),
 )
@@ -54,6 +58,7 @@ CELLS = _table(
     Column("seconds", Double, nullable=False),
     Column("report", _TEXT, nullable=False),
     Column("summary", _BYTES, nullable=False, default=b""),
+    Column("earlier", _BYTES, nullable=False, default=b""),  # the curves from before a gap
 )
 EVENTS = _table(
     "events",

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from sos_k8strain.history.instalments import Instalment
 from sos_k8strain.history.place import HistoryError, Place
-from sos_k8strain.model.user import this_user
 
 if TYPE_CHECKING:
     from sos_k8strain.history.database import Database
@@ -115,7 +114,7 @@ class Scribe:
 
         if self._expired_at is None or time.monotonic() - self._expired_at > _EXPIRY_SECONDS:
             self._expired_at = time.monotonic()
-            retention.expire(database, this_user())  # first, because it may make the room
+            retention.expire(database)  # first, because it may make the room
         with database.writing() as connection:
             for instalment in batch:
                 writing.write(connection, instalment)

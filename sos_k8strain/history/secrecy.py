@@ -20,7 +20,7 @@ _PATTERNS = (
     (("sig",), r"(?i:[?&][\w-]{0,20}sig(?:nature)?=)([^\s&\"']+)"),
     (("bearer ",), r"Bearer ([\w.~+/=-]{16,})"),
     (("akia", "asia", "hf_", "ghp_", "sk-"), r"\b((?:AKIA|ASIA)[A-Z0-9]{16}|(?:hf_|ghp_|sk-)[\w-]{30,})"),
-    (("private key",), r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----([^-]{1,20000})"),
+    (("private key",), r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----((?:(?!-----END)[\s\S]){1,20000})"),
 )
 
 
@@ -31,11 +31,19 @@ def is_secret_name(name: str) -> bool:
 class Censor:
     """Hides the values that it is given, and whatever looks like a key."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        self.values = sorted({value for value in values if len(value) >= _SHORTEST}, key=len, reverse=True)
+    def __init__(self, values: Iterable[str] = (), *, hides_all: bool = False) -> None:
+        # By line, because in a log each has its rank's label before it.
+        lines = {line.strip() for value in values for line in value.splitlines()}
+        self._values = sorted((line for line in lines if len(line) >= _SHORTEST), key=len, reverse=True)
+        self._hides_all = hides_all
+
+    def __or__(self, other: "Censor") -> "Censor":
+        return Censor([*self._values, *other._values], hides_all=self._hides_all or other._hides_all)
 
     def __call__(self, text: str) -> str:
-        for value in self.values:
+        if self._hides_all:
+            return text and HIDDEN + "\n" * text.endswith("\n")
+        for value in self._values:
             text = text.replace(value, HIDDEN)
         lower = text.lower()
         for signs, pattern in _compiled():

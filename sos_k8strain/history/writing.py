@@ -1,5 +1,6 @@
 """Puts instalments into the tables."""
 
+import dataclasses
 import json
 import time
 from collections.abc import Iterator, Mapping
@@ -7,15 +8,17 @@ from typing import Any
 
 import sqlalchemy as sql
 
+from sos_k8strain.history import curves
 from sos_k8strain.history.entries import ENDED, UNSETTLED
 from sos_k8strain.history.instalments import Instalment, Telling
-from sos_k8strain.history.packing import as_json, packed, plain
+from sos_k8strain.history.packing import as_json, packed, plain, unpacked
 from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
 from sos_k8strain.history.secrecy import Censor
 
 LOG_LIMIT = 32 << 20  # characters of one run; beyond it the middle goes
 REPORT_LIMIT = 5_000_000  # of one run; beyond it only the curves go on
 CUT = "[The middle of this log was dropped, to keep the history small.]\n"
+AGAIN = "[Another kernel took over here, so lines may be repeated or missing.]\n"
 _PART_LENGTH = 1 << 18
 _PART_REPORTS = 5000
 
@@ -80,7 +83,9 @@ def _tell(connection: sql.Connection, run: str, telling: Telling, censor: Censor
     """Returns by how many bytes the run grew, and its log by how many characters. None if this is no news."""
     key = {"run": run, "attempt": telling.attempt, "cell": telling.cell}
     this_cell = [CELLS.c[name] == value for name, value in key.items()]
-    known = sql.select(CELLS.c.teller, CELLS.c.serial, CELLS.c.status, sql.func.length(CELLS.c.summary).label("size"))
+    known = sql.select(
+        CELLS.c.teller, CELLS.c.serial, CELLS.c.status, CELLS.c.seconds, sql.func.length(CELLS.c.summary).label("size")
+    )
     values: dict[str, Any] = {name: getattr(telling, name) for name in ("teller", "serial", "status", "seconds")}
     values["report"] = plain(censor(telling.report))
     size = logged = 0
@@ -92,9 +97,17 @@ def _tell(connection: sql.Connection, run: str, telling: Telling, censor: Censor
     elif old.serial >= telling.serial if old.teller == telling.teller else telling.serial or old.status in ENDED:
         return None
     else:
+        if old.teller != telling.teller:
+            kept = connection.execute(sql.select(CELLS.c.earlier, CELLS.c.summary).where(*this_cell)).one()
+            earlier, later = (json.loads(unpacked(each) or "{}") for each in kept)
+            values["earlier"] = (
+                packed(json.dumps(curves.merged(earlier, later, old.seconds))) if telling.has_gap else b""
+            )
         connection.execute(CELLS.update().where(*this_cell), values)
         size -= old.size if "summary" in values else 0
-        if old.teller != telling.teller and not telling.has_gap:
+        if old.teller != telling.teller and telling.has_gap:
+            telling = dataclasses.replace(telling, log=AGAIN + telling.log)
+        elif old.teller != telling.teller:
             freed = _delete_parts(connection, *(PARTS.c[name] == value for name, value in key.items()))
             size, logged = size - freed[0], -freed[1]
     for kind, length, text in _parts(telling, censor):

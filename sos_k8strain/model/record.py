@@ -1,4 +1,4 @@
-"""What is stored with a run, so that any kernel can find it again. It holds nothing secret."""
+"""What is stored with a run, so that any kernel can find it again. Nothing secret can be read from it."""
 
 import dataclasses
 import json
@@ -24,13 +24,16 @@ class RunRecord:
     idle: float
     stay_warm: bool
     output: Output | None
+    # What a kernel that takes the run over must keep out of its history, sealed with the pool's token.
+    keys: str = dataclasses.field(default="", compare=False, repr=False)
 
     @property
     def pods(self) -> list[str]:
         return [pod for role in self.roles for pod in role.pods]
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if name != "keys" or value}
+        return json.dumps({"format": FORMAT_VERSION, **fields})
 
     @classmethod
     def from_json(cls, text: str) -> "RunRecord | None":
@@ -40,6 +43,7 @@ class RunRecord:
             output = fields["output"]
             record = cls(
                 **{name: str(fields[name]) for name in ("name", "framework", "image", "owner", "folder")},
+                keys=str(fields.get("keys", "")),
                 attempt=int(fields["attempt"]),
                 roles=tuple(Role(each["name"], int(each["count"]), int(each["nproc"]), {}) for each in fields["roles"]),
                 started=float(fields["started"]),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,11 +51,12 @@ class Standing:
     def but(self, **changes: Any) -> "Standing":
         return dataclasses.replace(self, **changes)
 
-    def failed_with(self, error: K8sTrainError) -> "Standing":
-        report = error.report
+    def failed_with(self, error: K8sTrainError, censor: Callable[[str], str]) -> "Standing":
+        """More people can read a Job than can read the Secret that a key came in."""
+        report = censor(error.report)
         if len(report) > _REPORT_LIMIT:
             report = f"{report[: _REPORT_LIMIT // 2]}\n...\n{report[-_REPORT_LIMIT // 2 :]}"
-        message = str(error)[:_MESSAGE_LIMIT]
+        message = censor(str(error))[:_MESSAGE_LIMIT]
         return self.but(phase=FAILED, message=message, error=error.name, report=report, exit_code=error.exit_code)
 
     def as_error(self) -> K8sTrainError:

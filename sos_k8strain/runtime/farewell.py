@@ -44,7 +44,7 @@ def write(state: dict[str, Any], events: list[bytes], endings: list[bytes], key:
     """Both come packed. The oldest events are dropped until all fit."""
     while len(packed := zlib.compress(b"".join((*events, *endings)), 1)) > _SEALED_LIMIT and events:
         events = events[(len(events) + 1) // 2 :]
-    return f"{_EVENTS_MARK}{base64.b64encode(_seal(packed, key)).decode()}\n{mark(**state)}"
+    return f"{_EVENTS_MARK}{base64.b64encode(seal(packed, key)).decode()}\n{mark(**state)}"
 
 
 def read(lines: Iterable[str], key: str) -> Farewell | None:
@@ -61,20 +61,20 @@ def read(lines: Iterable[str], key: str) -> Farewell | None:
 def _events(sealed: str, key: str) -> list[Frame]:
     reader = FrameReader()
     try:
-        reader.feed(zlib.decompressobj().decompress(_unseal(base64.b64decode(sealed), key), FRAME_LIMIT))
+        reader.feed(zlib.decompressobj().decompress(unseal(base64.b64decode(sealed), key), FRAME_LIMIT))
         return list(iter(reader.pop, None))
     except (ValueError, zlib.error, WireError):
         return []
 
 
-def _seal(data: bytes, key: str) -> bytes:
+def seal(data: bytes, key: str) -> bytes:
     """A saved variable may be a password, and sites copy pods' logs to places that many can read."""
     nonce = os.urandom(_NONCE)
     hidden = nonce + _masked(data, key, nonce)
     return hmac.digest(key.encode(), hidden, "sha256") + hidden
 
 
-def _unseal(sealed: bytes, key: str) -> bytes:
+def unseal(sealed: bytes, key: str) -> bytes:
     tag, hidden = sealed[:_TAG], sealed[_TAG:]
     if not hmac.compare_digest(tag, hmac.digest(key.encode(), hidden, "sha256")):
         raise ValueError("wrong key")

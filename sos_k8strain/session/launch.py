@@ -1,6 +1,7 @@
 """Starts a run from a starting cell, and starts it again after a fault."""
 
 import contextlib
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, Mapping
@@ -35,6 +36,7 @@ from sos_k8strain.session.packages import Arguments, Packages
 from sos_k8strain.session.pool import BRIEFEST_IDLE, Pool
 from sos_k8strain.session.preloading import plan_preload
 from sos_k8strain.session.project import Project
+from sos_k8strain.session.recording import keys
 from sos_k8strain.session.run import Code, Run
 from sos_k8strain.session.runs import Runs
 from sos_k8strain.session.transfer.homecoming import Homecoming
@@ -186,7 +188,7 @@ class Launch:
             raise PoolError(f"{error}{attaching.advice_on(str(error), attached)}") from None
         self._runs.end_run_in(pool, "a new run replaced it", call)
         ranks = lay_out(spec, self._name, hosts, attempt)
-        run = Run(record, spec, pool, ranks, shipment, Homecoming(self._name, pool, cwd, place))
+        run = Run(self._with_keys(record, pool), spec, pool, ranks, shipment, Homecoming(self._name, pool, cwd, place))
         self._datasets.bindings = bindings
         if stored:
             run.home.keep_in(stored)
@@ -231,9 +233,13 @@ class Launch:
         for arguments in (*pip_lines, *cell.pip_lines):
             shipment.add_for_pip(arguments, cwd)
         shipment.send(pool, call)
-        keep = functools.partial(pool.group.keep_run, record, FIRST_FILE, cell.code)
+        keep = functools.partial(pool.group.keep_run, self._with_keys(record, pool), FIRST_FILE, cell.code)
         pool.request(call, "the cluster to store the run's code", keep)
         return delivery, pip_lines
+
+    def _with_keys(self, record: RunRecord, pool: Pool) -> RunRecord:
+        given = keys.given_keys(self._start.spec, self._inputs.parcels)
+        return dataclasses.replace(record, keys=keys.sealed(given, pool.token))
 
     def _detach(self, run: Run, code: Code) -> None:
         spec, call = run.spec, self._call

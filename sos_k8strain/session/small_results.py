@@ -19,11 +19,13 @@ def small_results(saved: Mapping[str, Parcel]) -> dict[str, Any]:
     """With small lists and dicts of numbers."""
     results: dict[str, Any] = {}
     for name, parcel in saved.items():
-        is_wanted = len(results) < _MOST_RESULTS and not name.startswith("_") and not is_secret_name(name)
+        is_wanted = len(results) < _MOST_RESULTS and not name.startswith("_")
         # A table is not worth the second that pandas takes to load.
         if is_wanted and len(parcel.data) <= ENCODED_LIMIT and b'"pandas.' not in bytes(parcel.data):
             with contextlib.suppress(CodecError, TypeError, RecursionError):
-                if len(json.dumps(value := _numeric(decode(parcel.data, tensors_as_arrays=True)))) <= _RESULT_LIMIT:
+                value = _numeric(decode(parcel.data, tensors_as_arrays=True))
+                # A PIN is a whole number, and loss_per_token is not.
+                if len(json.dumps(value)) <= _RESULT_LIMIT and (type(value) is float or not is_secret_name(name)):
                     results[name] = value
     return dict(sorted(results.items()))
 

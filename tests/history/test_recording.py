@@ -107,6 +107,16 @@ raise ValueError(api_token)"""
     assert "hush" not in str(driver.fail("%worker=1;%history=oracle://me:hush@db/runs"))
 
 
+def test_whoever_takes_a_run_over_hides_its_keys_too(history, driver, new_driver):
+    driver.give(password="hush-one\nhush-two")
+    code = "import os\nprint(password, os.environ['API_TOKEN'], 'kept')\nraise ValueError(password)"
+    driver.run(f"%worker=2;%detach=true;%environ=API_TOKEN=hush-three\n{code}")
+    name = driver.run_name
+    assert "hush" in new_driver().fail(f"%wait {name}").report
+    stored = repr([history().details(name), *history().whole_log(name)])
+    assert ("hush" in stored, "kept" in stored) == (False, True)
+
+
 def test_retries_and_interrupts_are_recorded(history, driver):
     code = """%worker=1;%retries=1
 import os, time, k8strain

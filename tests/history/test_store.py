@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import random
 import signal
 import sqlite3
 import subprocess
@@ -27,10 +28,10 @@ import itertools, sys, time
 from sos_k8strain.history.instalments import Instalment, Telling
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.scribe import scribe_for
-scribe, name = scribe_for(Place(sys.argv[1], 365, 1 << 30)), sys.argv[2]
+scribe, name = scribe_for(Place(sys.argv[1])), sys.argv[2]
 for serial in itertools.count():
     log, reports = f"{serial}\\n" * 5000, [(0, 0.0, {"n": serial})]
-    telling = Telling("t", serial, 0, 1, "running", serial, log=log, reports=reports)
+    telling = Telling("t", serial, 0, 1, "running", serial, log=log, reports=reports, first_report=serial)
     scribe.submit(Instalment(name, {"started": 1.0}, {"metrics": {"n": serial}}, telling=telling))
     assert scribe.flush(120), scribe.news_of_trouble()
     print(serial, flush=True)
@@ -44,10 +45,8 @@ def store(*instalments):
             writing.write(connection, each)
 
 
-def told(name, teller="a", serial=0, status="running", owner="me", **more):
-    return Instalment(
-        name, {"started": 1.0, "owner": owner}, telling=Telling(teller, serial, 0, 1, status, 1.0, **more)
-    )
+def told(name, teller="a", serial=0, status="running", **more):
+    return Instalment(name, {"started": 1.0}, telling=Telling(teller, serial, 0, 1, status, 1.0, **more))
 
 
 def test_kernels_that_make_it_write_at_once_and_are_killed_lose_nothing_that_was_written(database, history):
@@ -76,7 +75,7 @@ def test_a_new_teller_replaces_an_unfinished_account_and_nothing_is_stored_twice
     store(told("run", "b", log="1\n2\n3\n"), told("run", "a", serial=2, status="lost", log="3\n"))
     assert (log(), history().entry("run").status) == ("1\n2\n3\n", "running")
     store(told("run", "c", status="succeeded", has_gap=True, log="9\n"), told("run", "d", log="9\n"))
-    assert (log(), history().entry("run").status) == ("1\n2\n3\n9\n", "succeeded")
+    assert (log(), history().entry("run").status) == (f"1\n2\n3\n{writing.AGAIN}9\n", "succeeded")
 
 
 def test_a_long_log_keeps_its_start_and_its_end(database, history, monkeypatch):
@@ -89,19 +88,35 @@ def test_a_long_log_keeps_its_start_and_its_end(database, history, monkeypatch):
     assert (tail.text, tail.is_cut, history().log("run", tail.cursor, 150).text) == (log[-200:], True, "")
 
 
-def test_old_runs_go_by_age_and_by_size_and_on_a_server_only_ones_own(database, history, monkeypatch):
-    now = time.time()
-    for name, owner, days in (("old", "me", 11), ("theirs", "you", 11), ("large", "me", 2), ("small", "me", 1)):
+def test_each_run_goes_by_its_own_limits_of_age_and_size(database, history, monkeypatch):
+    now, noise = time.time(), random.Random(0).randbytes(200_000).hex()  # which packs to a little over half
+    for name, days, log, limits in (
+        ("old", 11, "", {"kept_days": 10}),
+        ("cherished", 11, "", {"kept_days": 12}),
+        ("large", 3, noise, {"kept_size": 300_000}),
+        ("newer", 1, noise[:200_000], {"kept_size": 300_000}),
+        ("theirs", 2, "", {"kept_size": 10_000, "owner": "you"}),
+    ):
         monkeypatch.setattr(time, "time", lambda days=days: now - days * 86400)
-        store(told(name, owner=owner, log="".join(map(str, range(100_000 if name == "large" else 10)))))
+        store(dataclasses.replace(told(name, log=log), opening={"started": 1.0, "owner": "me", **limits}))
     monkeypatch.setattr(time, "time", lambda: now)
-    theirs = set() if database == "sqlite" else {"theirs"}
-    for size, left in ((1 << 30, {"large", "small"}), (50_000, {"small"})):
-        with contextlib.closing(Database(dataclasses.replace(history().place, days=10, size=size))) as limited:
-            retention.expire(limited, "me")
-        assert {each.name for each in history().entries(Query(), None)} == left | theirs
+    with contextlib.closing(Database(history().place)) as opened:
+        retention.expire(opened)
+    on_a_server = set() if database == "sqlite" else {"theirs"}  # where each person's runs add up alone
+    assert {each.name for each in history().entries(Query(), None)} == {"cherished", "newer"} | on_a_server
     assert list(history().whole_log("large")) == [""]
-    assert database != "sqlite" or Path(history().place.file).stat().st_size < 100_000
+    assert database != "sqlite" or Path(history().place.file).stat().st_size < 250_000
+
+
+def test_a_teller_who_missed_the_start_keeps_its_curve_and_repeats_no_report(history):
+    def account(teller, steps, **more):
+        reports = [(0, float(step), {"step": step}) for step in steps]
+        curve = ["loss", "step", [[0, 1.0, [[step, 1.0] for step in steps]]]]
+        return told("run", teller, reports=reports, summary={"curves": [curve]}, **more)
+
+    store(account("a", range(5)), account("b", range(3, 8), has_gap=True), account("c", range(6, 9), has_gap=True))
+    assert [x for x, _ in history().details("run").curves[0].lines[0].points] == list(range(9))
+    assert [row[2]["step"] for rows in history().reports("run") for row in rows] == list(range(9))
 
 
 def test_a_later_release_migrates_it_once_and_this_one_then_leaves_it_alone(database, history, monkeypatch):
@@ -121,7 +136,7 @@ def test_a_later_release_migrates_it_once_and_this_one_then_leaves_it_alone(data
 def test_a_history_of_version_1_opens_whole(tmp_path):
     with contextlib.closing(sqlite3.connect(file := tmp_path / "old.sqlite")) as connection:
         connection.executescript((ROOT / "tests/history/version-1.sql").read_text())
-    history = History(Place(f"sqlite:///{file}", 365, 1 << 30))
+    history = History(Place(f"sqlite:///{file}"))
     (entry,) = history.entries(Query("k8strain.log"), 5)
     run = history.details(entry.name)
     assert (entry.status, entry.inputs, entry.metrics) == ("succeeded", {"rate": 0.5}, {"step": 1, "loss": 0.25})
@@ -149,8 +164,8 @@ def test_a_damaged_file_warns_once_fails_no_cell_and_is_left_as_it_is(history, d
     assert not warnings_of(driver)
     assert (driver.run_name in driver.run("%runs").stdout, file.read_bytes()) == (True, b"not a database" * 100)
     file.unlink()
-    assert not warnings_of(driver)
-    assert history().entry(driver.run_name).cells == 2
+    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    assert [entry.cells for entry in history().entries(Query("urandom"), None)] == [2, 2]
 
 
 @pytest.mark.slow

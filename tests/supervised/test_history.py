@@ -31,7 +31,7 @@ def test_a_supervisor_records_in_the_cells_database_or_else_in_the_namespaces(na
                 driver.run(header + CELL)
             await_phase(namespace, name := driver.run_name, "Succeeded")
             by_socket = f"postgresql://team@/{url.rpartition('/')[2]}?host={server.folder}&port={server.port}"
-            history = History(Place(by_socket, 365, 1 << 30))
+            history = History(Place(by_socket))
             eventually(lambda read=history, name=name: getattr(read.entry(name), "status", "") == "succeeded", "it")
             run = history.details(name)
             assert (run.entry.restarts, run.entry.metrics, run.entry.owner) == (

@@ -91,12 +91,30 @@ def test_waiting_follows_a_restart_and_attaching_relieves_the_supervisor(claim, 
 
 
 def test_an_exception_is_not_retried_and_ranks_that_wait_for_it_are_stopped(namespace, driver):
-    code = "import time, k8strain\nif k8strain.rank: 1 / 0\ntime.sleep(600)"
-    driver.run(f"%worker=2;%detach=true;%retries=2;%cleanPolicy=all\n{code}")
+    code = "import os, time, k8strain\nif k8strain.rank: raise ValueError(os.environ['API_TOKEN'])\ntime.sleep(600)"
+    driver.run(f"%worker=2;%detach=true;%retries=2;%cleanPolicy=all;%environ=API_TOKEN=hush-hush\n{code}")
     ended = await_phase(namespace, driver.run_name, "Failed")
-    assert (ended["attempt"], ended["error"]) == (0, "ZeroDivisionError")
+    assert (ended["attempt"], ended["error"], ended["message"]) == (0, "ValueError", "<hidden>")
+    namespace.kubectl("wait", f"job/{driver.run_name}", "--for=condition=Failed", "--timeout=120s")
+    assert len(namespace.get("pods", "-l", LABEL)) == 1
+    assert "hush" not in json.dumps(namespace.ours("jobs,pods,configmaps"))
     eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
-    assert "1 / 0" in driver.fail("%wait").report
+    assert "raise ValueError" in driver.fail("%wait").report
+
+
+def test_a_run_whose_pods_went_while_no_supervisor_ran_is_not_repeated(claim, namespace, driver):
+    driver.run(f"{HEADER}\n{GATED}")
+    name = driver.run_name
+    await_starts(claim, attempts=1)
+    # With any other, a supervisor on a dead node would never be replaced.
+    assert namespace.get("jobs", "-l", LABEL)[0]["spec"]["podReplacementPolicy"] == "TerminatingOrFailed"
+    namespace.kubectl("patch", "job", name, "--type=merge", '-p={"spec": {"suspend": true}}')
+    eventually(lambda: not namespace.get("pods", "-l", LABEL), "the supervisor to go")
+    namespace.kubectl("delete", "jobs", "-l", "sos-k8strain/pool", "--cascade=foreground")
+    eventually(lambda: not namespace.get("configmaps", "-l", "sos-k8strain/pool"), "the run's record to go")
+    namespace.kubectl("patch", "job", name, "--type=merge", '-p={"spec": {"suspend": false}}')
+    assert "may have finished" in await_phase(namespace, name, "Failed")["message"]
+    await_starts(claim, attempts=1)
 
 
 def test_a_start_that_fails_or_is_interrupted_says_why_and_leaves_nothing(namespace, driver):

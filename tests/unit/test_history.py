@@ -51,12 +51,17 @@ def test_ordinary_code_and_output_stay(text):
         ("postgresql+psycopg2://me:pw@localhost/runs", "postgresql+psycopg2://localhost/runs", False),
         ("postgresql:///runs", "postgresql:///runs", False),
         ("sqlite:////data/my runs.db", "/data/my runs.db", False),
-        ("/data/runs.db", "/data/runs.db", False),
+        ("/home/me@corp.test/runs.db", "/home/me@corp.test/runs.db", False),
     ],
 )
 def test_a_database_is_named_as_people_write_it(typed, shown, is_portable):
     spec = spec_of(f'%history="{typed}"')
     assert (str(Place.of(spec)), bool(portable_history(spec))) == (shown, is_portable)
+
+
+def test_a_private_key_is_hidden_behind_ranks_labels():
+    lines = ("-----BEGIN PRIVATE KEY-----", "hush", "-----END PRIVATE KEY-----")
+    assert "hush" not in Censor()("".join(f"[worker-0] {line}\n" for line in lines))
 
 
 def test_a_relative_file_is_refused_because_kernels_change_folders():

@@ -30,11 +30,10 @@ ORDER_FORMAT = 1
 MOST_CODE = 256 << 10  # it shares a ConfigMap with the supervisor's source
 HISTORY_KEY = "history"  # beside the baggage
 SITE_HISTORY = ("k8strain-history", "url")  # a Secret and its key, for runs that bring no database of their own
-EXIT_FAILED = 86  # the run has failed for good, so the supervisor is not replaced
 KEPT_RUNS = 3  # of a schedule: as many that succeeded, and as many that failed
 GROUP, VERSION, KIND, PLURAL = "training.sos-k8strain", "v1", "TrainingJob", "trainingjobs"
 TRAINING_JOBS = f"{GROUP}/{VERSION}/{PLURAL}"
-_MOST_REPLACEMENTS = 20
+_MOST_REPLACEMENTS = 50
 _LATEST_START_SECONDS = 600  # a turn that the last run overran by more is left out
 # Of a site's patch, what any pod needs in order to start there. The rest is for training.
 _SITE_NEEDS = ("imagePullSecrets", "tolerations", "securityContext", "priorityClassName", "dnsConfig", "hostAliases")
@@ -135,14 +134,10 @@ def _named(order: Order) -> Json:
 
 
 def _job_spec(order: Order, is_trial: bool) -> Json:
-    rules = [
-        {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [EXIT_FAILED]}},
-        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-    ]
+    """It has no failure policy, with which a pod on a dead node would never be replaced."""
     return {
         "activeDeadlineSeconds": START_SECONDS,  # the supervisor lifts it
         "backoffLimit": _MOST_REPLACEMENTS,
-        "podFailurePolicy": {"rules": rules},  # with which a pod is replaced only once it has ended
         "template": _pod_template(order, is_trial),
     }
 

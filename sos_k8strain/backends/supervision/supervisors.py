@@ -95,6 +95,10 @@ class Supervisor:
         selector = f"{POOL_LABEL}={pool}"
         return not any(self.api.find_metadata(plural, labelSelector=selector) for plural in ("pods", "configmaps"))
 
+    def forgo_successors(self) -> None:
+        """Its Job then fails with its pod."""
+        self.api.patch("jobs", self.name, {"spec": {"backoffLimit": 0}})
+
     def expire_after(self, seconds: float) -> None:
         """Counted from its end. It no longer goes with its owner."""
         changes = {"metadata": {"ownerReferences": None}, "spec": {"ttlSecondsAfterFinished": round(seconds)}}

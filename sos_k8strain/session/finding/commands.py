@@ -150,7 +150,7 @@ class RunCommands:
             return f"Cells continue {run.name} already."
         runs, call = self._runs, self._call
         if supervised := self._supervised(name):
-            supervised.await_ranks()
+            supervised.await_attaching()
             found = supervised.latest_attempt() or self._ended_run(supervised)
         else:
             found = self._find(name)

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sos_k8strain.history.entries import UNSETTLED, Entry, Query
 from sos_k8strain.model import phrases
@@ -16,7 +16,7 @@ from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.run import Run
 
 _LIMIT = 30
-_ENDINGS = {"succeeded": "succeeded", "failed": "failed", "timed out": "failed"}
+_ENDINGS = {"succeeded": "succeeded", "failed": "failed", "timed out": "failed", "lost": "lost"}
 _ENDINGS |= dict.fromkeys(("interrupted", "stopped"), "interrupted")
 
 
@@ -28,9 +28,14 @@ class _Request(NamedTuple):
 
 def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
     request, names = _read(argument), {run.name for run in own}
-    rows = tables.rows_of(own, [each for each in search.latest() if each.record.name not in names])
+    found = [each for each in search.latest() if each.record.name not in names]
+    rows = tables.rows_of(own, found)
+    facts: dict[str, dict[str, Any]] = {each.record.name: {"seconds": each.seconds} for each in found}
     for there in search.unattended:
         rows |= there.rows(rows)
+        for name, standing in ((each.name, each.standing) for each in there.supervisors):
+            error = standing.error and f"{standing.error}: {standing.message}".partition("\n")[0]
+            facts[name] = facts.get(name, {}) | {"error": error, "results": standing.results}
     query, live = Query(request.text), list(rows)
     none: tuple[list[Entry], list[Entry], int] = [], [], 0
     of_the_live, earlier, count = search.history.ask(
@@ -41,7 +46,7 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
     entries = {entry.name: entry for entry in (*of_the_live, *earlier)}
     for entry in of_the_live:
         if entry.status in UNSETTLED and (status := _ENDINGS.get(rows[entry.name].status)):
-            search.history.settle(entry.name, status=status)
+            search.history.settle(entry.name, status=status, **facts.get(entry.name, {}))
     words = request.text.lower().split()
     rows = {name: row for name, row in rows.items() if name in entries or all(word in name for word in words)}
     rows = {name: _row_of(entry) for name, entry in entries.items()} | rows
@@ -64,9 +69,16 @@ def _fields(row: Row, entry: Entry | None) -> dict[str, object]:
     return presenting.as_fields(entry) | row._asdict() | {"started": started}
 
 
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:  # an apostrophe
+        return text.split()
+
+
 def _read(argument: str) -> _Request:
     try:
-        words, limit = shlex.split(argument.replace("--limit=", "--limit ")), _LIMIT
+        words, limit = _words(argument.replace("--limit=", "--limit ")), _LIMIT
         if "--limit" in words:
             at = words.index("--limit")
             if not re.fullmatch("[0-9]{1,9}", words[at + 1]):

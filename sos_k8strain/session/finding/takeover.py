@@ -31,6 +31,7 @@ def take_over(found: Sighting, cwd: Path, call: Call, *, gives_way: bool = False
     pool = run.pool
     try:
         pool.token = awaited(call, "the pool's token", pool.group.token)
+        run.recorder.learn_keys(pool.token)
         run.take_over(found.pool.running, call, gives_way=gives_way)
         pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.record.idle))
     except BaseException:

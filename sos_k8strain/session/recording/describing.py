@@ -1,15 +1,13 @@
 """A run's settings and inputs, as the history keeps them: with nothing that may be a key."""
 
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from sos_k8strain.cell.table import as_table
-from sos_k8strain.history.secrecy import HIDDEN, Censor, is_secret_name
+from sos_k8strain.history.secrecy import HIDDEN, is_secret_name
 from sos_k8strain.model import phrases
 from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.runtime.codec import CodecError, decode
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.session.small_results import ENCODED_LIMIT, small_results
 
@@ -42,19 +40,3 @@ def summary_of(inputs: Mapping[str, tuple[int, Parcel]]) -> dict[str, Any]:
         name: numbers.get(name, phrases.listing(parcel.paths.values()) if parcel.paths else phrases.size(size))
         for name, (size, parcel) in inputs.items()
     }
-
-
-def keys_in(spec: RunSpec, inputs: Mapping[str, Parcel], known: Censor) -> Censor:
-    """Adds the values whose names say that they are keys. Local ranks also get this process's variables."""
-    variables = {name: os.environ[name] for name in os.environ if is_secret_name(name)} | dict(spec.environ)
-    values = [value for name, value in variables.items() if is_secret_name(name) and not value.startswith("/")]
-    values += filter(None, (_as_text(parcel) for name, parcel in inputs.items() if is_secret_name(name)))
-    return Censor([*known.values, *values])
-
-
-def _as_text(parcel: Parcel) -> str | None:
-    try:
-        value = decode(parcel.data) if len(parcel.data) <= ENCODED_LIMIT else None
-    except CodecError:
-        return None
-    return value if isinstance(value, str) else None

@@ -13,7 +13,6 @@ from sos_k8strain.history.entries import Event
 from sos_k8strain.history.instalments import Instalment, Report, Telling
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.scribe import scribe_for
-from sos_k8strain.history.secrecy import Censor
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.model.record import RunRecord
@@ -21,7 +20,7 @@ from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.parcels import Parcel
 from sos_k8strain.session.output.curves import Curves
 from sos_k8strain.session.output.transcript import Transcript
-from sos_k8strain.session.recording import describing
+from sos_k8strain.session.recording import describing, keys
 from sos_k8strain.session.small_results import small_results
 
 _SECONDS = 1.0
@@ -45,11 +44,13 @@ class Recorder:
             "backend": group.place.partition(" ")[0],
             "place": group.place,
             "locator": dict(group.locator),
+            "kept_days": spec.history_days,
+            "kept_size": spec.history_size,
             "status": "detached",
             "ranks": len(labels),
             "labels": list(labels),
         }
-        self._censor = describing.keys_in(spec, {}, Censor())
+        self.censor = keys.censor_for(spec, {})
         self._inputs: dict[str, tuple[int, Parcel]] = {}
         self._transcript: Transcript | None = None
         self._telling: Telling | None = None
@@ -72,9 +73,13 @@ class Recorder:
         if cell == 1:
             self._facts |= {"backend": spec.backend, "settings": functools.partial(describing.settings_of, spec)}
         if inputs:
-            self._censor = describing.keys_in(spec, inputs, self._censor)
+            self.censor |= keys.censor_for(spec, inputs)
             self._inputs = self._inputs | describing.abridged(inputs)
             self._facts["inputs"] = functools.partial(describing.summary_of, self._inputs)
+
+    def learn_keys(self, token: str) -> None:
+        """For a run that another kernel started."""
+        self.censor |= keys.opened(self._record.keys, token)
 
     def listen_to(self, transcript: Transcript) -> None:
         if self._scribe:
@@ -152,7 +157,8 @@ class Recorder:
         rank, _, values = report
         for name, value in values.items():
             is_wanted = name in self._reporters or len(self._reporters) < _MOST_NAMES
-            if is_wanted and type(value) in (int, float) and rank <= self._reporters.get(name, rank):
+            is_number = type(value) is float or (type(value) is int and abs(value) < 1 << 63)
+            if is_wanted and is_number and rank <= self._reporters.get(name, rank):
                 self._reporters[name], self._last_values[name] = rank, value
 
     def _send(self, *, is_last: bool) -> None:
@@ -161,7 +167,7 @@ class Recorder:
             log, rest = log[:end], log[end:]  # a key is only recognised whole
         telling = self._filled(self._telling, log, is_last) if self._telling and self._scribe else None
         self._facts |= {"metrics": dict(self._last_values)} if self._reports else {}
-        news = self._facts, self._code, self._events, telling, self._censor
+        news = self._facts, self._code, self._events, telling, self.censor
         if not self._scribe or self._scribe.submit(Instalment(self._record.name, self._opening, *news)):
             self._facts, self._code, self._events = {}, {}, []
             self._telling = self._telling and dataclasses.replace(self._telling, serial=self._telling.serial + 1)

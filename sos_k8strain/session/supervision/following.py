@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.supervision.supervisors import Supervisor
+from sos_k8strain.kube.api import ApiError
 from sos_k8strain.model.errors import Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.model.standing import PENDING, RUNNING, STARTING, Standing
@@ -31,8 +32,13 @@ def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] =
     attempt = supervisor.standing.attempt
 
     def look() -> tuple[Standing, str]:
-        standing = supervisor.refresh()
-        hindrance = supervisor.hindrance() if standing.phase in beyond else None
+        try:
+            standing = supervisor.refresh()
+            hindrance = supervisor.hindrance() if standing.phase in beyond else None
+        except ApiError as error:
+            if not error.may_pass:
+                raise
+            return supervisor.standing, str(error)
         if hindrance and hindrance.is_lasting and standing.phase == PENDING:
             raise PoolError(f"The supervisor of {supervisor.name} cannot start: {hindrance.text}.")
         return standing, hindrance.text if hindrance else ""

@@ -14,6 +14,7 @@ from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.cell.table import as_table
 from sos_k8strain.data.mounts import fields_of, mount_from
 from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.history.secrecy import Censor
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import CellError
@@ -23,6 +24,7 @@ from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.launch import Start
 from sos_k8strain.session.packages import Packages
 from sos_k8strain.session.project import Project
+from sos_k8strain.session.recording.keys import censor_for
 from sos_k8strain.session.supervision import baggage
 from sos_k8strain.session.supervision.baggage import Baggage
 from sos_k8strain.session.supervision.portable import portable_history, portable_mounts
@@ -37,6 +39,10 @@ class Unpacked:
     packages: Packages
     root: Path
     shipped: list[str]
+
+    @property
+    def censor(self) -> Censor:
+        return censor_for(self.start.spec, self.inputs)
 
     def shipment(self) -> Shipment:
         return PackedShipment(self.root, self.shipped)

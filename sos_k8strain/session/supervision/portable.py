@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.work import StoreError, explaining
+from sos_k8strain.history.place import SQLITE
 from sos_k8strain.model.dataset import OBJECT_SCHEMES, Location, Mount
 from sos_k8strain.model.errors import CellError
 from sos_k8strain.model.spec import Output, RunSpec
@@ -45,6 +46,8 @@ def portable_history(spec: RunSpec) -> str | None:
     """None for a file, or a server, of this machine."""
     if spec.history is None or spec.history == "off":
         return spec.history
+    if spec.history.startswith(SQLITE):
+        return None
     host = re.split("[/?]", spec.history.partition("://")[2].rpartition("@")[2])[0]
     with contextlib.suppress(ValueError):
         return spec.history if (name := urlsplit(f"//{host}").hostname) and not is_loopback(name) else None

@@ -216,6 +216,11 @@ class Submission:
                 f"Scheduled {order.name}: {self._when}, first on {self._when.next_time()}. "
                 f"%runs lists it and its runs, and `%stop {order.name}` ends it."
             )
+        if order.history is None:
+            call.screen.note(
+                "Its runs cannot reach this machine's history. %wait records one there, and a database for `history` "
+                f"or in the Secret {manifests.SITE_HISTORY[0]} gets them all."
+            )
         mine = (each for each in others if (each.owner, each.folder) == (order.owner, order.folder))
         if alike := [each.name for each in mine if each.name.rpartition("-")[0] == slug(self._spec.name)]:
             call.screen.note(f"It does not replace {phrases.listing(alike)}, which `%stop {alike[0]}` would end.")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sos_k8strain.backends.contract import Ownable
 from sos_k8strain.backends.supervision.supervisors import Supervisor
-from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.model.errors import CellError, K8sTrainError
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.model.standing import ATTACHED, RUNNING, STOPPED, Standing
 from sos_k8strain.session.background import awaited
@@ -36,9 +36,15 @@ class Supervised:
     def without_pods(self) -> K8sTrainError:
         return following.without_pods(self._supervisor)
 
-    def await_ranks(self) -> None:
-        if not self.standing.is_final:
-            following.await_phase(self._supervisor, self._call)
+    def await_attaching(self) -> None:
+        if self.standing.is_final:
+            return
+        if schedule := self._supervisor.schedule:
+            raise CellError(
+                f"{self.name} is a run of the schedule {schedule}, whose next would start beside it if it were "
+                f"attached. `%wait {self.name}` follows it."
+            )
+        following.await_phase(self._supervisor, self._call)
 
     def follow(self, take_over: Callable[[Sighting], Run]) -> following.Outcome:
         return following.follow(self._supervisor, self._site, take_over, self._call, is_own=False)

@@ -17,6 +17,7 @@ from sos_k8strain.backends.peeking import peek
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.supervisors import Supervisor
 from sos_k8strain.history import scribe
+from sos_k8strain.history.secrecy import Censor
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
@@ -37,6 +38,8 @@ from sos_k8strain.session.transfer.inputs import Inputs
 
 _LOOK_SECONDS = 2.0
 _REMOVAL_SECONDS = 60.0  # the pods of a dead node never go
+_EXIT_FAILED = 86
+_REFUSAL_SECONDS = 900.0  # time for an administrator to undo a mistake
 _EXIT_ENDED = 143  # by a signal, with the run unfinished
 _ELAPSED = re.compile(r" \[[\dhms]+\]$")
 
@@ -49,8 +52,10 @@ def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *
         return 0
     act_for(supervisor.owner)
     pod = os.environ[manifests.POD_VARIABLE]
+    censor = Censor()
     try:
         order = read_order(folder, Path(supervisor.folder), Path.cwd())
+        censor = order.censor
         with contextlib.closing(_Duty(supervisor, pod, order, call)) as duty:
             duty.try_out() if is_trial else duty.see_through(waiting_for)
     except Interrupted:
@@ -58,14 +63,17 @@ def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *
     except K8sTrainError as error:
         if isinstance(error, ApiError) and error.may_pass:
             raise  # to be replaced
-        supervisor.amend(lambda standing, error=error: standing.failed_with(error))  # type: ignore[misc]
+        supervisor.amend(lambda standing, error=error: standing.failed_with(error, censor))  # type: ignore[misc]
     finally:
         scribe.flush_all()
     standing = supervisor.refresh()
     if not standing.is_final:
         return _EXIT_ENDED
     call.screen.note(f"{standing.phase}. {standing.report or standing.message}".rstrip())
-    return manifests.EXIT_FAILED if standing.phase == FAILED else 0
+    if standing.phase != FAILED:
+        return 0
+    supervisor.forgo_successors()
+    return _EXIT_FAILED
 
 
 class _Duty:
@@ -95,11 +103,17 @@ class _Duty:
 
         self._supervisor.amend(take_up)
         threading.Thread(target=self._keep_in_touch, args=(waiting_for,), daemon=True).start()
+        refused_since: float | None = None
         while True:
             try:
                 standing = self._amend(lambda standing: standing)
                 self._start(standing) if standing.phase == STARTING else self._follow(standing)
+                refused_since = None
             except (ApiError, PoolError) as error:  # a start's own failures are verdicts, so the run may be going on
+                is_refusal = isinstance(error, ApiError) and not error.may_pass
+                refused_since = (refused_since or time.monotonic()) if is_refusal else None
+                if refused_since and time.monotonic() - refused_since > _REFUSAL_SECONDS:
+                    raise
                 self._call.screen.note(f"{error} Trying again.")
                 self._pause(_LOOK_SECONDS)
 
@@ -145,7 +159,7 @@ class _Duty:
             if self._call.interrupted or (isinstance(error, ApiError) and error.may_pass):
                 raise
             fault = launch.fault_behind(error, attempt)
-            self._amend(lambda old, error=error: verdict(old, error, fault, {}))  # type: ignore[misc]
+            self._amend(lambda old, error=error: verdict(old, error, fault, {}, self._order.censor))  # type: ignore[misc]
             self._pause(0 if launch.got_ranks(attempt) else REFUSED_PAUSE_SECONDS)
             return
         self._amend(lambda old: old.but(phase=RUNNING, message=""))
@@ -177,8 +191,8 @@ class _Duty:
     def _follow(self, standing: Standing) -> None:
         call = self._call
         if not (found := find_attempt(self._supervisor.name, standing.attempt, self._spec, call)):
-            loss = RunLost("The run's pods were deleted.")
-            self._amend(lambda old: verdict(old, loss, str(loss)[:-1], {}) if old == standing else old)
+            loss = RunLost("Its pods went while no supervisor ran. It may have finished, so it is not started again.")
+            self._amend(lambda old: old.failed_with(loss, str) if old == standing else old)
         elif found.is_watched:
             self._give_way(found)
         else:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sos_k8strain.backends.supervision.schedules import Scheduled, find_schedules
 from sos_k8strain.backends.supervision.supervisors import Supervisor, find_supervisors
@@ -17,6 +18,8 @@ from sos_k8strain.session.finding import tables
 from sos_k8strain.session.finding.tables import Row
 from sos_k8strain.session.supervision.supervised import Supervised
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Unattended:
@@ -28,13 +31,8 @@ class Unattended:
     @classmethod
     def at(cls, place: str, site: RunSpec) -> "Unattended":
         api = Api(find_target(site.context, site.namespace))
-        try:
-            supervisors = sorted(find_supervisors(api), key=lambda each: -each.started)
-            return cls(site, place, supervisors, find_schedules(api))
-        except ApiError as error:
-            if error.status != 403:  # a Role without these rights, with which none can be made
-                raise
-            return cls(site, place, [], [])
+        supervisors = sorted(_if_allowed(find_supervisors, api), key=lambda each: -each.started)
+        return cls(site, place, supervisors, _if_allowed(find_schedules, api))
 
     def run_of(self, supervisor: Supervisor, call: Call) -> Supervised:
         return Supervised(supervisor, self.site, call)
@@ -79,3 +77,12 @@ class Unattended:
         for name in active:
             stop(name)
         return f"Ended the schedule {plan.name}" + f", and stopped {phrases.listing(active)}" * bool(active) + "."
+
+
+def _if_allowed(find: Callable[[Api], list[T]], api: Api) -> list[T]:
+    try:
+        return find(api)
+    except ApiError as error:
+        if error.status != 403:  # a Role without that right, with which none can be made
+            raise
+        return []

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sos_k8strain.history.secrecy import Censor
 from sos_k8strain.model.errors import Interrupted, K8sTrainError
 from sos_k8strain.model.standing import STARTING, STOPPED, SUCCEEDED, Standing
 
 
-def verdict(standing: Standing, error: K8sTrainError | None, fault: str | None, results: Mapping[str, Any]) -> Standing:
+def verdict(
+    standing: Standing, error: K8sTrainError | None, fault: str | None, results: Mapping[str, Any], censor: Censor
+) -> Standing:
     if fault and standing.may_retry:
-        again = standing.but(phase=STARTING, attempt=standing.attempt + 1, fault=fault)
+        again = standing.but(phase=STARTING, attempt=standing.attempt + 1, fault=censor(fault))
         return again.but(message=again.restart_note)
     if isinstance(error, Interrupted):
         return standing.but(phase=STOPPED, message="It was interrupted.", results=results)
     if error:
-        return standing.failed_with(error).but(results=results)
+        return standing.failed_with(error, censor).but(results=results)
     return standing.but(phase=SUCCEEDED, message="", results=results)
