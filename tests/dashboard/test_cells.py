@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.dashboard import made_up, record
-from support.driver import once
 from support.outside import eventually, is_running
 
 from sos_k8strain.cell.parser import parse_cell
@@ -84,19 +83,18 @@ def test_a_detached_run_is_followed_and_stopped(backend, dashboard):
 
 
 def test_stop_takes_a_run_from_the_kernel_that_holds_it(dashboard, driver):
-    pids = []
-
-    def stop():
-        name = driver.run_name
-        pids.append(await_ranks(dashboard, f"/run?name={name}")[1])
-        dashboard.post("/stop", name=name)
-
     with ThreadPoolExecutor(1) as threads:
-        error = driver.fail(ENDLESS, once(lambda shown: "pid" in shown.stdout, lambda: threads.submit(stop)))
-    assert driver.run_name in str(error)
-    dashboard.await_text(f"/run?name={driver.run_name}", f"Stopped {driver.run_name}.")
-    dashboard.await_text("/", f"{driver.run_name} interrupted")
-    assert not is_running(pids[0])
+        cell = threads.submit(driver.fail, ENDLESS)
+        try:
+            eventually(lambda: "pid" in driver.shown.stdout, "the cell")
+            name, pid = await_ranks(dashboard, f"/run?name={driver.run_name}")
+            dashboard.post("/stop", name=name)
+            assert f"`%attach {name}` takes it back" in str(cell.result(120))
+        finally:
+            driver.shown.call.interrupt()
+    dashboard.await_text(f"/run?name={name}", f"Stopped {name}.")
+    dashboard.await_text("/", f"{name} interrupted")
+    assert not is_running(pid)
 
 
 def test_its_end_takes_its_cells_with_it_and_leaves_detached_runs(start_dashboard):
