@@ -138,7 +138,7 @@ SETTINGS = (
 COMMANDS = {
     "help": "lists these settings and commands; `%help NAME` shows one",
     "status": "shows the current run, its ranks and its pods; `%status RUN` shows another",
-    "runs": "lists runs, also from the history; `%runs TEXT --limit N --json` picks some, or tells more",
+    "runs": "lists runs, past ones too; `%runs TEXT` searches, `--limit N` shows more, and `--json` adds numbers",
     "logs": "shows all that the run printed; `%logs RUN --rank N` picks another run, or one rank",
     "wait": "`%wait RUN` follows a detached run to its cell's end, and makes its results ready for %get",
     "attach": "`%attach RUN` takes a run over, so that cells continue it",

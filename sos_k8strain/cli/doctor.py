@@ -11,12 +11,20 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager
 
 from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.supervision import rights as supervision_rights
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.cli.install import KERNELS
+from sos_k8strain.history.entries import Query
+from sos_k8strain.history.place import Place
 from sos_k8strain.language import sos_internals
 from sos_k8strain.model import phrases
+from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.model.finding import Finding
+from sos_k8strain.model.screen import NoScreen
+from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.session.call import Call
 from sos_k8strain.session.project import Project
+from sos_k8strain.session.recording.recall import Recall
 
 _INSTALL = "Run `k8strain install`."
 _LOCAL_KERNELS = {
@@ -51,9 +59,22 @@ def _findings() -> Iterator[Finding]:
         return
     files = phrases.listing(map(str, project.configuration_files())) or "no file"
     yield Finding(f"The configuration ({files}) is valid, and the back end is {spec.backend}")
+    yield from _history(spec)
     yield from load_backend(spec.backend).check(spec)
+    if spec.backend not in ("local", "operator"):
+        yield from supervision_rights.findings(spec)
     if spec.backend == "local":  # every other back end needs what this one does
         yield from (replace(finding, optional=True) for finding in load_backend("kubernetes").check(spec))
+
+
+def _history(spec: RunSpec) -> Iterator[Finding]:
+    if not (place := Place.of(spec)):
+        return
+    try:
+        count = Recall(spec, Call(NoScreen())).require(lambda history: history.count(Query()), 0)
+        yield Finding(f"The history in {place} has {phrases.count(count, 'run')}")
+    except K8sTrainError as error:
+        yield Finding("Runs would not be recorded", str(error))
 
 
 def _kernels() -> Iterator[Finding]:

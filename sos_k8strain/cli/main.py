@@ -107,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("data", help="mount, list, copy and cache datasets; `k8strain data help` tells how")
     runs = {name: commands.add_parser(name, help=meaning) for name, meaning in _RUN_COMMANDS.items()}
     runs["runs"].add_argument(
-        "text", nargs="*", metavar="TEXT", help="only runs whose name, code or settings have this"
+        "text", nargs="*", metavar="TEXT", help="words in the name, status, code, error or settings"
     )
     runs["runs"].add_argument("--limit", type=int, metavar="N", help="of runs from the history (default: 30)")
     runs["runs"].add_argument("--json", action="store_true", help="with settings, inputs, last metrics and results")

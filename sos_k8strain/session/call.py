@@ -37,9 +37,9 @@ class Call:
             self.interrupts += earlier
 
     @contextlib.contextmanager
-    def wait(self, what: str, limit: float, advice: str) -> Iterator["Wait"]:
+    def wait(self, what: str, limit: float, advice: str, quiet: float = _QUIET_SECONDS) -> Iterator["Wait"]:
         try:
-            yield Wait(self, what, limit, advice)
+            yield Wait(self, what, limit, advice, quiet)
         finally:
             self.screen.waiting(None)
 
@@ -47,7 +47,8 @@ class Call:
 class Wait:
     """A wait with a deadline, that shows what it is for. `what` follows "Waiting for"."""
 
-    def __init__(self, call: Call, what: str, limit: float, advice: str) -> None:
+    def __init__(self, call: Call, what: str, limit: float, advice: str, quiet: float) -> None:
+        self._quiet = quiet
         self.what = what
         self._call = call
         self._limit = limit
@@ -75,5 +76,5 @@ class Wait:
             raise Interrupted(f"Interrupted while waiting for {self.what}.")
         if time.monotonic() - self._renewed > self._limit:
             raise PoolError(f"Gave up after {phrases.duration(self._limit)} of waiting for {self.what}. {self._advice}")
-        if self.elapsed > _QUIET_SECONDS:
+        if self.elapsed > self._quiet:
             self._call.screen.waiting(f"Waiting for {self.what} [{phrases.duration(self.elapsed)}]")

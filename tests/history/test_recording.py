@@ -31,6 +31,7 @@ def test_a_run_is_there_whole_after_its_pods_and_its_kernel_have_gone(database, 
     name, printed = driver.run_name, driver.run("%logs").stdout
     driver.run("%release")
 
+    assert "Status: failed" in driver.run(f"%status {name}").stdout
     run = history().details(name)
     entry = run.entry
     assert (entry.status, entry.error, entry.cells, entry.ranks) == ("failed", "ValueError: <b>bad</b>", 3, 2)
@@ -40,10 +41,10 @@ def test_a_run_is_there_whole_after_its_pods_and_its_kernel_have_gone(database, 
         "worker": {"count": 2, "nproc": 1, "cpu": "1"},
         "environ": {"SEED": "7"},
     }
-    assert (entry.inputs["rate"], entry.inputs["data"], entry.inputs["words"].split()[1]) == (
+    assert (entry.inputs["rate"], entry.inputs["data"], entry.inputs["words"][:11]) == (
         0.5,
         str(project / "set"),
-        "bytes",
+        "<not stored",
     )
     assert (entry.metrics, entry.results["accuracy"]) == ({"step": 9, "loss": 0.05}, 0.75)
     assert [(cell.code.strip(), cell.status) for cell in run.cells[:2]] == [

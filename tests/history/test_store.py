@@ -162,6 +162,7 @@ def test_a_damaged_file_warns_once_fails_no_cell_and_is_left_as_it_is(history, d
     (warning,) = warnings_of(driver)
     assert f"{file} cannot be used: file is not a database. Move that file away" in warning
     assert not warnings_of(driver)
+    assert "FAIL Runs would not be recorded" in k8strain("doctor").stdout
     assert (driver.run_name in driver.run("%runs").stdout, file.read_bytes()) == (True, b"not a database" * 100)
     file.unlink()
     eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")

@@ -20,7 +20,7 @@ def test_a_schedule_repeats_a_cell_with_its_inputs_and_mounts_until_it_is_stoppe
     )
     (cron_job,) = namespace.get("cronjobs")
     name, spec = cron_job["metadata"]["name"], cron_job["spec"]
-    assert shown.notes[-2].startswith(f'Scheduled {name}: "* * * * *" in Asia/Tokyo, first on ')
+    assert shown.notes[-1].startswith(f'Scheduled {name}: "* * * * *" in Asia/Tokyo, first on ')
     assert (spec["timeZone"], spec["concurrencyPolicy"]) == ("Asia/Tokyo", "Forbid")
     assert (spec["successfulJobsHistoryLimit"], spec["failedJobsHistoryLimit"]) == (3, 3)
     driver.close()
@@ -46,6 +46,7 @@ def test_a_schedule_repeats_a_cell_with_its_inputs_and_mounts_until_it_is_stoppe
     listed = {line.split()[0]: line.split()[1] for line in other.run("%runs").stdout.splitlines()[1:]}
     assert listed == {name: "scheduled", first: "succeeded", second: "running"}
     assert "would start beside it" in str(other.fail(f"%attach {second}"))
+    assert f"whole name: {name}" in str(other.fail("%stop nightly"))
     assert "Its next run is on" in other.run(f"%status {name}").stdout
     assert other.run(f"%stop {name}").stdout == f"Ended the schedule {name}, and stopped {second}.\n"
     assert not namespace.get("cronjobs")

@@ -134,7 +134,8 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     if unplaced := _condition(pod, "PodScheduled", "False"):
         words = words_of(unplaced).partition(" preemption:")[0]
         if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
-            return Progress(refusal=f"{label} cannot start ({missing[0]}). Check %volume=.")
+            remedy = "Create that claim, or check %volume=, %output= and your mounts."
+            return Progress(refusal=f"{label} cannot start ({missing[0]}). {remedy}")
         return Progress(waiting=f"{label} has no node yet ({words.rstrip('.')})", short_of=_short_of(words))
     if not pod["spec"].get("nodeName"):
         return Progress(waiting=f"{label} has no node yet")

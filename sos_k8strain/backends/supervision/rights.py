@@ -1,13 +1,17 @@
 """The further rights for supervised runs. A test holds the Roles in deploy/ to these tables."""
 
+import contextlib
 from collections.abc import Sequence
 
 from sos_k8strain.backends.kubernetes import rights
 from sos_k8strain.backends.kubernetes.rights import Right
 from sos_k8strain.backends.supervision.manifests import GROUP, PLURAL
 from sos_k8strain.kube.api import Api
+from sos_k8strain.kube.target import find_target
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.model.finding import Finding
+from sos_k8strain.model.spec import RunSpec
 
 TO_SUPERVISE = (
     Right("get", "batch", "jobs", "follow a supervisor", to_start=False),
@@ -30,6 +34,18 @@ def require(api: Api, further: Sequence[Right]) -> None:
         namespace = api.target.namespace
         lacking = phrases.listing(map(str, missing), "or")
         raise ClusterError(f"In namespace {namespace} you may not {lacking}. {remedy(missing[0], namespace)}")
+
+
+def findings(spec: RunSpec) -> list[Finding]:
+    """For `k8strain doctor`. Other runs do without these."""
+    with contextlib.suppress(ClusterError):  # the back end's own check tells of it
+        api = Api(find_target(spec.context, spec.namespace))
+        missing = rights.missing_rights(api, [*TO_SUPERVISE, *TO_SCHEDULE])
+        return [
+            Finding(f"You may not {each} (to {each.purpose})", remedy(each, api.target.namespace), True)
+            for each in missing
+        ]
+    return []
 
 
 def remedy(right: Right, namespace: str) -> str:

@@ -71,7 +71,9 @@ class RunCommands:
     def _status(self, name: str) -> str:
         runs = self._runs
         if run := self._own(name):
-            return reports.status(run, runs.pools.current, self._inputs.names)
+            status = reports.status(run, runs.pools.current, self._inputs.names)
+            entry = self._search.recorded(run.name) if name and run.ended else None
+            return "\n".join([status, *(presenting.outcome_of(entry) if entry else ())])
         if scheduled := self._search.schedule(name):
             return scheduled[0].status_of(scheduled[1])
         if (name or self._known(name)) and (supervised := self._supervised(name)):
@@ -126,6 +128,9 @@ class RunCommands:
         journal, labels = self._search.history.log_of(entry)
         if journal.size < at_least:
             return False
+        if not (journal.size or entry.cells):
+            self._call.screen.note(f"No kernel followed {entry.name}, so the history has none of its output.")
+            return True
         if entry.status not in ENDED:
             self._call.screen.note(f"This is as much as the history has of {entry.name}, which is {entry.status}.")
         show_log(journal, entry.name, labels, rank, self._search.cwd, self._call)

@@ -1,5 +1,6 @@
 """`%runs`: what this kernel, the pods, the supervisors and the history know, as one list."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -35,7 +36,11 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
         rows |= there.rows(rows)
         for name, standing in ((each.name, each.standing) for each in there.supervisors):
             error = standing.error and f"{standing.error}: {standing.message}".partition("\n")[0]
-            facts[name] = facts.get(name, {}) | {"error": error, "results": standing.results}
+            facts[name] = facts.get(name, {}) | {
+                "error": error,
+                "results": standing.results,
+                "restarts": standing.attempt,
+            }
     query, live = Query(request.text), list(rows)
     none: tuple[list[Entry], list[Entry], int] = [], [], 0
     of_the_live, earlier, count = search.history.ask(
@@ -47,6 +52,7 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
     for entry in of_the_live:
         if entry.status in UNSETTLED and (status := _ENDINGS.get(rows[entry.name].status)):
             search.history.settle(entry.name, status=status, **facts.get(entry.name, {}))
+            entries[entry.name] = dataclasses.replace(entry, **facts.get(entry.name, {}))
     words = request.text.lower().split()
     rows = {name: row for name, row in rows.items() if name in entries or all(word in name for word in words)}
     rows = {name: _row_of(entry) for name, entry in entries.items()} | rows

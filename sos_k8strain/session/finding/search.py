@@ -95,6 +95,8 @@ class Search:
         mine = [] if whole_name_only else [each for each in like if self._is_mine(each)]
         if unwatched := next((each for each in mine if not self._looked_at([each])[0].is_watched), None):
             return unwatched.held_run()
+        if plans := [each.name for there in self.unattended for each in there.schedules if each.name.startswith(name)]:
+            raise CellError(f"Give a run's or a schedule's whole name: {phrases.listing(plans, 'or')}.")
         if like := [each for each in like if each.pool.running] or like:
             raise CellError(f"Give the run's whole name: {phrases.listing((each.record.name for each in like), 'or')}.")
         raise CellError(

@@ -37,6 +37,8 @@ def abridged(inputs: Mapping[str, Parcel]) -> dict[str, tuple[int, Parcel]]:
 def summary_of(inputs: Mapping[str, tuple[int, Parcel]]) -> dict[str, Any]:
     numbers = small_results({name: parcel for name, (_, parcel) in inputs.items()})
     return {
-        name: numbers.get(name, phrases.listing(parcel.paths.values()) if parcel.paths else phrases.size(size))
+        name: numbers.get(
+            name, phrases.listing(parcel.paths.values()) if parcel.paths else f"<not stored, {phrases.size(size)}>"
+        )
         for name, (size, parcel) in inputs.items()
     }

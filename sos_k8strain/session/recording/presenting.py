@@ -17,14 +17,14 @@ _FIELDS = (*_COLUMNS, "place", "cells", "error", "settings", "inputs", "metrics"
 
 def status_of(entry: Entry) -> str:
     ranks, when = phrases.count(entry.ranks, f"{entry.framework} rank"), phrases.ago(entry.started)
+    headline = f"Run {entry.name}: {ranks} on {entry.place}, started {when} by {entry.owner}. No pods of it were found."
+    return "\n".join([headline, *outcome_of(entry)])
+
+
+def outcome_of(entry: Entry) -> list[str]:
     numbers = {"Last metrics": entry.metrics, "Inputs": entry.inputs, "Results": entry.results}
-    lines = [
-        f"Run {entry.name}: {ranks} on {entry.place}, started {when} by {entry.owner}.",
-        f"Status: {entry.status}, after {phrases.duration(entry.seconds)}. No pods of it were found.",
-        entry.error,
-        *(f"{title}: {_pairs(values)}" for title, values in numbers.items() if values),
-    ]
-    return "\n".join(filter(None, lines))
+    status = f"Status: {entry.status}, after {phrases.duration(entry.seconds)}. {entry.error}".rstrip()
+    return [status, *(f"{title}: {_pairs(values)}" for title, values in numbers.items() if values)]
 
 
 def as_fields(entry: Entry | None) -> dict[str, Any]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FLUSH_SECONDS = 5.0
+_LOADING_SECONDS = 3.0  # which is no sign of trouble
 _ANSWER_SECONDS = 90.0
 
 
@@ -44,9 +45,8 @@ class Recall:
             with contextlib.closing(History(place)) as history:
                 return question(history)
 
-        with self._call.wait(
-            f"the history in {place}", _ANSWER_SECONDS, "Check its server, or set `history` to off."
-        ) as wait:
+        advice = "Check its server, or set `history` to off."
+        with self._call.wait(f"the history in {place}", _ANSWER_SECONDS, advice, _LOADING_SECONDS) as wait:
             return awaited(self._call, wait.what, ask, within=wait)
 
     def ask(self, question: "Callable[[History], T]", otherwise: T) -> T:

@@ -74,6 +74,11 @@ class Submission:
         sites.remember({"backend": "kubernetes", "context": target.context, "namespace": target.namespace})
         if spec.retries and not spec.output:
             call.screen.note("With no %output on a claim or in a bucket, a retry starts with an empty output_dir.")
+        if order.history is None and not self._is_followed:
+            call.screen.note(
+                "A supervisor cannot reach this machine's history, so only %wait records a run's output there. "
+                f"A database server, as `history` or in the Secret {manifests.SITE_HISTORY[0]}, gets it all."
+            )
         if spec.schedule:
             self._schedule(order, baggage)
             return
@@ -215,11 +220,6 @@ class Submission:
             call.screen.note(
                 f"Scheduled {order.name}: {self._when}, first on {self._when.next_time()}. "
                 f"%runs lists it and its runs, and `%stop {order.name}` ends it."
-            )
-        if order.history is None:
-            call.screen.note(
-                "Its runs cannot reach this machine's history. %wait records one there, and a database for `history` "
-                f"or in the Secret {manifests.SITE_HISTORY[0]} gets them all."
             )
         mine = (each for each in others if (each.owner, each.folder) == (order.owner, order.folder))
         if alike := [each.name for each in mine if each.name.rpartition("-")[0] == slug(self._spec.name)]:
