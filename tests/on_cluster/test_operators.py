@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.definitions import FOLDERS, defined, upstream_folder
+from support.definitions import COLLECTION_SECONDS, FOLDERS, defined, upstream_folder
 from support.driver import once
 from support.outside import eventually
 from support.workloads import plan, pods_of
@@ -18,19 +18,16 @@ def is_unanswered(shown):
     return "has not answered yet" in "".join(shown.waits)
 
 
-@pytest.mark.parametrize(
-    ("setting", "wanted"),
-    [
+def test_a_missing_definition_is_named_before_anything_is_made(namespace, driver):
+    for setting, wanted in (
         ("%backend=kubeflow", "pytorchjobs.kubeflow.org"),
         ("%backend=trainer", "trainingruntimes.trainer.kubeflow.org or trainjobs.trainer.kubeflow.org"),
         ("%backend=kubedl", "pytorchjobs.training.kubedl.io"),
         ("%gang=volcano", "podgroups.scheduling.volcano.sh"),
         ("%gang=coscheduling", "podgroups.scheduling.x-k8s.io"),
         ("%gang=kueue", "the group kueue.x-k8s.io"),
-    ],
-)
-def test_a_missing_definition_is_named_before_anything_is_made(namespace, driver, setting, wanted):
-    assert f"This cluster has no CRD for {wanted}, so" in str(driver.fail(f"{HEADER};{setting}"))
+    ):
+        assert f"This cluster has no CRD for {wanted}, so" in str(driver.fail(f"{HEADER};{setting}"))
     assert not namespace.ours()
 
 
@@ -44,16 +41,6 @@ class TestWithDefinitions:
     @pytest.fixture
     def impatient(self, monkeypatch):
         monkeypatch.setattr(delays, "UNANSWERED_SECONDS", 0.5)
-
-    @pytest.mark.parametrize("name", FOLDER_OF)
-    def test_no_rights_and_no_controller_are_told_apart_and_leave_nothing(self, name, namespace, driver, impatient):
-        cell = f"{HEADER};%backend={name}"
-        assert f"deploy/{name}-role.yaml" in str(driver.fail(cell))
-        namespace.grant(name)
-        assert "but no controller answers: nothing has been done about the" in str(driver.fail(cell))
-        version, kinds = FOLDERS[FOLDER_OF[name]]
-        custom = ",".join(f"{kind.lower()}s.{version.partition('/')[0]}" for kind in kinds)
-        eventually(lambda: not namespace.ours(f"jobs,configmaps,secrets,{custom}"), "every object to go")
 
     def test_a_train_job_s_runtime_outlasts_it(self, namespace, driver):
         """Or Trainer's webhook would refuse the last step of a deletion in the foreground."""
@@ -100,6 +87,18 @@ class TestWithDefinitions:
         error = driver.fail(f"{HEADER};%backend=kubeflow", once(is_unanswered, warn))
         assert 'refused to create master-0: pods "a" is forbidden: not today' in str(error)
 
+    @pytest.mark.parametrize("name", FOLDER_OF)
+    def test_no_rights_and_no_controller_are_told_apart_and_leave_nothing(self, name, namespace, driver, impatient):
+        cell = f"{HEADER};%backend={name}"
+        assert f"deploy/{name}-role.yaml" in str(driver.fail(cell))
+        namespace.grant(name)
+        assert "but no controller answers: nothing has been done about the" in str(driver.fail(cell))
+        version, kinds = FOLDERS[FOLDER_OF[name]]
+        custom = ",".join(f"{kind.lower()}s.{version.partition('/')[0]}" for kind in kinds)
+        eventually(
+            lambda: not namespace.ours(f"jobs,configmaps,secrets,{custom}"), "every object to go", COLLECTION_SECONDS
+        )
+
     def test_agents_run_in_an_operator_s_pods_whatever_its_job_says_and_go_with_it(self, namespace, driver, new_driver):
         namespace.grant("kubeflow")
         namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
@@ -129,4 +128,4 @@ class TestWithDefinitions:
         (keeper,) = namespace.ours("jobs")
         assert "activeDeadlineSeconds" not in keeper["spec"]
         namespace.kubectl("delete", kind, "--all")  # as its TTL would
-        eventually(lambda: not namespace.ours(), "every object to go")
+        eventually(lambda: not namespace.ours(), "every object to go", COLLECTION_SECONDS)

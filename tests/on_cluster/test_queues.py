@@ -30,17 +30,18 @@ def test_a_queued_gang_says_why_and_an_interrupt_removes_it_and_keeps_the_curren
     def answer():
         condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "queue is full"}
         patch = json.dumps({"status": {"conditions": [condition]}})
-        for pod in namespace.get("pods", "--field-selector=spec.schedulerName=volcano"):
-            namespace.kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", patch)
-        assert namespace.ours("podgroups.scheduling.volcano.sh")[0]["spec"]["queue"] == "research"
+        (pod,) = namespace.get("pods", "--field-selector=spec.schedulerName=volcano")
+        namespace.kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", "-p", patch)
+        (group,) = namespace.ours("podgroups.scheduling.volcano.sh")
+        assert group["spec"]["queue"] == "research"
+        assert group["metadata"]["ownerReferences"][0]["uid"] == pod["metadata"]["ownerReferences"][0]["uid"]
 
     schedule = once(says("no scheduler named volcano has answered yet"), answer)
     stop = interrupt_when(says("queue is full"))
     error = driver.fail("%worker=1;%gang=volcano;%queue=research\nx = 2", lambda shown: (schedule(shown), stop(shown)))
     assert error.name == "KeyboardInterrupt"
     assert "the run is queued in research by volcano" in str(error)
-    kinds = "jobs,pods,configmaps,secrets,podgroups.scheduling.volcano.sh"
-    eventually(lambda: {each["metadata"]["name"] for each in namespace.ours(kinds)} == before, "the gang to go")
+    eventually(lambda: {each["metadata"]["name"] for each in namespace.ours()} == before, "the gang to go")
     assert driver.run("print(x)").stdout == "1\n"
 
 

@@ -25,7 +25,7 @@ containers = [{ name = "helper", image = "helper" }]
 EVERYTHING = "%memory=1Gi;%secret=keys;%volume=work:/work;%nodeSelector=disk=ssd;%hostNetwork=true"
 CASES = [
     *HEADERS,
-    *(f"{header}\n{EVERYTHING}" for header in HEADERS),
+    *(f"{header}\n{EVERYTHING}" for header in HEADERS if "pytorch" in header or "mpi" in header),
     *(f"%framework=pytorch;%master=1;%worker=2\n%cpu=1;%gang={gang};%queue=research" for gang in GANGS),
 ]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from support.outside import eventually
 
+COLLECTION_SECONDS = 240  # the garbage collector looks for new kinds only every 30 s, and may need several looks
 # By their folder under --crds: the API version, and the kinds that we make.
 FOLDERS = {
     "kubeflow-v1": ("kubeflow.org/v1", ("PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "MPIJob")),
