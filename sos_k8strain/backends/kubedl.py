@@ -1,33 +1,15 @@
 """The `kubedl` back end: KubeDL makes the pods."""
 
-from dataclasses import replace
-
 from sos_k8strain.backends.kubernetes import addons, gangs, manifests, replica_jobs
 from sos_k8strain.backends.kubernetes.backend import KubernetesBackend
-from sos_k8strain.backends.kubernetes.replica_jobs import Kind
 from sos_k8strain.backends.kubernetes.workload import Maker, Workload
+from sos_k8strain.frameworks.job_kinds import KUBEDL_GANG, KUBEDL_KINDS, KUBEDL_STAND_IN, Kind
 from sos_k8strain.model.spec import RunSpec
-
-_TF_JOB = replica_jobs.tf_job(evaluator="Master")  # KubeDL makes no pod for an Evaluator
-# KubeDL makes a type's pods only when those of the types before it run, which a gang's never would.
-_GANG_JOB = replace(_TF_JOB, types={})
-_KINDS = {
-    "pytorch": Kind("PyTorchJob", "pytorchReplicaSpecs", "pytorch", "pytorchjob-port", (), lead="Master"),
-    "xgboost": Kind("XGBoostJob", "xgbReplicaSpecs", "xgboostjob", "xgboostjob-port", (), lead="Master"),
-    "mars": Kind(
-        "MarsJob",
-        "marsReplicaSpecs",
-        "mars",
-        "mars-port",
-        ("MARS_CLUSTER_DETAIL", "MARS_CPU_TOTAL", "MARS_MEMORY_TOTAL", "MARS_BIND_PORT", "MARS_CPU_USE_PROCESS_STAT"),
-        types={"master": "Scheduler"},
-    ),
-}
 
 
 def plan_kubedl(spec: RunSpec, pool: str) -> Workload:
-    own = _KINDS.get(spec.framework, _TF_JOB)
-    kind = _GANG_JOB if spec.gang else own if own.fits(spec.roles) else _TF_JOB
+    own = KUBEDL_KINDS.get(spec.framework, KUBEDL_STAND_IN)
+    kind = KUBEDL_GANG if spec.gang else own if replica_jobs.fits(own, spec.roles) else KUBEDL_STAND_IN
     # Its schema is older than native sidecars.
     enlisted = gangs.enlist(spec, pool, replica_jobs.form_crews(spec, pool, kind, native_sidecars=False))
     fields = replica_jobs.replica_table(kind, enlisted.crews) | replica_jobs.expiry(spec)
@@ -52,7 +34,7 @@ def plan_kubedl(spec: RunSpec, pool: str) -> Workload:
 def _refusal(spec: RunSpec, kind: Kind) -> str:
     if gangs.gang_of(spec).job_labels:
         return f"KubeDL's jobs cannot be suspended, as %gang={spec.gang} needs. Choose another %gang or %backend."
-    if not kind.fits(spec.roles):
+    if not replica_jobs.fits(kind, spec.roles):
         return (
             "KubeDL starts one role after another, so a gang's roles become one, and need the same resources. "
             "Put those on a line of their own, or choose another %backend."

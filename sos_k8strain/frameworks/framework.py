@@ -67,3 +67,4 @@ class Framework:
     gpu_image: str | None = None
     rank_per_gpu: bool = True  # or else one rank drives all of its pod's GPUs
     notices_loss: bool = True  # whether a rank that waits for a pod gives up when that has gone
+    shares_an_address: bool = True  # whether its pods can, as on one node's own network

@@ -39,5 +39,6 @@ MPI = Framework(
     preloadable={"mpi4py": Preloadable(by_each_rank=True)},
     setup="from _k8strain import mpi_hooks; mpi_hooks.install()",
     packages={"mpi4py": "mpi4py mpich"},
+    shares_an_address=False,  # its launcher takes the ranks at one address for processes of one machine
     notices_loss=False,
 )

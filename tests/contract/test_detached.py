@@ -187,7 +187,8 @@ def test_a_run_whose_kernel_ended_before_it_sent_the_cell_does_not_pass_for_a_su
     assert "Stopped" in other.run(f"%stop {driver.run_name}").stdout
 
 
-def test_what_cannot_work_unwatched_is_refused(driver):
-    assert "nobody watches a detached run" in str(driver.fail("%worker=1;%detach=true;%retries=1"))
+def test_what_cannot_work_unwatched_is_refused(backend, driver):
+    if backend == "local":  # a cluster has supervisors
+        assert "nobody watches a detached run" in str(driver.fail("%worker=1;%detach=true;%retries=1"))
     assert "There is no run of yours" in str(driver.fail("%wait"))
     assert driver.run("%runs").stdout == "There are no runs.\n"

@@ -6,6 +6,7 @@ from typing import Any
 from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
+from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.runtime.agent import BALLAST_BYTES
@@ -143,7 +144,7 @@ def _on_the_host_network(template: Json, spec: RunSpec, pool: str) -> Json:
         "dnsPolicy": template["spec"].get("dnsPolicy", "ClusterFirstWithHostNet"),  # or Services would have no names
         "containers": [{"name": CONTAINER, "args": arguments}],
     }
-    if spec.framework == "mpi":  # its launcher takes the ranks at one address for processes of one machine
+    if not FRAMEWORKS[spec.framework].shares_an_address:
         apart = {"labelSelector": {"matchLabels": {POOL_LABEL: pool}}, "topologyKey": "kubernetes.io/hostname"}
         pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     return with_pod_uid(merge(template, {"spec": pod}))

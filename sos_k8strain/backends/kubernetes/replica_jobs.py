@@ -6,48 +6,24 @@ operator then leaves alone.
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from sos_k8strain.backends.kubernetes import crews, manifests
 from sos_k8strain.backends.kubernetes.crews import Crew, Members
 from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.frameworks.job_kinds import Kind
 from sos_k8strain.model.spec import Role, RunSpec
 
 _RESERVED_PORTS = range(33000, 60000)
 
 
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    table: str  # the key of its replica specs
-    container: str  # the name that its operator demands
-    port: str | None  # the name of the port that its operator adds, if there is none
-    variables: tuple[str, ...]  # which its operator sets, for a layout that is not ours
-    lead: str | None = None  # a type that the first pod must have, and no other may
-    types: Mapping[str, str] = field(default_factory=dict)  # by role; the rest are Workers
-    fields: Json = field(default_factory=dict)
-
-    def members(self, roles: Sequence[Role]) -> dict[str, Members]:
-        found = defaultdict(list)
-        for index, (role, pod) in enumerate(crews.members_of(roles)):
-            found[self.lead if self.lead and not index else self.types.get(role.name, "Worker")].append((role, pod))
-        return dict(found)
-
-    def fits(self, roles: Sequence[Role]) -> bool:
-        return all(map(crews.are_alike, self.members(roles).values()))
-
-
-def tf_job(evaluator: str) -> Kind:
-    """It has a type for every role, and adds no container, so it can stand in for any other kind."""
-    types = {"master": "Chief", "chief": "Chief", "ps": "PS", "evaluator": evaluator}
-    # Or else the job would count as finished, and its TTL begin, when the first worker's agent had ended.
-    fields = {"successPolicy": "AllWorkers"}
-    return Kind("TFJob", "tfReplicaSpecs", "tensorflow", "tfjob-port", ("TF_CONFIG",), types=types, fields=fields)
+def fits(kind: Kind, roles: Sequence[Role]) -> bool:
+    return all(map(crews.are_alike, _members(kind, roles).values()))
 
 
 def form_crews(spec: RunSpec, pool: str, kind: Kind, *, native_sidecars: bool = True) -> list[Crew]:
-    formed = crews.form_crews(spec, pool, kind.members(spec.roles), native_sidecars=native_sidecars)
+    formed = crews.form_crews(spec, pool, _members(kind, spec.roles), native_sidecars=native_sidecars)
     return [replace(crew, template=_adapted(crew, pool, kind)) for crew in formed]
 
 
@@ -62,6 +38,13 @@ def replica_table(kind: Kind, formed: Sequence[Crew]) -> Json:
 def expiry(spec: RunSpec) -> Json:
     """Agents end themselves, and ended pods keep their logs. The deadline is the keeper's, as these have no timer."""
     return {"cleanPodPolicy": "None", "ttlSecondsAfterFinished": round(spec.ttl)}
+
+
+def _members(kind: Kind, roles: Sequence[Role]) -> dict[str, Members]:
+    found = defaultdict(list)
+    for index, (role, pod) in enumerate(crews.members_of(roles)):
+        found[kind.lead if kind.lead and not index else kind.types.get(role.name, "Worker")].append((role, pod))
+    return dict(found)
 
 
 def _adapted(crew: Crew, pool: str, kind: Kind) -> Json:
