@@ -9,7 +9,7 @@ from support.driver import once
 from support.operator import supervisor_image
 from support.outside import eventually
 from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, write_files
-from support.supervisors import await_phase, kill, workers
+from support.supervisors import await_phase, kill, living, standing
 
 from sos_k8strain.session.pool import Pool
 
@@ -134,7 +134,7 @@ if not k8strain.attempt:
 n = int(file.read_text())"""
     driver.run(f"%worker=1;%detach=true;%retries=1;%output=data/out\n{code}")
     eventually(lambda: "out/n" in cluster_bucket.files(), "the checkpoint")
-    kill(namespace, *workers(namespace))
+    kill(namespace, *living(namespace, f"sos-k8strain/pool={standing(namespace, driver.run_name)['pool']}"))
     assert await_phase(namespace, driver.run_name, "Succeeded")["results"] == {"n": 7}
     assert SECRET_KEY not in json.dumps(namespace.ours())
 
