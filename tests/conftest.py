@@ -50,6 +50,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        is_on_a_cluster = "cluster" in item.fixturenames or chosen.get("backend", "local") != "local"
+        if is_on_a_cluster or "stores" in item.fixturenames or item.path.parent.name == "data":
+            item.add_marker(pytest.mark.shared)
 
 
 @pytest.hookimpl(wrapper=True)
