@@ -1,6 +1,8 @@
 """Arguments and exit codes. Each subcommand is imported when chosen, so that none pays for the others."""
 
 import argparse
+import atexit
+import gc
 import importlib.metadata
 import io
 import os
@@ -25,6 +27,9 @@ def main(arguments: list[str] | None = None) -> int:
     options.words = arguments[1:]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a rank's output must not fail a run in an ASCII locale
+    if options.command == "runs":  # nearly all of its time is imports, which leave no garbage to look for
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         return _dispatch(options)
     except K8sTrainError as error:
