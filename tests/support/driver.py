@@ -102,9 +102,9 @@ class Driver:
         eventually(lambda: text in self.run(f"%status {name}").stdout, f"the status {text!r}", 240)
 
     def pods(self):
-        """Each rank's pod, as %status names it."""
+        """Each rank's pod, as %status names it. Once it has been sampled, a pod of several ranks also has a row."""
         rows = [line for line in self.run("%status").stdout.splitlines() if line.startswith("  ")]
-        return [row[rows[0].index("POD") :] for row in rows[1:]]
+        return [row[rows[0].index("POD") :] for row in rows[1:] if row.split()[0].isdigit()]
 
     def close(self):
         self.session.close()

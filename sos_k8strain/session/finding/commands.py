@@ -129,8 +129,10 @@ class RunCommands:
         if journal.size < at_least:
             return False
         if not (journal.size or entry.cells):
-            self._call.screen.note(f"No kernel followed {entry.name}, so the history has none of its output.")
-            return True
+            raise CellError(
+                f"No pods of {entry.name} were found, and no kernel followed it, so the history has none of its "
+                "output. If it had an %output=, put that line above the command."
+            )
         if entry.status not in ENDED:
             self._call.screen.note(f"This is as much as the history has of {entry.name}, which is {entry.status}.")
         show_log(journal, entry.name, labels, rank, self._search.cwd, self._call)
