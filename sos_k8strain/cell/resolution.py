@@ -12,7 +12,7 @@ from sos_k8strain.cell.settings import Assignment, Layer
 from sos_k8strain.model import phrases
 from sos_k8strain.model.spec import GPU, MOST_PODS, ROLES, Output, Role, RunSpec, Volume
 
-_DEFAULT_IDLE = 30 * 60.0
+DEFAULT_IDLE = 30 * 60.0
 _DEFAULT_TTL = 24 * 3600.0  # the logs of a night's run can be read the next day
 
 
@@ -89,7 +89,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         timeout=chosen.get("timeout"),
         default_timeout=configured.get("timeout"),
         ttl=chosen.get("ttl", _DEFAULT_TTL),
-        idle=chosen.get("idle", _DEFAULT_IDLE),
+        idle=chosen.get("idle", DEFAULT_IDLE),
         stay_warm=chosen.get("cleanPolicy", "none") == "none",
         given=(*chosen, *([PATCH_KEY] if patches else [])),
         alluxio=chosen.get("alluxio"),

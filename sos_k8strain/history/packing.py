@@ -23,3 +23,7 @@ def unpacked(data: bytes) -> str:
         return zlib.decompress(data).decode() if data else ""
     except zlib.error as error:
         raise ValueError(f"some of it is damaged ({error})") from None
+
+
+def summary_in(data: bytes) -> dict[str, Any]:
+    return dict(json.loads(unpacked(data) or "{}"))

@@ -12,7 +12,7 @@ from sos_k8strain.history import curves
 from sos_k8strain.history.database import Database
 from sos_k8strain.history.entries import Cell, Details, Entry, Event, LogPiece, Query
 from sos_k8strain.history.instalments import Report
-from sos_k8strain.history.packing import plain, unpacked
+from sos_k8strain.history.packing import plain, summary_in, unpacked
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
 
@@ -73,7 +73,7 @@ class History:
             rows = connection.execute(told.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
             code = {row.cell: row.text for row in connection.execute(written)}
             latest = connection.execute(events.order_by(EVENTS.c.id.desc()).limit(_MOST_EVENTS)).all()
-            summaries = [curves.merged(_summary(row.earlier), _summary(row.summary), row.seconds) for row in rows]
+            summaries = [curves.merged(summary_in(row.earlier), summary_in(row.summary), row.seconds) for row in rows]
         cells = {number: Cell(number, text, entry.status, 0.0, "") for number, text in code.items()}
         stored: dict[str, list[tuple[int, float, Any]]] = {"curves": [], "usage": []}
         peaks = {int(rank): each for rank, each in curves.highest(each.get("peaks", {}) for each in summaries).items()}
@@ -114,7 +114,7 @@ class History:
         """All of them, in batches. No lock is held in between."""
         told = sql.select(CELLS.c.attempt, CELLS.c.cell, CELLS.c.summary).where(CELLS.c.run == plain(name))
         with self._database.reading() as connection:
-            summaries = {(row[0], row[1]): _summary(row[2]) for row in connection.execute(told)}
+            summaries = {(row[0], row[1]): summary_in(row[2]) for row in connection.execute(told)}
         look = sql.select(PARTS).where(PARTS.c.run == plain(name), PARTS.c.kind == "metrics").order_by(PARTS.c.id)
         after = 0
         latest: dict[tuple[int, int, int], float] = {}  # of each attempt, cell and rank, the last report's seconds
@@ -144,10 +144,6 @@ class History:
         with self._database.reading() as connection:
             rows = [dict(zip(_FIELDS, row, strict=True)) for row in connection.execute(statement).all()]
             return [Entry(**row | {name: json.loads(row[name]) for name in _JSON_COLUMNS}) for row in rows]
-
-
-def _summary(data: bytes) -> dict[str, Any]:
-    return dict(json.loads(unpacked(data) or "{}"))
 
 
 def _status() -> sql.ColumnElement[str]:

@@ -11,7 +11,7 @@ import sqlalchemy as sql
 from sos_k8strain.history import curves
 from sos_k8strain.history.entries import ENDED, UNSETTLED
 from sos_k8strain.history.instalments import Instalment, Telling
-from sos_k8strain.history.packing import as_json, packed, plain, unpacked
+from sos_k8strain.history.packing import as_json, packed, plain, summary_in
 from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
 from sos_k8strain.history.secrecy import Censor
 
@@ -99,7 +99,7 @@ def _tell(connection: sql.Connection, run: str, telling: Telling, censor: Censor
     else:
         if old.teller != telling.teller:
             kept = connection.execute(sql.select(CELLS.c.earlier, CELLS.c.summary).where(*this_cell)).one()
-            earlier, later = (json.loads(unpacked(each) or "{}") for each in kept)
+            earlier, later = map(summary_in, kept)
             values["earlier"] = (
                 packed(json.dumps(curves.merged(earlier, later, old.seconds))) if telling.has_gap else b""
             )

@@ -25,6 +25,7 @@ CONNECT_SECONDS = 10.0
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
 _STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, and a POST is not safe to send twice
 _PAUSES = (0.5, 1.0, 2.0)  # before each new try at a request that the server was too busy for
+_PAGE = 500
 _SIGN_IN_PAUSE = 10.0  # a credential plugin that fails may open a browser each time
 _NO_SUCH_KIND = "404 page not found"
 # A pod's log, and a TrainJob whose runtime its webhook has not seen yet.
@@ -149,6 +150,14 @@ class Api:
         review = {"spec": {"resourceAttributes": wanted | {"namespace": self.target.namespace}}}
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         return bool(self._request("POST", path, "say what you may do", {}, review)["status"]["allowed"])
+
+    def _pages(self, path: str, action: str, query: dict[str, str], accept: str = _JSON) -> Iterator[Json]:
+        query = query | {"limit": str(_PAGE)}
+        while True:
+            yield (page := self._request("GET", path, action, query, accept=accept))
+            if not (cursor := page["metadata"].get("continue")):
+                return
+            query["continue"] = cursor
 
     def _sign_in(self) -> Configuration:
         if self._failed_sign_in and time.monotonic() < self._failed_sign_in[0] + _SIGN_IN_PAUSE:

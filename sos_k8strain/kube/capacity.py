@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from sos_k8strain.kube.api import Api, ApiError, Json, quantity
 
 RESOURCES = ("cpu", "memory", "gpu")  # in cores, bytes and devices
-_PAGE = "500"
 _HOLDING_ROOM = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 
 
@@ -41,12 +40,9 @@ class Census(Api):
         return asked
 
     def _everywhere(self, plural: str, **query: str) -> Iterator[Json]:
-        while True:
-            answer = self._request("GET", f"/api/v1/{plural}", f"list all {plural}", query | {"limit": _PAGE})
-            yield from answer["items"]
-            if not (cursor := answer["metadata"].get("continue")):
-                return
-            query["continue"] = cursor
+        return (
+            each for page in self._pages(f"/api/v1/{plural}", f"list all {plural}", query) for each in page["items"]
+        )
 
 
 def node_of(node: Json, asked: Mapping[str, Counter[str]] | None) -> Node:

@@ -4,9 +4,11 @@ import contextlib
 import datetime
 from typing import Any
 
+from sos_k8strain.backends.kubernetes.manifests import reference_to
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.manifests import Json, Order
 from sos_k8strain.cell import values
+from sos_k8strain.cell.resolution import DEFAULT_IDLE
 from sos_k8strain.model.names import derived_name, is_unique_name
 from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, Standing
 
@@ -67,7 +69,7 @@ def event_for(resource: Json, status: Json, fault: str, now: datetime.datetime) 
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": f"{run}.{status['phase'].lower()}-{status['restarts']}"},
-        "involvedObject": manifests.reference_to(resource) | {"namespace": resource["metadata"]["namespace"]},
+        "involvedObject": reference_to(resource) | {"namespace": resource["metadata"]["namespace"]},
         "type": "Warning" if is_a_restart or status["phase"] == FAILED else "Normal",
         "reason": reason,
         "message": message,
@@ -81,7 +83,9 @@ def seconds_left(resource: Json, status: Json, now: datetime.datetime) -> float 
     """Until a finished one is deleted. None if it never is."""
     spec = resource["spec"]
     with contextlib.suppress(KeyError, ValueError):
-        warm = values.duration(spec.get("idle", "30m")) if spec.get("cleanPolicy") == "none" else 0
+        warm = 0.0
+        if spec.get("cleanPolicy") == "none":
+            warm = values.duration(spec["idle"]) if "idle" in spec else DEFAULT_IDLE
         ended = datetime.datetime.fromisoformat(status["completionTime"].replace("Z", "+00:00"))
         return values.duration(spec["ttl"]) + warm - (now - ended).total_seconds()
     return None

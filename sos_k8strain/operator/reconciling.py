@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import logging
 
+from sos_k8strain.backends.kubernetes.manifests import owned_by
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.manifests import TRAINING_JOBS, Json
 from sos_k8strain.backends.supervision.source import boot_files
@@ -72,8 +73,8 @@ def _create(api: Api, resource: Json, image: str) -> Supervisor:
         objects = manifests.order_config_map(order, *boot_files(order.table)), manifests.job(order, None)
     except (TypeError, KeyError, AttributeError) as error:
         raise ApiError(f"spec.podTemplate is not shaped like a pod's template ({error!r}).", 422) from None
-    _create_once(api, manifests.owned_by(objects[0], resource))
-    _create_once(api, manifests.owned_by(objects[1], resource))
+    _create_once(api, owned_by(objects[0], resource))
+    _create_once(api, owned_by(objects[1], resource))
     return Supervisor(api, api.get("jobs", order.name))
 
 

@@ -50,7 +50,7 @@ def test_the_page_shows_as_much_as_the_rights_allow(namespace, grant, dashboard,
     idler["resources"] = {"requests": {"memory": str(2**25 + 77)}}
     spec = {"nodeName": node, "containers": [idler], "terminationGracePeriodSeconds": 0}
     namespace.create("Pod", "idler", spec=spec)
-    monkeypatch.setattr(capacity, "_PAGE", "1")
+    monkeypatch.setattr("sos_k8strain.kube.api._PAGE", 1)
     census = capacity.Census(find_target(None, None))
     found = {each.name: each for each in eventually(census.nodes, "the nodes")}
     census.hang_up()

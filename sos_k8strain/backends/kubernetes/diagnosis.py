@@ -26,9 +26,10 @@ from sos_k8strain.model import phrases
 from sos_k8strain.runtime.agent import EXIT_IDLE
 from sos_k8strain.runtime.farewell import MARK
 
+NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _IMAGE_REMEDY = "Check %image=. A private registry needs imagePullSecrets in the configuration's podTemplate."
 _HOPELESS = {
-    **dict.fromkeys(("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"), _IMAGE_REMEDY),
+    **dict.fromkeys(NO_IMAGE, _IMAGE_REMEDY),
     "CreateContainerConfigError": "Check %secret= and the configuration's podTemplate.",
     "CreateContainerError": "Check %image= and the configuration's podTemplate.",
 }

@@ -16,6 +16,7 @@ from sos_k8strain.runtime.wire import ADDRESS_VARIABLE
 Json = dict[str, Any]
 
 FORMAT_VERSION = "1"
+OUR_LABELS = {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": FORMAT_VERSION}
 CONTAINER = "k8strain"
 AGENT_PORT = 19717
 HOST_NETWORK_OPTION = "--host-network"
@@ -104,24 +105,28 @@ def run_config_map_name(record: RunRecord) -> str:
     return f"{record.name}-{record.attempt}" if record.attempt else record.name
 
 
-def owned_by(manifest: Json, owner: Json) -> Json:
-    reference = {"apiVersion": "batch/v1", "kind": "Job", **{key: owner["metadata"][key] for key in ("name", "uid")}}
+def reference_to(owner: Json) -> dict[str, str]:
+    """Takes an object, or what already refers to one."""
+    named = owner | owner.get("metadata", {})
+    return {key: named[key] for key in ("apiVersion", "kind", "name", "uid")}
+
+
+def owned_by(manifest: Json, owner: Json, *, holds_it_up: bool = False) -> Json:
+    """If this `holds_it_up`, an owner that is deleted in the foreground stays until this has gone."""
+    reference: Json = {**reference_to(owner), **({"blockOwnerDeletion": True} if holds_it_up else {})}
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}
 
 
-def anchored_to(manifest: Json, owner: Json) -> Json:
-    """An owner that is deleted in the foreground then stays until this has gone."""
-    reference = {key: (owner | owner["metadata"])[key] for key in ("apiVersion", "kind", "name", "uid")}
-    references = [reference | {"blockOwnerDeletion": True}]
-    return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": references}}
+def containers_of(patch: Mapping[str, Any]) -> list[Json]:
+    """One with no name is ours."""
+    return [{"name": CONTAINER, **each} for each in patch.get("spec", {}).get("containers", [])]
 
 
 def pod_template(spec: RunSpec, role: Role, pool: str, *, native_sidecars: bool = True) -> Json:
     """The site's patches go over our defaults, and the settings over both."""
     template = _defaults(spec, pool)
     for patch in spec.pod_patches:
-        containers = [{"name": CONTAINER, **each} for each in patch.get("spec", {}).get("containers", [])]
-        template = merge(template, {**patch, "spec": {**patch.get("spec", {}), "containers": containers}})
+        template = merge(template, {**patch, "spec": {**patch.get("spec", {}), "containers": containers_of(patch)}})
     template = merge(template, _settings(spec, role, pool))
     template = with_least_privilege(_with_native_sidecars(template) if native_sidecars else template)
     if template["spec"].get("hostNetwork"):
@@ -160,7 +165,7 @@ def _with_native_sidecars(template: Json) -> Json:
 
 
 def _labels(pool: str) -> dict[str, str]:
-    return {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": FORMAT_VERSION, POOL_LABEL: pool}
+    return {**OUR_LABELS, POOL_LABEL: pool}
 
 
 def _metadata(name: str, pool: str, labels: Mapping[str, str] | None = None) -> Json:

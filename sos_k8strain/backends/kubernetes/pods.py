@@ -68,7 +68,7 @@ class KubernetesPods:
         group = cls(api, spec, pool)
         group.place = _place(run["annotations"].get(manifests.BACKEND_ANNOTATION, "kubernetes"), api)
         group.shape = object()  # what its pods were made from is not known
-        group._attempted, group._owner = True, {"metadata": run["ownerReferences"][0]}
+        group._attempted, group._owner = True, run["ownerReferences"][0]
         group._dials = {label: Dial(pod) for label, pod in pods.items()}
         return group
 
@@ -85,7 +85,7 @@ class KubernetesPods:
         anchor = None
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
             if anchor and manifest is self._workload.delegate:
-                submission.create(self._api, self._workload, manifests.anchored_to(manifest, anchor))
+                submission.create(self._api, self._workload, manifests.owned_by(manifest, anchor, holds_it_up=True))
             else:
                 made = self._create(manifest)
                 anchor = made if manifest is self._workload.anchor else anchor
@@ -114,7 +114,7 @@ class KubernetesPods:
         # A keeper without its deadline would never finish. What made the pods does finish, and has a TTL. So from now
         # on each owns the other, and whichever is deleted takes the whole pool with it.
         makers = {dial.maker["uid"]: dial.maker for dial in self._dials.values() if dial.maker}
-        references = [{key: each[key] for key in ("apiVersion", "kind", "name", "uid")} for each in makers.values()]
+        references = [manifests.reference_to(each) for each in makers.values()]
         metadata = {
             "annotations": {manifests.MAKERS_ANNOTATION: json.dumps(references)},
             "ownerReferences": self._root_metadata().get("ownerReferences") or references,

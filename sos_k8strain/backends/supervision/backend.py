@@ -1,6 +1,5 @@
 """The `operator` back end. Its pods are those of `kubernetes`, made by a supervisor in place of the kernel."""
 
-from sos_k8strain.backends.kubernetes import rights as pod_rights
 from sos_k8strain.backends.kubernetes.backend import KubernetesBackend
 from sos_k8strain.backends.supervision import manifests, rights
 from sos_k8strain.kube.api import Api, ApiError
@@ -17,10 +16,7 @@ class OperatorBackend(KubernetesBackend):
         findings = super().check(spec)
         try:
             api = Api(find_target(spec.context, spec.namespace))
-            wanted = [*rights.TO_SUPERVISE, *rights.TO_USE_THE_OPERATOR]
-            for right in pod_rights.missing_rights(api, wanted):
-                remedy = rights.remedy(right, api.target.namespace)
-                findings.append(Finding(f"You may not {right} (to {right.purpose})", remedy))
+            findings += rights.lacking(api, [*rights.TO_SUPERVISE, *rights.TO_USE_THE_OPERATOR])
             api.get(manifests.TRAINING_JOBS, "any")
         except ClusterError as error:  # any other has been told above
             if isinstance(error, ApiError) and error.is_unknown_kind:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sos_k8strain.backends.contract import START_SECONDS
-from sos_k8strain.backends.kubernetes.manifests import CONTAINER, FORMAT_VERSION
+from sos_k8strain.backends.kubernetes.manifests import CONTAINER, OUR_LABELS, containers_of
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
 from sos_k8strain.backends.supervision.boot import HISTORY_VARIABLES
@@ -57,7 +57,7 @@ def joined_patch(patches: Iterable[Mapping[str, Any]]) -> Json:
     """One that has the effect of these, applied in turn."""
 
     def with_named_containers(patch: Mapping[str, Any]) -> Json:
-        if containers := [{"name": CONTAINER, **each} for each in patch.get("spec", {}).get("containers", [])]:
+        if containers := containers_of(patch):
             return {**patch, "spec": {**patch["spec"], "containers": containers}}
         return dict(patch)
 
@@ -108,21 +108,12 @@ def baggage_secret(order: Order, baggage: bytes) -> Json:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "data": data}
 
 
-def reference_to(owner: Json) -> dict[str, str]:
-    metadata = owner["metadata"]
-    return {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]}
-
-
-def owned_by(manifest: Json, owner: Json) -> Json:
-    return dict(merge(manifest, {"metadata": {"ownerReferences": [reference_to(owner)]}}))
-
-
 def _config_map_name(order: Order) -> str:
     return f"{order.name}-order"
 
 
 def _labels(order: Order) -> dict[str, str]:
-    return {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": FORMAT_VERSION, LABEL: order.name}
+    return {**OUR_LABELS, LABEL: order.name}
 
 
 def _metadata(order: Order) -> Json:
@@ -176,9 +167,8 @@ def _pod_template(order: Order, is_trial: bool) -> Json:
 
 
 def _site_needs(patch: Mapping[str, Any]) -> Json:
-    patch = joined_patch([patch])
     pod = patch.get("spec", {})
-    theirs: Json = next((each for each in pod.get("containers", []) if each["name"] == CONTAINER), {})
+    theirs: Json = next((each for each in containers_of(patch) if each["name"] == CONTAINER), {})
     # Such as a proxy, or pip's index.
     container = {key: theirs[key] for key in ("name", "env", "securityContext") if key in theirs}
     spec = {key: pod[key] for key in _SITE_NEEDS if key in pod} | ({"containers": [container]} if container else {})

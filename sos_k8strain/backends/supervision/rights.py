@@ -32,20 +32,22 @@ TO_USE_THE_OPERATOR = (
 def require(api: Api, further: Sequence[Right]) -> None:
     if missing := rights.missing_rights(api, [*rights.RIGHTS, *TO_SUPERVISE, *further]):
         namespace = api.target.namespace
-        lacking = phrases.listing(map(str, missing), "or")
-        raise ClusterError(f"In namespace {namespace} you may not {lacking}. {remedy(missing[0], namespace)}")
+        absent = phrases.listing(map(str, missing), "or")
+        raise ClusterError(f"In namespace {namespace} you may not {absent}. {remedy(missing[0], namespace)}")
 
 
 def findings(spec: RunSpec) -> list[Finding]:
     """For `k8strain doctor`. Other runs do without these."""
     with contextlib.suppress(ClusterError):  # the back end's own check tells of it
-        api = Api(find_target(spec.context, spec.namespace))
-        missing = rights.missing_rights(api, [*TO_SUPERVISE, *TO_SCHEDULE])
-        return [
-            Finding(f"You may not {each} (to {each.purpose})", remedy(each, api.target.namespace), True)
-            for each in missing
-        ]
+        return lacking(Api(find_target(spec.context, spec.namespace)), [*TO_SUPERVISE, *TO_SCHEDULE], optional=True)
     return []
+
+
+def lacking(api: Api, wanted: Sequence[Right], *, optional: bool = False) -> list[Finding]:
+    return [
+        Finding(f"You may not {each} (to {each.purpose})", remedy(each, api.target.namespace), optional)
+        for each in rights.missing_rights(api, wanted)
+    ]
 
 
 def remedy(right: Right, namespace: str) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from sos_k8strain.backends.kubernetes.diagnosis import NO_IMAGE
 from sos_k8strain.backends.kubernetes.manifests import CONTAINER, POOL_LABEL
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.manifests import Json
@@ -13,7 +14,6 @@ from sos_k8strain.model import phrases
 from sos_k8strain.model.standing import FAILED, PENDING, STOPPED, Standing
 
 _TRIES = 5
-_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 
 
 class Hindrance(NamedTuple):
@@ -160,7 +160,7 @@ def _hindrance_of(pod: Json, *, has_begun: bool) -> Hindrance | None:
         last_words = phrases.excerpt(ended.get("message", "").strip().rpartition("\n")[2], 600).rstrip(".")
         text = f"it ended with exit code {ended['exitCode']}" + f": {last_words}" * bool(last_words)
         return Hindrance(text, is_lasting=not has_begun and ended["exitCode"] in (1, 128))
-    if (reason := state.get("waiting", {}).get("reason")) in _NO_IMAGE:
+    if (reason := state.get("waiting", {}).get("reason")) in NO_IMAGE:
         image = pod["spec"]["containers"][0]["image"]
         return Hindrance(f"its image {image} cannot be pulled ({reason}). Check %supervisorImage=", is_lasting=True)
     unplaced = (each for each in pod["status"].get("conditions", []) if each["type"] == "PodScheduled")

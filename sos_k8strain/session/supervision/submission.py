@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
+from sos_k8strain.backends.kubernetes.manifests import owned_by
 from sos_k8strain.backends.supervision import manifests, rights
 from sos_k8strain.backends.supervision.backend import INSTALL
 from sos_k8strain.backends.supervision.manifests import Json, Order
@@ -127,9 +128,9 @@ class Submission:
                         f"The cluster has no {owner['kind']} resource, so no operator. {INSTALL}"
                     ) from None
                 raise
-            api.create(manifests.owned_by(manifests.baggage_secret(order, baggage), made))
+            api.create(owned_by(manifests.baggage_secret(order, baggage), made))
             if owner["kind"] != manifests.KIND:
-                api.create(manifests.owned_by(manifests.order_config_map(order, *boot_files(order.table)), made))
+                api.create(owned_by(manifests.order_config_map(order, *boot_files(order.table)), made))
             return made
 
         try:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.kubernetes.manifests import reference_to
 from sos_k8strain.backends.peeking import peek
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.supervisors import Supervisor
@@ -169,7 +170,7 @@ class _Duty:
         for name, parcel in order.inputs.items():
             inputs.accept(name, parcel)
         mandate = Mandate(
-            self._supervisor.name, pool, manifests.reference_to(self._supervisor.job), order.shipment(), restart_note
+            self._supervisor.name, pool, reference_to(self._supervisor.job), order.shipment(), restart_note
         )
         start = dataclasses.replace(order.start, mandate=mandate)
         return Launch(start, runs, inputs, self._datasets, order.packages, self._call)
