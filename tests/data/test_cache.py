@@ -94,7 +94,8 @@ def test_a_copy_that_one_kernel_uses_outlasts_what_another_does(three, project, 
     assert "another kernel" in other.run("%data free a").stdout
     assert driver.run("print(path.stat().st_size)").stdout == f"{len(MEGABYTE)}\n"
     driver.run("%worker=1\na")
-    assert len(visible_copies()) == 1
+    # No cell waits for the clearing up.
+    eventually(lambda: len(visible_copies()) == 1, "the old version to go")
 
 
 def test_an_interrupted_copy_is_not_visible_and_goes_on_later(website, driver, seen):
