@@ -95,7 +95,7 @@ class Database:
         except (exc.SQLAlchemyError, OSError, ValueError) as error:
             # Not the error's own text, which repeats the statement's values.
             cause = getattr(error, "orig", None) or error
-            words = Censor()(phrases.excerpt(str(cause).strip().partition("\n")[0], 300)).rstrip(".")
+            words = phrases.excerpt(Censor()(str(cause).strip()).partition("\n")[0], 300).rstrip(".")
             if not place.file:
                 remedy = "Check the `history` setting, and that the server is up and has room."
             elif type(cause) is sqlite3.DatabaseError:

@@ -45,11 +45,24 @@ class Censor:
             return text and HIDDEN + "\n" * text.endswith("\n")
         for value in self._values:
             text = text.replace(value, HIDDEN)
+        for value in self._values:
+            if value[:_SHORTEST] in text or value[-_SHORTEST:] in text:
+                text = "\n".join(_without_pieces(line, value) for line in text.split("\n"))
         lower = text.lower()
         for signs, pattern in _compiled():
             if any(sign in lower for sign in signs):
                 text = pattern.sub(lambda match: match[0][: match.start(1) - match.start()] + HIDDEN, text)
         return text
+
+
+def _without_pieces(line: str, value: str) -> str:
+    """Pods shorten long text, which can leave a key's start at the end of a line, or its end at the start of one."""
+    lengths = range(min(len(line), len(value)), _SHORTEST - 1, -1)
+    if value[:_SHORTEST] in line and (length := next((n for n in lengths if line.endswith(value[:n])), 0)):
+        line = line[:-length] + HIDDEN
+    if value[-_SHORTEST:] in line and (length := next((n for n in lengths if line.startswith(value[-n:])), 0)):
+        line = HIDDEN + line[length:]
+    return line
 
 
 @functools.cache

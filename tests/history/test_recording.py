@@ -108,6 +108,19 @@ raise ValueError(api_token)"""
     assert "hush" not in str(driver.fail("%worker=1;%history=oracle://me:hush@db/runs"))
 
 
+def test_no_part_of_a_key_is_left_where_long_text_is_cut(history, driver):
+    driver.give(api_token="hush-" * 20)
+    code = """%worker=1
+import k8strain
+k8strain.log(note=(api_token + " ") * 100)
+raise ValueError((api_token + " ") * 1000)"""
+    driver.fail(code)
+    driver.fail("raise ValueError(('ghp_' + 'z' * 36 + ' ') * 1000)")
+    name = driver.run_name
+    stored = repr([history().details(name), *history().whole_log(name), *history().reports(name)])
+    assert ("hush" in stored, "zzz" in stored, "ValueError: <hidden>" in stored) == (False, False, True)
+
+
 def test_whoever_takes_a_run_over_hides_its_keys_too(history, driver, new_driver):
     driver.give(password="hush-one\nhush-two")
     code = "import os\nprint(password, os.environ['API_TOKEN'], 'kept')\nraise ValueError(password)"

@@ -59,6 +59,18 @@ def test_a_database_is_named_as_people_write_it(typed, shown, is_portable):
     assert (str(Place.of(spec)), bool(portable_history(spec))) == (shown, is_portable)
 
 
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [
+        ("it is hush-of", "it is <hidden>"),
+        ("hush-o hush-of-\n[... shortened ...]\n-a-key, then", "hush-o <hidden>\n[... shortened ...]\n<hidden>, then"),
+        ("hush-of-another\nnot of-a-key\nhush", "hush-of-another\nnot of-a-key\nhush"),
+    ],
+)
+def test_what_a_cut_left_of_a_key_is_hidden(text, stored):
+    assert Censor(["hush-of-a-key"])(text) == stored
+
+
 def test_a_private_key_is_hidden_behind_ranks_labels():
     lines = ("-----BEGIN PRIVATE KEY-----", "hush", "-----END PRIVATE KEY-----")
     assert "hush" not in Censor()("".join(f"[worker-0] {line}\n" for line in lines))

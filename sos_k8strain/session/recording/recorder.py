@@ -29,6 +29,7 @@ _LONGEST_SUMMARY_SECONDS = 10.0  # all of the curves are written each time
 _LOG_LENGTH = 1 << 20
 _REPORTS = 10_000
 _MOST_NAMES = 50  # whose last values are kept with the run
+_ERROR_LIMIT = 1000
 _REPORT_LIMIT = 20_000  # characters of a traceback
 _LEFT_OUT = "[The history could not keep up, so some output is missing here.]\n"
 
@@ -116,9 +117,11 @@ class Recorder:
     def end_cell(self, status: str, error: K8sTrainError | None, saved: Mapping[str, Parcel]) -> None:
         if not (telling := self._telling) or telling.status != "running":
             return
-        report, seconds = error.report[-_REPORT_LIMIT:] if error else "", time.monotonic() - self._began
+        seconds = time.monotonic() - self._began
+        # Keys are hidden before the text is cut, while they still look like keys.
+        report = self.censor(error.report)[-_REPORT_LIMIT:] if error else ""
         self._telling = dataclasses.replace(telling, status=status, report=report, seconds=seconds)
-        self._facts["error"] = f"{error.name}: {error}".partition("\n")[0][:1000] if error else ""
+        self._facts["error"] = self.censor(f"{error.name}: {error}").partition("\n")[0][:_ERROR_LIMIT] if error else ""
         if status != "detached":
             subject = f"Cell {telling.cell}" if telling.cell else "Installing packages"
             outcome = status if status in ("succeeded", "failed") else f"was {status}"
