@@ -12,6 +12,7 @@ from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import ClusterError
 from sos_k8strain.model.names import slug, unique_name
+from sos_k8strain.model.ownership import OUR_LABELS, owned_by
 
 if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api
@@ -53,11 +54,10 @@ def data_load(mount: Mount, namespace: str, path: str) -> Json:
 
 
 def _object(kind: str, name: str, spec: Json) -> Json:
-    labels = {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": "1"}
     return {
         "apiVersion": "data.fluid.io/v1alpha1",
         "kind": kind,
-        "metadata": {"name": name, "labels": labels},
+        "metadata": {"name": name, "labels": dict(OUR_LABELS)},
         "spec": spec,
     }
 
@@ -103,11 +103,7 @@ class Fluid:
                 self._api.delete(plural, self._name)
 
     def _load(self, owner: Json, path: str) -> str:
-        manifest = data_load(self._mount, self._api.target.namespace, path)
-        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
-            key: owner["metadata"][key] for key in ("name", "uid")
-        }
-        manifest["metadata"]["ownerReferences"] = [reference]
+        manifest = owned_by(data_load(self._mount, self._api.target.namespace, path), owner)
         return str(self._api.create(manifest)["metadata"]["name"])
 
     def _access(self) -> Json:

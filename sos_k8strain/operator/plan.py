@@ -4,12 +4,12 @@ import contextlib
 import datetime
 from typing import Any
 
-from sos_k8strain.backends.kubernetes.manifests import reference_to
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.manifests import Json, Order
 from sos_k8strain.cell import values
 from sos_k8strain.cell.resolution import DEFAULT_IDLE
 from sos_k8strain.model.names import derived_name, is_unique_name
+from sos_k8strain.model.ownership import reference_to
 from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, Standing
 
 _FOLDER = "/trainingjob"  # stands for the notebook's

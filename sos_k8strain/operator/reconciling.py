@@ -4,12 +4,12 @@ import contextlib
 import datetime
 import logging
 
-from sos_k8strain.backends.kubernetes.manifests import owned_by
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.manifests import TRAINING_JOBS, Json
 from sos_k8strain.backends.supervision.source import boot_files
 from sos_k8strain.backends.supervision.supervisors import Supervisor
 from sos_k8strain.kube.api import Api, ApiError
+from sos_k8strain.model.ownership import owned_by
 from sos_k8strain.model.standing import FAILED, FINAL_PHASES, PENDING, STOPPED, Standing
 from sos_k8strain.operator import plan
 

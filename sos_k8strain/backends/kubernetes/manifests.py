@@ -7,6 +7,7 @@ from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
 from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.model.ownership import OUR_LABELS
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.runtime.agent import BALLAST_BYTES
@@ -15,8 +16,6 @@ from sos_k8strain.runtime.wire import ADDRESS_VARIABLE
 
 Json = dict[str, Any]
 
-FORMAT_VERSION = "1"
-OUR_LABELS = {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": FORMAT_VERSION}
 CONTAINER = "k8strain"
 AGENT_PORT = 19717
 HOST_NETWORK_OPTION = "--host-network"
@@ -103,18 +102,6 @@ def run_config_map(pool: str, record: RunRecord, code: Mapping[str, str], backen
 def run_config_map_name(record: RunRecord) -> str:
     """The last attempt's may still be there."""
     return f"{record.name}-{record.attempt}" if record.attempt else record.name
-
-
-def reference_to(owner: Json) -> dict[str, str]:
-    """Takes an object, or what already refers to one."""
-    named = owner | owner.get("metadata", {})
-    return {key: named[key] for key in ("apiVersion", "kind", "name", "uid")}
-
-
-def owned_by(manifest: Json, owner: Json, *, holds_it_up: bool = False) -> Json:
-    """If this `holds_it_up`, an owner that is deleted in the foreground stays until this has gone."""
-    reference: Json = {**reference_to(owner), **({"blockOwnerDeletion": True} if holds_it_up else {})}
-    return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}
 
 
 def containers_of(patch: Mapping[str, Any]) -> list[Json]:

@@ -21,6 +21,7 @@ from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.model.ownership import owned_by, reference_to
 from sos_k8strain.model.record import RunRecord
 from sos_k8strain.model.spec import RunSpec
 
@@ -85,7 +86,7 @@ class KubernetesPods:
         anchor = None
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
             if anchor and manifest is self._workload.delegate:
-                submission.create(self._api, self._workload, manifests.owned_by(manifest, anchor, holds_it_up=True))
+                submission.create(self._api, self._workload, owned_by(manifest, anchor, holds_it_up=True))
             else:
                 made = self._create(manifest)
                 anchor = made if manifest is self._workload.anchor else anchor
@@ -114,7 +115,7 @@ class KubernetesPods:
         # A keeper without its deadline would never finish. What made the pods does finish, and has a TTL. So from now
         # on each owns the other, and whichever is deleted takes the whole pool with it.
         makers = {dial.maker["uid"]: dial.maker for dial in self._dials.values() if dial.maker}
-        references = [manifests.reference_to(each) for each in makers.values()]
+        references = [reference_to(each) for each in makers.values()]
         metadata = {
             "annotations": {manifests.MAKERS_ANNOTATION: json.dumps(references)},
             "ownerReferences": self._root_metadata().get("ownerReferences") or references,
@@ -189,7 +190,7 @@ class KubernetesPods:
         return metadata.get("annotations", {}).get(manifests.HOLDER_ANNOTATION) not in (None, self._holder)
 
     def _create(self, manifest: Json) -> Json:
-        return submission.create(self._api, self._workload, manifests.owned_by(manifest, self._owner))
+        return submission.create(self._api, self._workload, owned_by(manifest, self._owner))
 
     def _read_progress(self) -> Progress:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")

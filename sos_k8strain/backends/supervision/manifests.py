@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sos_k8strain.backends.contract import START_SECONDS
-from sos_k8strain.backends.kubernetes.manifests import CONTAINER, OUR_LABELS, containers_of
+from sos_k8strain.backends.kubernetes.manifests import CONTAINER, containers_of
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
 from sos_k8strain.backends.supervision.boot import HISTORY_VARIABLES
+from sos_k8strain.model.ownership import OUR_LABELS
 from sos_k8strain.model.schedule import Schedule
 from sos_k8strain.model.spec import POD_FOLDER
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-from sos_k8strain.backends.kubernetes.manifests import owned_by
 from sos_k8strain.backends.supervision import manifests, rights
 from sos_k8strain.backends.supervision.backend import INSTALL
 from sos_k8strain.backends.supervision.manifests import Json, Order
@@ -16,6 +15,7 @@ from sos_k8strain.kube.target import find_target
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import ClusterError, K8sTrainError
 from sos_k8strain.model.names import slug, unique_name
+from sos_k8strain.model.ownership import owned_by
 from sos_k8strain.model.schedule import Schedule, local_zone
 from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, SUCCEEDED
 from sos_k8strain.session import reports, sites

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sos_k8strain.backends import load_backend
-from sos_k8strain.backends.kubernetes.manifests import reference_to
 from sos_k8strain.backends.peeking import peek
 from sos_k8strain.backends.supervision import manifests
 from sos_k8strain.backends.supervision.supervisors import Supervisor
@@ -23,6 +22,7 @@ from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.model.names import unique_name
+from sos_k8strain.model.ownership import reference_to
 from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, Standing
 from sos_k8strain.model.user import act_for
 from sos_k8strain.session.call import Call
