@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.place import Listing, Place, require_a_tree
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import WEB_SCHEMES, Location, Mount
 from sos_k8strain.runtime.disk import FOLDER

@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores import keys
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.work import Work
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import ClusterError

@@ -4,8 +4,8 @@ import functools
 import hashlib
 from dataclasses import dataclass
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, joined, with_parents
-from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Location, Mount
 from sos_k8strain.model.spec import FILE_LIMIT

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 from sos_k8strain.data.alluxio.store import AlluxioStore
-from sos_k8strain.data.work import StoreError
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.runtime.disk import FOLDER
 from sos_k8strain.runtime.web import patiently
 

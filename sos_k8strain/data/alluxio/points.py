@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.keys import find_access
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.work import Work
 from sos_k8strain.model.dataset import Location, Mount
 from sos_k8strain.model.user import this_user
 

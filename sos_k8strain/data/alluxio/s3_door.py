@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from urllib.parse import unquote_plus, urlencode
 from xml.etree import ElementTree
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import folder_named
-from sos_k8strain.data.work import StoreError
 from sos_k8strain.runtime.filling import File
 from sos_k8strain.runtime.sinks import alluxio_path
 from sos_k8strain.runtime.web import Link, Web, WebError

@@ -11,8 +11,9 @@ from urllib.parse import urlencode, urlsplit
 
 from sos_k8strain.data.alluxio import points
 from sos_k8strain.data.alluxio.s3_door import S3Door
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.work import Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.user import this_user
 from sos_k8strain.runtime.disk import FOLDER

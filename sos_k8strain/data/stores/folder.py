@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store
-from sos_k8strain.data.work import StoreError
 from sos_k8strain.runtime import disk
 from sos_k8strain.runtime.filling import File
 

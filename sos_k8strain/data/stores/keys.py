@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.work import Work
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 

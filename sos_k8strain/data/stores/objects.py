@@ -13,10 +13,11 @@ import obstore
 from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores import azure_signing
 from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.stores.store import Store, folder_named, joined, with_parents
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.work import Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.runtime import sinks
 from sos_k8strain.runtime.filling import File, SourceChanged

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.work import Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.runtime.disk import FOLDER
 from sos_k8strain.runtime.filling import File, read_part

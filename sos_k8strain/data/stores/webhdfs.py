@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.work import Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.user import this_user
 from sos_k8strain.runtime.disk import FOLDER

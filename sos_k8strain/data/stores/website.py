@@ -8,8 +8,9 @@ from html.parser import HTMLParser
 from http.client import HTTPResponse
 from urllib.parse import quote, unquote, urljoin
 
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
-from sos_k8strain.data.work import StoreError, Work
+from sos_k8strain.data.work import Work
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.runtime.filling import File
 from sos_k8strain.runtime.web import Link, WebError, chunks_of, patiently, unless_missing

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 from collections.abc import Collection, Iterable
 
+from sos_k8strain.data.errors import explaining
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.stores.volume import volume_of
-from sos_k8strain.data.work import explaining
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import ClusterError
 from sos_k8strain.model.spec import RunSpec

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 
 from sos_k8strain.data import copying
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.place import Place
-from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
 from sos_k8strain.model.errors import DataError
 from sos_k8strain.model.spec import FILE_LIMIT

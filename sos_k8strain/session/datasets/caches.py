@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sos_k8strain.data.work import CHANGED_ADVICE, StoreError
+from sos_k8strain.data.errors import CHANGED_ADVICE, StoreError
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.home import cache_folder

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from sos_k8strain.data.alluxio.cache import AlluxioCache
 from sos_k8strain.data.alluxio.store import AlluxioStore
+from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.place import Listing
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import ClusterError, DataError

@@ -6,9 +6,9 @@ import functools
 from pathlib import Path
 
 from sos_k8strain.cell.data_command import DataCommand, help_text
+from sos_k8strain.data.errors import explaining
 from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.data.place import name_of
-from sos_k8strain.data.work import explaining
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.spec import RunSpec
 from sos_k8strain.runtime.shelf import KERNEL

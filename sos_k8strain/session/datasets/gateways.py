@@ -13,7 +13,8 @@ from collections.abc import Callable
 
 from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.contract import Forwarding
-from sos_k8strain.data.work import Door, StoreError
+from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.work import Door
 from sos_k8strain.model.errors import PoolError
 from sos_k8strain.model.names import unique_name
 from sos_k8strain.model.spec import Role, RunSpec, Volume

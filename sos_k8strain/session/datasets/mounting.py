@@ -9,10 +9,10 @@ from typing import Any
 
 from sos_k8strain.data import fluid
 from sos_k8strain.data.alluxio.store import AlluxioStore
+from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.place import Place
 from sos_k8strain.data.stores.folder import refuse_home
-from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import OBJECT_SCHEMES, VOLUME_SCHEMES, WEB_SCHEMES, Mount
 from sos_k8strain.model.errors import CellError, ClusterError, DataError, PoolError

@@ -9,7 +9,8 @@ import socket
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from sos_k8strain.data.work import Door, Progress, StoreError
+from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.work import Door, Progress
 from sos_k8strain.model.errors import ClusterError, PoolError, RunLost
 from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.model.spec import RunSpec, Volume

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from sos_k8strain.data.copying import require_unchanged
+from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.place import Listing, Place, require_a_tree
-from sos_k8strain.data.work import StoreError
 from sos_k8strain.model import phrases
 from sos_k8strain.runtime.filling import File
 from sos_k8strain.runtime.web import CHUNK_BYTES

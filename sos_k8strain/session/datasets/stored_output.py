@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sos_k8strain.data import copying
+from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.place import Listing, Place, leads_out
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model import phrases
 from sos_k8strain.model.dataset import Location, Mount
 from sos_k8strain.model.errors import K8sTrainError, RunLost

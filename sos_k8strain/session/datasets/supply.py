@@ -5,10 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sos_k8strain.cell.names import uses_of
+from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.place import Listing, Place
 from sos_k8strain.data.stores.folder import refuse_home
 from sos_k8strain.data.stores.volume import volume_of
-from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.model.dataset import Mount
 from sos_k8strain.model.errors import DataError
 from sos_k8strain.model.spec import RunSpec

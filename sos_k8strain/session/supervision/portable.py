@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.stores.keys import find_access
-from sos_k8strain.data.work import StoreError, explaining
 from sos_k8strain.history.place import SQLITE
 from sos_k8strain.model.dataset import OBJECT_SCHEMES, Location, Mount
 from sos_k8strain.model.errors import CellError
