@@ -4,7 +4,6 @@ They need no right beyond the Role, whichever namespace a Service is in.
 """
 
 import contextlib
-import dataclasses
 import select
 import socket
 import threading
@@ -17,35 +16,21 @@ from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.work import Door
 from sos_k8strain.model.errors import PoolError
 from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.spec import Role, RunSpec, Volume
+from sos_k8strain.model.spec import RunSpec, Volume
 from sos_k8strain.model.stream import Stream
 from sos_k8strain.runtime.web import CHUNK_BYTES
 from sos_k8strain.runtime.wire import frame
 from sos_k8strain.session.call import Call
+from sos_k8strain.session.errand_pod import errand_pod
 from sos_k8strain.session.pool import Pool
 from sos_k8strain.session.pools import Pools
 
 _IDLE_SECONDS = 180.0  # a claim that one node has is kept from the others for that long
 _KEEP_SECONDS = 15.0
-_ROLE = Role("worker", 1, 1, {"cpu": "250m", "memory": "512Mi"})
 
 
-def as_plain_job(site: RunSpec) -> RunSpec:
-    """A pod that runs an errand needs no operator, and must not wait in a queue."""
-    return dataclasses.replace(site, backend="kubernetes", gang=None, queue=None, host_network=False)
-
-
-def small_pod(site: RunSpec, volumes: tuple[Volume, ...] = ()) -> RunSpec:
-    return dataclasses.replace(
-        as_plain_job(site),
-        roles=(_ROLE,),
-        output=None,
-        volumes=volumes,
-        secrets=(),
-        idle=_IDLE_SECONDS,
-        ttl=_IDLE_SECONDS,
-        stay_warm=True,
-    )
+def gateway_pod(site: RunSpec, volumes: tuple[Volume, ...]) -> RunSpec:
+    return errand_pod(site, cpu="250m", memory="512Mi", seconds=_IDLE_SECONDS, volumes=volumes)
 
 
 class Gateway:

@@ -15,7 +15,7 @@ from sos_k8strain.model.errors import ClusterError, PoolError, RunLost
 from sos_k8strain.model.screen import NoScreen
 from sos_k8strain.model.spec import RunSpec, Volume
 from sos_k8strain.session.call import Call
-from sos_k8strain.session.datasets.gateways import Gateway, Gateways, small_pod
+from sos_k8strain.session.datasets.gateways import Gateway, Gateways, gateway_pod
 
 if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api
@@ -79,7 +79,7 @@ class Site:
         if volumes and dataclasses.replace(volumes[0], read_only=False) in (each[0] for each in self._ready if each):
             volumes = (dataclasses.replace(volumes[0], read_only=False),)
         if volumes not in self._ready:
-            gateway = self._gateways.of(spec := small_pod(self.spec, volumes))
+            gateway = self._gateways.of(spec := gateway_pod(self.spec, volumes))
             try:
                 gateway.ready(spec, _Meanwhile(self._progress))
             except (PoolError, RunLost) as error:

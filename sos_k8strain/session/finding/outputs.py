@@ -1,6 +1,5 @@
 """Finds the runs that kept their logs in an `%output`."""
 
-import dataclasses
 import tempfile
 from pathlib import Path, PurePosixPath
 
@@ -9,18 +8,18 @@ from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.local.kept import kept_pools
 from sos_k8strain.model.errors import PoolError, TransferError
 from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, Role, RunSpec
+from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, RunSpec
 from sos_k8strain.runtime.logbook import KEPT_FOLDER
 from sos_k8strain.session.call import Call
 from sos_k8strain.session.datasets.desk import Desk
-from sos_k8strain.session.datasets.gateways import as_plain_job
 from sos_k8strain.session.datasets.stored_output import copy_kept
+from sos_k8strain.session.errand_pod import errand_pod
 from sos_k8strain.session.pools import Pools
 from sos_k8strain.session.transfer.output_place import folder_of
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
 from sos_k8strain.session.transfer.survey import SIZE_LIMIT
 
-_READER_SECONDS = 60.0  # the reading pod's idle time and TTL, should the kernel die
+_READER_SECONDS = 60.0
 
 
 def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, desk: Desk) -> list[FoundPool]:
@@ -38,16 +37,7 @@ def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, desk: De
 
 def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, call: Call) -> None:
     """Only a pod can read a claim, so a small one is started for a moment."""
-    reader = Role("worker", 1, 1, {"cpu": "100m", "memory": "128Mi"})
-    spec = dataclasses.replace(
-        as_plain_job(site),
-        roles=(reader,),
-        output=output,
-        volumes=(),
-        secrets=(),
-        idle=_READER_SECONDS,
-        ttl=_READER_SECONDS,
-    )
+    spec = errand_pod(site, cpu="100m", memory="128Mi", seconds=_READER_SECONDS, output=output)
     pools = Pools(lambda *_: None)
     try:
         group = load_backend(spec.backend).locate(spec, unique_name("k8strain"))
