@@ -152,7 +152,7 @@ class Nursery:
         key = (self._environ, plan.cwd, marks)
         if template := self._template:
             self._late_reads |= template.late_reads
-            kept = template.effective if template.is_ready else set(template.statements)
+            kept = template.binding_statements
             is_too_much = not kept <= _implied(plan.statements) or not set(template.late) <= set(self._late(plan))
             if key != self._key or is_too_much or _settings(template.statements) != _settings(plan.statements):
                 self._discard()

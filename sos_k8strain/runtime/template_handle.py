@@ -21,7 +21,7 @@ _PRINTED_LIMIT = 16 << 10  # fits an empty pipe
 class Template:
     def __init__(self, boot: str, environ: Mapping[str, str], cwd: str) -> None:
         self.statements: list[str] = []  # those that it has been given
-        self.effective: set[str] = set()  # those of them that loaded or set something
+        self._effective: set[str] = set()  # those of them that loaded or set something
         self.late: list[str] = []
         self.reads: set[str] = set()
         self.late_reads: set[str] = set()
@@ -51,6 +51,12 @@ class Template:
     @property
     def is_ready(self) -> bool:
         return not (self._loading or self.problem)
+
+    @property
+    def binding_statements(self) -> set[str]:
+        """Those that a run must have too. Until a statement has run, it may load anything."""
+        have_run = all(self._loading) and not self.problem  # late modules may still be under way
+        return self._effective if have_run else set(self.statements)
 
     def load(self, statements: Sequence[str], late: Sequence[str] = ()) -> None:
         self._drop_spares()
@@ -121,7 +127,7 @@ class Template:
 
     def _take_report(self, report: dict[str, Any]) -> None:
         is_late = self._loading.pop(0)
-        self.effective.update(() if is_late else report["effective"])
+        self._effective.update(() if is_late else report["effective"])
         self.reads.update(report["reads"])
         self.late_reads.update(report["reads"] if is_late else ())
         self.failed_late |= is_late and not self.problem and bool(report["problem"])

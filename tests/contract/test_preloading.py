@@ -1,6 +1,7 @@
 """A forked rank behaves as a new interpreter does. Where that is in doubt, it is one."""
 
 import re
+import time
 
 import pytest
 from support.driver import interrupt_when
@@ -175,6 +176,15 @@ def test_ordinary_edits_keep_the_template_and_its_late_modules(driver, install, 
     (project / "tree.py").write_text("")
     driver.run(edited)
     assert origin(driver) == "forked, with fake preloaded."
+
+
+def test_an_edit_keeps_a_template_that_is_still_loading_a_late_module(driver, install):
+    install("import time; time.sleep(2)", "fake_late")
+    install("import os\na = b = os.getpid()\ndef use(): import fake_late")
+    driver.run("%worker=1\nimport fake")
+    first = driver.run("%worker=1\nfrom fake import a, use\nuse(); print(a)").stdout
+    time.sleep(0.5)  # into the loading; the answer is the same at any other moment
+    assert driver.run("%worker=1\nfrom fake import b\nprint(b)").stdout == first
 
 
 def test_forks_and_new_interpreters_agree_on_folders_and_on_variables_not_yet_set(driver, install, project):
