@@ -1,1 +1,1 @@
-"""Speed and memory, each beside its baseline. docs/performance.md has the figures."""
+"""Speed and memory, each beside its baseline. docs/internals/performance.md has the figures."""

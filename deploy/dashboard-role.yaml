@@ -1,4 +1,4 @@
-# For the dashboard's Cluster page. docs/dashboard.md says how to bind it.
+# For the dashboard's Cluster page. docs/guides/dashboard.md says how to bind it.
 # Listing pods shows every namespace's pod specs, with any plain variables in them. Without that rule, the page
 # has each node's totals but not what is free.
 apiVersion: rbac.authorization.k8s.io/v1

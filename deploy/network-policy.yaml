@@ -1,5 +1,5 @@
 # Lets only K8sTrain's own pods, in this namespace, reach its ranks. A framework's ports have no authentication.
-# The kernel needs no opening: a port-forward does not cross the pod network. docs/security.md says more.
+# The kernel needs no opening: a port-forward does not cross the pod network. docs/administration/security.md says more.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -1,1 +1,1 @@
-"""The K8sTrain kernel for SoS notebooks. It has no Python API: docs/reference.md lists the public surface."""
+"""The K8sTrain kernel for SoS notebooks. It has no Python API: docs/reference/settings.md lists the public surface."""

@@ -1,6 +1,6 @@
 """Frameworks, and the pure step from a spec and its pods to each rank's variables.
 
-The names in `__all__` are public: docs/adding-a-framework.md describes them.
+The names in `__all__` are public: docs/internals/adding-a-framework.md describes them.
 """
 
 from sos_k8strain.frameworks.framework import Framework, Peer, Seat, Server

@@ -26,7 +26,7 @@ class Telling:
     log: str = ""
     reports: Sequence[Report] = ()
     first_report: int = 0  # its place among all of this teller's
-    summary: Mapping[str, Any] | None = None  # the curves so far; see docs/history.md
+    summary: Mapping[str, Any] | None = None  # the curves so far; see docs/guides/history.md
 
 
 @dataclass(frozen=True)

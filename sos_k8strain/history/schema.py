@@ -1,4 +1,4 @@
-"""The tables, and the steps that lead to them from any earlier release's. docs/history.md describes the format."""
+"""The tables, and their migrations from earlier releases. docs/guides/history.md describes the format."""
 
 from collections.abc import Callable
 from typing import Any

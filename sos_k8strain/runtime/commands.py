@@ -1,4 +1,4 @@
-"""What the agent does for each of the kernel's commands. docs/protocol.md lists them."""
+"""What the agent does for each of the kernel's commands. docs/internals/protocol.md lists them."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """What an agent leaves at the end of its log: where its run stood, and the last cell's events.
 
-Kernels of later releases read this, so it has a version. docs/protocol.md describes it.
+Kernels of later releases read this, so it has a version. docs/internals/protocol.md describes it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Turns two readings of a pod's counters into a sample of its resource use. docs/protocol.md names the amounts."""
+"""Turns two readings of a pod's counters into a usage sample. docs/internals/protocol.md names the amounts."""
 
 from __future__ import annotations
 

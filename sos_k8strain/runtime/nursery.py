@@ -21,7 +21,7 @@ _is_site = functools.cache(is_site)
 
 
 class Plan(NamedTuple):
-    """What the kernel has read from a starting cell. docs/protocol.md describes the fields."""
+    """What the kernel has read from a starting cell. docs/internals/protocol.md describes the fields."""
 
     statements: list[str]
     late: list[str]

@@ -27,7 +27,7 @@ Reply = Callable[[Frame], None]
 
 
 class Porter:
-    """Takes `data` commands, one after another. docs/protocol.md lists them."""
+    """Takes `data` commands, one after another. docs/internals/protocol.md lists them."""
 
     def __init__(self) -> None:
         self._web = Web()

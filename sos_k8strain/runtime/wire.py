@@ -1,4 +1,4 @@
-"""Frames, as kernel, agent and ranks exchange them. docs/protocol.md says what they mean."""
+"""Frames, as kernel, agent and ranks exchange them. docs/internals/protocol.md says what they mean."""
 
 from __future__ import annotations
 

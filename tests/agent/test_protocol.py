@@ -1,4 +1,4 @@
-"""A real agent, spoken to as docs/protocol.md describes."""
+"""A real agent, spoken to as docs/internals/protocol.md describes."""
 
 import contextlib
 import struct

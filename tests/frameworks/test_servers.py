@@ -50,7 +50,7 @@ def _served(tmp_path):
 
 
 def test_the_framework_on_the_docs_page(driver, tmp_path):
-    page = "docs/adding-a-framework.md"
+    page = "docs/internals/adding-a-framework.md"
     ((group, entries),) = tomllib.loads(code_block(page, "entry-points"))["project"]["entry-points"].items()
     table = f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in entries.items())
     with plugins.installed(tmp_path / "more", "tally", code_block(page, "TALLY = Framework"), table):

@@ -55,7 +55,7 @@ def read_in_pieces(data, cuts, limit):
 
 
 def read_as_documented(data, limit):
-    """The same from the whole stream at once, by the rules in docs/protocol.md."""
+    """The same from the whole stream at once, by the rules in docs/internals/protocol.md."""
     stream, found = io.BytesIO(data), []
     while len(sizes := stream.read(8)) == 8:
         header_size, body_size = struct.unpack(">II", sizes)

@@ -27,7 +27,7 @@ def test_pods_pass_pod_security_restricted_as_any_user(namespace, claim, driver,
 
     (project / "k8strain.toml").write_text("podTemplate.spec.securityContext.runAsUser = 1000670000")
     assert driver.run(WHO).stdout == "1000670000 True False False\n"
-    (project / "k8strain.toml").write_text(code_block("docs/security.md", "runAsUser = 0"))
+    (project / "k8strain.toml").write_text(code_block("docs/administration/security.md", "runAsUser = 0"))
     assert 'violates PodSecurity "restricted' in str(driver.fail(WHO))
     namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce-")
     assert driver.run(WHO).stdout == "0 True True False\n"

@@ -58,7 +58,7 @@ class TrainingJobs:
 
 
 def test_the_documented_resource_trains_and_shows_its_results(jobs, namespace):
-    example = yaml.safe_load(code_block("docs/operator.md", "kind: TrainingJob"))
+    example = yaml.safe_load(code_block("docs/reference/trainingjob.md", "kind: TrainingJob"))
     jobs.apply(name := example["metadata"]["name"], **example["spec"])
     namespace.kubectl("wait", f"tj/{name}", "--for=condition=Finished", "--timeout=300s")
     status = jobs.status(name)

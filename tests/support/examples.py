@@ -1,4 +1,4 @@
-"""The examples of docs/frameworks.md, and what they print."""
+"""The examples of docs/guides/frameworks.md, and what they print."""
 
 import re
 
@@ -16,7 +16,7 @@ def only_on(backend):
 
 
 def example(mark):
-    return code_block("docs/frameworks.md", mark)
+    return code_block("docs/guides/frameworks.md", mark)
 
 
 def answers(shown):

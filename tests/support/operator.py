@@ -1,4 +1,4 @@
-"""Our operator, installed on the test cluster the way that docs/administrators.md tells."""
+"""Our operator, installed on the test cluster the way that docs/administration/setup.md tells."""
 
 import contextlib
 import functools
@@ -70,7 +70,7 @@ class Operator:
 @contextlib.contextmanager
 def installed(cluster, folder):
     make_image(folder / "source")
-    overlay = code_block("docs/administrators.md", "newName:")
+    overlay = code_block("docs/administration/setup.md", "newName:")
     overlay = re.sub(r"(?m)- \S*deploy$", f"- {os.path.relpath(ROOT / 'deploy', folder)}", overlay)
     overlay = re.sub(r"newName: .*", f"newName: {IMAGE.partition(':')[0]}", overlay)
     (folder / "kustomization.yaml").write_text(re.sub(r"newTag: .*", 'newTag: "1"', overlay))

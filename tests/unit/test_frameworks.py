@@ -96,7 +96,7 @@ def test_a_broken_framework_spoils_no_other(tmp_path, source, words):
 
 
 def test_the_docs_have_each_framework_s_roles_images_and_packages():
-    rows = (ROOT / "docs/frameworks.md").read_text().splitlines()
+    rows = (ROOT / "docs/guides/frameworks.md").read_text().splitlines()
     for name, framework in FRAMEWORKS.items():
         (row,) = (row for row in rows if row.startswith(f"| `{name}` |"))
         image = "python:3.N-slim" if framework.image == FRAMEWORKS["python"].image else framework.image

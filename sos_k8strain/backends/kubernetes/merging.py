@@ -1,4 +1,4 @@
-"""Merges pod templates by rules that docs/configuration.md states."""
+"""Merges pod templates by rules that docs/reference/configuration.md states."""
 
 from typing import Any
 

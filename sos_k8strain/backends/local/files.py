@@ -1,4 +1,4 @@
-"""What a cluster would remember of a pool, as files in the user's own folder. docs/long-runs.md lists them."""
+"""What a cluster would remember of a pool, as files in the user's own folder. docs/guides/long-runs.md lists them."""
 
 import contextlib
 import fcntl

@@ -1,4 +1,4 @@
-"""What a supervisor needs from the notebook's machine, and what may be secret. docs/protocol.md has the format."""
+"""What a supervisor needs from the notebook's machine, secrets included. docs/internals/protocol.md has the format."""
 
 import io
 import json
