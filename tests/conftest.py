@@ -14,6 +14,7 @@ from support.driver import Driver
 from support.notebook import Notebook
 from support.outside import ORIGINAL_ENVIRON, eventually
 from support.proxy import Proxy
+from support.sharing import locked
 from support.stores import on_loopback
 
 from sos_k8strain.backends.local.files import PoolFiles
@@ -54,6 +55,8 @@ def pytest_collection_modifyitems(items):
         is_on_a_cluster = "cluster" in item.fixturenames or chosen.get("backend", "local") != "local"
         if is_on_a_cluster or "stores" in item.fixturenames or item.path.parent.name == "data":
             item.add_marker(pytest.mark.shared)
+        if mark := item.get_closest_marker("exclusive"):
+            item.add_marker(pytest.mark.xdist_group(mark.args[0]))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -63,6 +66,13 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"Under CI a skip is a failure. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _exclusive(request):
+    mark = request.node.get_closest_marker("exclusive")
+    with locked(mark.args[0]) if mark else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -87,7 +87,7 @@ def source(request, tmp_path):
     return Source(place, lambda files: write_files(folder, files), lambda: files_in(folder))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster_stores(cluster):
     if Path(cluster.environ["KUBECONFIG"]) != HOME / "state/kubeconfig":
         pytest.skip("stores for pods are started in the test cluster's own network")

@@ -13,6 +13,8 @@ from support.stores import KEYS, write_files
 
 from sos_k8strain.data import fluid
 
+pytestmark = pytest.mark.exclusive("cluster-stores")
+
 KINDS = ("Dataset", "AlluxioRuntime", "DataLoad")
 NAMES = [f"{kind.lower()}s.data.fluid.io" for kind in KINDS]
 

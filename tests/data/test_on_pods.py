@@ -8,10 +8,12 @@ import pytest
 from support.driver import once
 from support.operator import supervisor_image
 from support.outside import eventually
-from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, write_files
+from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, for_pods, write_files
 from support.supervisors import await_phase, kill, living, standing
 
 from sos_k8strain.session.pool import Pool
+
+pytestmark = pytest.mark.exclusive("cluster-stores")
 
 FILES = {name: name.encode() for name in ODD_NAMES} | {"large": secrets.token_bytes(3 << 20)}
 SECRET_KEY = KEYS["AWS_SECRET_ACCESS_KEY"]
@@ -51,6 +53,13 @@ def test_pods_fetch_from_a_bucket_themselves_and_never_see_its_key(cluster_bucke
     eventually(lambda: not namespace.ours(), "all pods to go")
 
 
+@pytest.fixture
+def java_stores(cluster_stores):
+    with for_pods("hdfs", "alluxio"):
+        yield
+
+
+@pytest.mark.usefixtures("java_stores")
 def test_a_dataset_moves_from_a_folder_to_hdfs_and_into_alluxio(service, cluster_bucket, project, driver, seen):
     write_files(project / "set", FILES)
     path, alluxio = f"/{secrets.token_hex(4)}", f"--alluxio http://{service}:39999"

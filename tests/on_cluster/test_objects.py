@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.driver import interrupt_when
 from support.outside import eventually
 
@@ -76,6 +77,7 @@ found = {{
     assert driver.pods()[0].endswith(f" on {node}")
 
 
+@pytest.mark.exclusive("gpus")
 def test_a_gpu_request_is_scheduled_and_gives_a_rank_per_gpu(namespace, driver):
     node = namespace.get("nodes")[0]["metadata"]["name"]
 

@@ -10,6 +10,8 @@ from support.workloads import plan, pods_of
 
 from sos_k8strain.backends.kubernetes import delays
 
+pytestmark = pytest.mark.exclusive("definitions")
+
 FOLDER_OF = {"kubeflow": "kubeflow-v1", "trainer": "trainer-v2.3", "kubedl": "kubedl"}
 HEADER = "%framework=pytorch;%master=1;%worker=1"
 

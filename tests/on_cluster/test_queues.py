@@ -9,6 +9,8 @@ from support.outside import eventually
 
 from sos_k8strain.session import startup
 
+pytestmark = pytest.mark.exclusive("definitions")
+
 RANKS = "import os\nprint(os.environ['RANK'])"
 
 

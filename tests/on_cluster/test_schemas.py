@@ -13,6 +13,8 @@ from sos_k8strain.kube.api import Api, ApiError, plural_of
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.model.spec import GANGS
 
+pytestmark = pytest.mark.exclusive("definitions")
+
 SITE = """
 [podTemplate.metadata]
 labels.team = "vision"

@@ -12,6 +12,8 @@ from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, l
 
 from sos_k8strain.session.supervision import submission
 
+pytestmark = pytest.mark.exclusive("operator")
+
 
 def test_a_cluster_without_the_resource_says_so(namespace, driver):
     namespace.grant("operator")

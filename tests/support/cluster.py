@@ -1,7 +1,6 @@
 """A real cluster, as its administrator sees it."""
 
 import contextlib
-import fcntl
 import json
 import secrets
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support import sharing
 from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 
 IMAGE = "k8strain.test/torch:1"
@@ -130,23 +130,19 @@ def existing(image):
 def own():
     if (check := _script("check", must_pass=False)).returncode:
         pytest.skip(f"{check.stdout.strip()}; or use --existing-cluster")
-    HOME.mkdir(parents=True, exist_ok=True)
-    with open(HOME / "lock", "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            pytest.fail("another test run is using this machine's test cluster")
-        was_up = _script("running", must_pass=False).returncode == 0
-        try:
-            if not was_up:
-                _script("install")
-                _script("up")
-            _script("image", IMAGE, *PACKAGES)
-            path = f"{HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
-            yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{HOME}/state/kubeconfig", "PATH": path}, IMAGE)
-        finally:
-            if not was_up:  # or someone else is using it
-                _script("down")
+    with sharing.server("cluster", lambda: _script("running", must_pass=False).returncode == 0, _start, _stop):
+        add_image(IMAGE, [PACKAGES])
+        path = f"{HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
+        yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{HOME}/state/kubeconfig", "PATH": path}, IMAGE)
+
+
+def _start():
+    _script("install")
+    _script("up")
+
+
+def _stop():
+    _script("down")
 
 
 def add_image(name, groups):

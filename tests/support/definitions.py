@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from support.outside import eventually
+from support.sharing import locked
 
 COLLECTION_SECONDS = 240  # the garbage collector looks for new kinds only every 30 s, and may need several looks
 # By their folder under --crds: the API version, and the kinds that we make.
@@ -30,6 +31,7 @@ def upstream_folder(config):
 def defined(cluster, upstream, *folders):
     """With no `upstream` folder, the definitions take any field. One that the cluster has already is an error."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(locked("definitions"))
         for folder in folders:
             version, kinds = FOLDERS[folder]
             group, plurals = version.partition("/")[0], {f"{kind.lower()}s": kind for kind in kinds}

@@ -10,6 +10,7 @@ from pathlib import Path
 from sos_k8strain.frameworks import FRAMEWORKS
 from support import cluster as clusters
 from support.outside import ORIGINAL_ENVIRON
+from support.sharing import locked
 
 # Each group is one call of pip. With its dependencies, tf_keras would bring a second TensorFlow.
 SETS = {
@@ -42,10 +43,11 @@ def image(name):
 def _folder(name):
     version = hashlib.sha256(repr(SETS[name]).encode()).hexdigest()[:8]
     prefix = Path(sys.prefix, "frameworks", f"{name}-{version}")
-    if not prefix.exists():
-        shutil.rmtree(partial := prefix.with_suffix(".part"), ignore_errors=True)
-        for group in SETS[name]:
-            uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--quiet", "--python", sys.executable]
-            subprocess.run([*uv, "--prefix", partial, *group], env=ORIGINAL_ENVIRON, check=True)
-        partial.rename(prefix)
+    with locked(prefix.name):
+        if not prefix.exists():
+            shutil.rmtree(partial := prefix.with_suffix(".part"), ignore_errors=True)
+            for group in SETS[name]:
+                uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--quiet", "--python", sys.executable]
+                subprocess.run([*uv, "--prefix", partial, *group], env=ORIGINAL_ENVIRON, check=True)
+            partial.rename(prefix)
     return prefix / f"lib/python3.{sys.version_info.minor}/site-packages"

@@ -11,6 +11,7 @@ import tomllib
 
 from support.cluster import add_image
 from support.outside import ROOT, code_block, eventually
+from support.sharing import locked
 
 IMAGE = "k8strain.test/operator:1"
 _RECIPE = (ROOT / "deploy/operator/Dockerfile").read_text()
@@ -69,6 +70,11 @@ class Operator:
 
 @contextlib.contextmanager
 def installed(cluster, folder):
+    with locked("operator"):
+        yield from _install(cluster, folder)
+
+
+def _install(cluster, folder):
     make_image(folder / "source")
     overlay = code_block("docs/administration/setup.md", "newName:")
     overlay = re.sub(r"(?m)- \S*deploy$", f"- {os.path.relpath(ROOT / 'deploy', folder)}", overlay)

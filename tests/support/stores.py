@@ -14,6 +14,7 @@ from urllib.parse import quote
 import pytest
 import requests
 
+from support import sharing
 from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
@@ -22,6 +23,7 @@ IN_CLUSTER = "10.200.0.1"
 ODD_NAMES = ("a b.txt", "a%41.txt", "aA.txt", "x#y", "p+q&r=s", "日本/語.txt", "deep/er/.hidden")
 MANGLED_NAMES = ("what?.txt", "back\\slash")
 _SCRIPT = ROOT / "tests/stores/stores"
+_INSIDE = [ROOT / "tests/cluster/cluster", "exec"]
 _DOOR = "127.0.0.78"  # leads to the MinIO in the cluster
 
 
@@ -159,7 +161,8 @@ def files_in(folder):
 @contextlib.contextmanager
 def on_loopback():
     """Those that are running already are used, and left running."""
-    with contextlib.nullcontext() if _answers(LOOPBACK, 10000) else _running([], LOOPBACK, "azurite"):
+    _require()
+    with sharing.server("stores", lambda: _answers(LOOPBACK, 10000), lambda: _script("up"), lambda: _script("down")):
         yield Stores(LOOPBACK)
 
 
@@ -187,10 +190,9 @@ def behind_a_service(cluster):
 
 @contextlib.contextmanager
 def _in_cluster():
-    """Pods reach them at IN_CLUSTER. Only MinIO can be looked into from here, at the host that this gives."""
-    inside = [ROOT / "tests/cluster/cluster", "exec"]
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, _running(inside, IN_CLUSTER):
-        inner = [*inside, "socat", f"UNIX-LISTEN:{folder}/door,fork,backlog=128", f"TCP:{IN_CLUSTER}:9000,nodelay"]
+    """MinIO, which pods reach at IN_CLUSTER. It can be looked into from here, at the host that this gives."""
+    with sharing.locked("cluster-stores"), tempfile.TemporaryDirectory(dir="/tmp") as folder, for_pods("minio"):
+        inner = [*_INSIDE, "socat", f"UNIX-LISTEN:{folder}/door,fork,backlog=128", f"TCP:{IN_CLUSTER}:9000,nodelay"]
         outer = [
             "socat",
             f"TCP-LISTEN:9000,bind={_DOOR},reuseaddr,fork,nodelay,backlog=128",
@@ -202,13 +204,22 @@ def _in_cluster():
 
 
 @contextlib.contextmanager
-def _running(prefix, address, *more):
-    if (check := subprocess.run([_SCRIPT, "check"], env=ORIGINAL_ENVIRON, capture_output=True, text=True)).returncode:
-        pytest.skip(check.stdout.strip())
-    subprocess.run([_SCRIPT, "install"], env=ORIGINAL_ENVIRON, check=True)
-    with _process([*prefix, "env", f"BIND={address}", _SCRIPT, "run", "minio", "hdfs", "alluxio", *more]) as process:
+def for_pods(*names):
+    """Runs those stores at IN_CLUSTER."""
+    _require()
+    with _process([*_INSIDE, "env", f"BIND={IN_CLUSTER}", _SCRIPT, "run", *names]) as process:
         assert process.stdout.readline() == b"ready\n", "the stores did not start"
         yield
+
+
+def _require():
+    if (check := subprocess.run([_SCRIPT, "check"], env=ORIGINAL_ENVIRON, capture_output=True, text=True)).returncode:
+        pytest.skip(check.stdout.strip())
+    _script("install")
+
+
+def _script(command):
+    subprocess.run([_SCRIPT, command], env=ORIGINAL_ENVIRON, check=True)
 
 
 @contextlib.contextmanager
