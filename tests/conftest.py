@@ -154,7 +154,7 @@ def make_claim(namespace, tmp_path):
         namespace.create("PersistentVolume", namespace.name, spec=terms | volume)
         request = {"volumeName": namespace.name, "resources": {"requests": {"storage": "1Mi"}}}
         namespace.create("PersistentVolumeClaim", name, spec=terms | request)
-        eventually(lambda: namespace.get("pvc")[0]["status"].get("phase") == "Bound", "the claim to be bound")
+        eventually(lambda: namespace.read("persistentvolumeclaims", name)["status"]["phase"] == "Bound", "the claim")
         return folder
 
     yield make

@@ -1,6 +1,7 @@
 """A real cluster, as its administrator sees it."""
 
 import contextlib
+import functools
 import json
 import secrets
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 import yaml
 
 from support import sharing
+from support.admin_api import VERSIONS, AdminApi
 from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 
 IMAGE = "k8strain.test/torch:1"
@@ -29,6 +31,15 @@ class Cluster:
         """Only the project's own cluster does."""
         return self.environ["KUBECONFIG"] == f"{HOME}/state/kubeconfig"
 
+    @functools.cached_property
+    def api(self):
+        return AdminApi(self.environ["KUBECONFIG"])
+
+    @functools.cached_property
+    def entry(self):
+        """This cluster, as a kubeconfig describes it."""
+        return json.loads(self.kubectl("config", "view", "--minify", "--flatten", "-o", "json"))["clusters"][0]
+
     def kubectl(self, *arguments, stdin=None):
         done = subprocess.run(["kubectl", *arguments], input=stdin, env=self.environ, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -37,17 +48,15 @@ class Cluster:
     @contextlib.contextmanager
     def namespace(self, kubeconfig):
         made = Namespace(self, f"k8strain-test-{secrets.token_hex(4)}", kubeconfig)
-        self.kubectl("create", "namespace", made.name)
+        self.api.ask("POST", "/api/v1/namespaces", {"metadata": {"name": made.name}})
         try:
-            made.kubectl("apply", "-f", str(ROOT / "deploy/role.yaml"))
-            made.kubectl("create", "serviceaccount", "user")
-            made.kubectl("create", "rolebinding", "user", "--role=k8strain", f"--serviceaccount={made.name}:user")
+            self.api.create(made.name, {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "user"}})
+            made.bind("user", ROOT / "deploy/role.yaml")
             made.write_kubeconfig()
             eventually(lambda: len(made.get("serviceaccounts")) == 3, "the default service account")
-            eventually(lambda: made.may("create", "jobs"), "the rights to apply")
             yield made
         finally:
-            self.kubectl("delete", "namespace", made.name, "--wait=false")
+            self.api.ask("DELETE", f"/api/v1/namespaces/{made.name}")
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,16 @@ class Namespace:
         return self.cluster.kubectl("--namespace", self.name, *arguments, stdin=stdin)
 
     def get(self, kinds, *options):
+        """As `kubectl get KINDS OPTIONS` would."""
+        is_by_label = len(options) == 2 and options[0] == "-l"
+        if VERSIONS.keys() >= set(plurals := kinds.split(",")) and (is_by_label or not options):
+            query = {"labelSelector": options[1]} if options else {}
+            return [each for plural in plurals for each in self.cluster.api.list(self.name, plural, **query)]
         return json.loads(self.kubectl("get", kinds, "-o", "json", *options))["items"]
+
+    def read(self, plural, name):
+        (found,) = self.cluster.api.list(self.name, plural, fieldSelector=f"metadata.name={name}")
+        return found
 
     def create(self, kind, name, **fields):
         manifest = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
@@ -71,8 +89,7 @@ class Namespace:
 
     def log(self, pod, *options):
         """A cell may have run before the pod's status says that it has started."""
-        phase = ("get", "pod", pod, "-o", "jsonpath={.status.phase}")
-        eventually(lambda: self.kubectl(*phase) != "Pending", "the pod's status")
+        eventually(lambda: self.read("pods", pod)["status"]["phase"] != "Pending", "the pod's status")
         return self.kubectl("logs", pod, *options)
 
     def may(self, verb, resource):
@@ -80,22 +97,29 @@ class Namespace:
         return subprocess.run(command, env=self.cluster.environ, capture_output=True).returncode == 0
 
     def grant(self, addon):
-        """Adds the rights of deploy/ADDON-role.yaml."""
-        file = ROOT / f"deploy/{addon}-role.yaml"
-        self.kubectl("apply", "-f", str(file))
-        self.kubectl("create", "rolebinding", addon, f"--role=k8strain-{addon}", f"--serviceaccount={self.name}:user")
-        rule = next(yaml.safe_load_all(file.read_text()))["rules"][0]
-        # `kubectl auth can-i` would drop the group of a kind that the cluster does not have.
-        wanted = {"verb": "create", "group": rule["apiGroups"][0], "resource": rule["resources"][0]}
+        """Adds the permissions of deploy/ADDON-role.yaml."""
+        self.bind(addon, ROOT / f"deploy/{addon}-role.yaml")
+
+    def bind(self, name, file):
+        """Creates the objects in the file, and binds the first, a Role, to the tests' user."""
+        role, *others = yaml.safe_load_all(file.read_text())
+        binding = {
+            "apiVersion": role["apiVersion"],
+            "kind": "RoleBinding",
+            "metadata": {"name": name},
+            "roleRef": {"kind": "Role", "name": role["metadata"]["name"]},
+            "subjects": [{"kind": "ServiceAccount", "name": "user"}],
+        }
+        for manifest in (role, *others, binding):
+            self.cluster.api.create(self.name, manifest)
+        rule = role["rules"][0]
+        wanted = {"verb": rule["verbs"][0], "group": rule["apiGroups"][0], "resource": rule["resources"][0]}
         review = {
             "user": f"system:serviceaccount:{self.name}:user",
             "resourceAttributes": wanted | {"namespace": self.name},
         }
-        ask = ("create", "--raw", "/apis/authorization.k8s.io/v1/subjectaccessreviews", "-f", "-")
-        eventually(
-            lambda: json.loads(self.kubectl(*ask, stdin=json.dumps({"spec": review})))["status"]["allowed"],
-            "the rights to apply",
-        )
+        ask = ("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review})
+        eventually(lambda: self.cluster.api.ask(*ask)["status"]["allowed"], "the permissions to apply")
 
     def withdraw_right(self, verb, resource):
         role = json.loads(self.kubectl("get", "role", "k8strain", "-o", "json"))
@@ -107,10 +131,17 @@ class Namespace:
         eventually(lambda: not self.may(verb, resource), "the right to go")
 
     def write_kubeconfig(self):
-        config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
-        config["users"] = [{"name": "user", "user": {"token": self.kubectl("create", "token", "user").strip()}}]
-        context = {"cluster": config["clusters"][0]["name"], "user": "user", "namespace": self.name}
-        config |= {"contexts": [{"name": "test", "context": context}], "current-context": "test"}
+        path = f"/api/v1/namespaces/{self.name}/serviceaccounts/user/token"
+        token = self.cluster.api.ask("POST", path, {"spec": {}})["status"]["token"]
+        context = {"cluster": self.cluster.entry["name"], "user": "user", "namespace": self.name}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [self.cluster.entry],
+            "users": [{"name": "user", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": context}],
+            "current-context": "test",
+        }
         self.kubeconfig.write_text(json.dumps(config))
 
     @contextlib.contextmanager

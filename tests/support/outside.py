@@ -13,10 +13,11 @@ K8STRAIN = str(Path(sys.executable).with_name("k8strain"))
 
 def eventually(condition, what, seconds=90):
     """Waits for something that happens by itself. The limit is for a hang, and says nothing of speed."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(max(0.05, waited / 5), 1))  # polling takes CPU from what is awaited
     return result
 
 

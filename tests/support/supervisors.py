@@ -31,7 +31,7 @@ def await_starts(claim, attempts, ranks=2):
 
 
 def standing(namespace, run):
-    annotations = json.loads(namespace.kubectl("get", "job", run, "-o", "json"))["metadata"]["annotations"]
+    annotations = namespace.read("jobs", run)["metadata"]["annotations"]
     return json.loads(annotations.get("sos-k8strain/standing", "{}"))
 
 

@@ -1,0 +1,46 @@
+"""The API server, over one connection. Each start of kubectl costs a tenth of a second of CPU, and tests poll."""
+
+import requests
+from kubernetes.client import Configuration
+from kubernetes.config import load_kube_config
+
+# The kinds that most tests make or poll, by their plural. For others there is kubectl.
+VERSIONS = {
+    **dict.fromkeys(("pods", "configmaps", "secrets", "events", "serviceaccounts", "persistentvolumeclaims"), "v1"),
+    **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
+}
+
+
+class AdminApi:
+    def __init__(self, kubeconfig):
+        self._configuration = Configuration()
+        load_kube_config(kubeconfig, client_configuration=self._configuration)
+        self._session = requests.Session()
+        self._session.trust_env = False  # tests change the proxy and certificate variables
+
+    def ask(self, method, path, body=None, **query):
+        settings = self._configuration
+        answer = self._session.request(
+            method,
+            settings.host + path,
+            params=query,
+            json=body,
+            headers={each["key"]: each["value"] for each in settings.auth_settings().values()},
+            verify=settings.ssl_ca_cert or settings.verify_ssl,
+            cert=(settings.cert_file, settings.key_file) if settings.cert_file else None,
+            timeout=60,
+        )
+        assert answer.ok, answer.text
+        return answer.json()
+
+    def create(self, namespace, manifest):
+        return self.ask("POST", _path(manifest["apiVersion"], namespace, f"{manifest['kind'].lower()}s"), manifest)
+
+    def list(self, namespace, plural, **query):
+        found = self.ask("GET", _path(VERSIONS[plural], namespace, plural), **query)
+        kind = {"apiVersion": found["apiVersion"], "kind": found["kind"].removesuffix("List")}
+        return [kind | each for each in found["items"]]
+
+
+def _path(version, namespace, plural):
+    return f"/{'apis' if '/' in version else 'api'}/{version}/namespaces/{namespace}/{plural}"
