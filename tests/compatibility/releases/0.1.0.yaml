@@ -1,0 +1,682 @@
+# The public surface of release 0.1.0. Later versions keep every line, so none is ever changed or removed.
+# surface.py says how each section is found. A new release is a copy of it, with that release's commit and additions.
+commit: 1a1165bc52ad0b8212802379ef62c757353b4c37
+
+settings:
+- '%framework'
+- '%master'
+- '%chief'
+- '%worker'
+- '%ps'
+- '%evaluator'
+- '%cpu'
+- '%memory'
+- '%gpu'
+- '%resource'
+- '%nproc'
+- '%backend'
+- '%context'
+- '%namespace'
+- '%image'
+- '%nodeSelector'
+- '%hostNetwork'
+- '%gang'
+- '%queue'
+- '%packages'
+- '%sync'
+- '%environ'
+- '%secret'
+- '%volume'
+- '%name'
+- '%idle'
+- '%ttl'
+- '%output'
+- '%alluxio'
+- '%cacheSize'
+- '%retries'
+- '%detach'
+- '%schedule'
+- '%timeZone'
+- '%supervisorImage'
+- '%cleanPolicy'
+- '%history'
+- '%historyDays'
+- '%historySize'
+- '%preload'
+- '%timeout'
+- '%paths'
+- '%pickle'
+
+header lines:
+- '%framework=pytorch'
+- '%master=1'
+- '%chief=1'
+- '%worker=2'
+- '%ps=1'
+- '%evaluator=1'
+- '%cpu=2'
+- '%memory=8Gi'
+- '%gpu=1'
+- '%resource=rdma/hca=1'
+- '%nproc=4'
+- '%backend=kubernetes'
+- '%context=prod'
+- '%namespace=team-a'
+- '%image=k8strain.test/torch:1'
+- '%nodeSelector=disk=ssd'
+- '%hostNetwork=true'
+- '%gang=volcano'
+- '%gang=volcano;%queue=research'
+- '%packages=timm numpy>=2'
+- '%sync=folder'
+- '%environ=SEED=1'
+- '%secret=wandb'
+- '%volume=data:/data'
+- '%name=mnist'
+- '%idle=2h'
+- '%ttl=7d'
+- '%output=pvc://work/mnist'
+- '%alluxio=http://127.0.0.1:39999'
+- '%cacheSize=50Gi'
+- '%retries=3'
+- '%detach=true'
+- '%schedule="0 2 * * *"'
+- '%timeZone=Europe/Berlin'
+- '%supervisorImage=k8strain.test/torch:1'
+- '%cleanPolicy=all'
+- '%history=postgresql://127.0.0.1/runs'
+- '%historyDays=90'
+- '%historySize=10Gi'
+- '%preload=false'
+- '%timeout=8h'
+- '%paths=data'
+- '%pickle=true'
+- '%framework=python'
+- '%framework=tensorflow'
+- '%framework=xgboost'
+- '%framework=jax'
+- '%framework=mpi'
+- '%framework=mxnet'
+- '%framework=mars'
+- '%backend=operator'
+- '%backend=kubeflow;%framework=pytorch'
+- '%backend=trainer;%framework=pytorch'
+- '%backend=kubedl;%framework=pytorch'
+- '%gang=coscheduling'
+- '%gang=yunikorn'
+- '%gang=kueue'
+- '%cleanPolicy=none'
+- '%cleanPolicy=running means %cleanPolicy=all'
+- '%workers = 2 means %worker=2'
+- '%WORKER 2 means %worker=2'
+- '%worker=2.0 # two means %worker=2'
+- '%worker=2;cpu=1 means %worker=2;%cpu=1'
+- '%node_selector=a=b means %nodeSelector=a=b'
+- '%NODE-SELECTOR=a=b means %nodeSelector=a=b'
+- '%nodeSelector=a=b,c=d means %nodeSelector=a=b;%nodeSelector=c=d'
+- '%cpu=0.5 means %cpu=500m'
+- '%cpu=2 cores means %cpu=2'
+- '%memory=2 GiB means %memory=2Gi'
+- '%memory=2GB means %memory=2G'
+- '%idle=1h30m means %idle=90 minutes'
+- '%idle=1 day means %idle=86400s'
+- '%timeout=off means %timeout=none means %timeout=0'
+- '%hostNetwork=yes means %hostNetwork=on means %hostNetwork=1 means %hostNetwork=true'
+- '%preload=no means %preload=off means %preload=0 means %preload=false'
+- '%volume=data:/data:ro'
+- '%volume=data:/data:rw means %volume=data:/data'
+- '%output=work:/mnist means %output=pvc://work/mnist'
+- '%output=nfs://127.0.0.1/a'
+- '%history=off'
+- '%history=postgres://127.0.0.1/runs'
+- '%history=mysql://127.0.0.1/runs'
+- '%history=mariadb://127.0.0.1/runs'
+- '%history=sqlite:////runs.sqlite'
+- '%history=~/runs.sqlite'
+
+configuration keys:
+- version = 1
+- framework = "pytorch"
+- master = 1
+- chief = 1
+- worker = 2
+- ps = 1
+- evaluator = 1
+- cpu = 2
+- memory = "8Gi"
+- gpu = 1
+- resource = "rdma/hca=1"
+- nproc = 4
+- backend = "kubernetes"
+- context = "prod"
+- namespace = "team-a"
+- image = "k8strain.test/torch:1"
+- nodeSelector = "disk=ssd"
+- hostNetwork = true
+- gang = "volcano"
+- queue = "research"
+- packages = "timm numpy>=2"
+- sync = "folder"
+- environ = "SEED=1"
+- secret = "wandb"
+- volume = "data:/data"
+- name = "mnist"
+- idle = "2h"
+- ttl = "7d"
+- output = "pvc://work/mnist"
+- alluxio = "http://127.0.0.1:39999"
+- cacheSize = "50Gi"
+- retries = 3
+- detach = true
+- schedule = "0 2 * * *"
+- timeZone = "Europe/Berlin"
+- supervisorImage = "k8strain.test/torch:1"
+- cleanPolicy = "all"
+- history = "postgresql://127.0.0.1/runs"
+- historyDays = 90
+- historySize = "10Gi"
+- preload = false
+- timeout = "8h"
+- paths = "data"
+- pickle = true
+- worker.count = 2
+- worker.cpu = 2
+- worker.memory = "8Gi"
+- worker.gpu = 1
+- worker.resource = "rdma/hca=1"
+- worker.nproc = 4
+- environ.SEED = 1
+- secret = ["a", "b"]
+- volume.data = "/data"
+- podTemplate.metadata.labels.team = "a"
+- podTemplate.spec.priorityClassName = "a"
+
+environment variables:
+- K8STRAIN_HOME=home
+- K8STRAIN_FRAMEWORK=pytorch
+- K8STRAIN_MASTER=1
+- K8STRAIN_CHIEF=1
+- K8STRAIN_WORKER=2
+- K8STRAIN_PS=1
+- K8STRAIN_EVALUATOR=1
+- K8STRAIN_CPU=2
+- K8STRAIN_MEMORY=8Gi
+- K8STRAIN_GPU=1
+- K8STRAIN_RESOURCE=rdma/hca=1
+- K8STRAIN_NPROC=4
+- K8STRAIN_BACKEND=kubernetes
+- K8STRAIN_CONTEXT=prod
+- K8STRAIN_NAMESPACE=team-a
+- K8STRAIN_IMAGE=k8strain.test/torch:1
+- K8STRAIN_NODESELECTOR=disk=ssd
+- K8STRAIN_HOSTNETWORK=true
+- K8STRAIN_GANG=volcano
+- K8STRAIN_QUEUE=research
+- K8STRAIN_PACKAGES=timm numpy>=2
+- K8STRAIN_SYNC=folder
+- K8STRAIN_ENVIRON=SEED=1
+- K8STRAIN_SECRET=wandb
+- K8STRAIN_VOLUME=data:/data
+- K8STRAIN_NAME=mnist
+- K8STRAIN_IDLE=2h
+- K8STRAIN_TTL=7d
+- K8STRAIN_OUTPUT=pvc://work/mnist
+- K8STRAIN_ALLUXIO=http://127.0.0.1:39999
+- K8STRAIN_CACHESIZE=50Gi
+- K8STRAIN_RETRIES=3
+- K8STRAIN_DETACH=true
+- K8STRAIN_SCHEDULE=0 2 * * *
+- K8STRAIN_TIMEZONE=Europe/Berlin
+- K8STRAIN_SUPERVISORIMAGE=k8strain.test/torch:1
+- K8STRAIN_CLEANPOLICY=all
+- K8STRAIN_HISTORY=postgresql://127.0.0.1/runs
+- K8STRAIN_HISTORYDAYS=90
+- K8STRAIN_HISTORYSIZE=10Gi
+- K8STRAIN_PRELOAD=false
+- K8STRAIN_TIMEOUT=8h
+- K8STRAIN_PATHS=data
+- K8STRAIN_PICKLE=true
+- K8STRAIN_NODE_SELECTOR=disk=ssd
+
+commands:
+- '%help'
+- '%status'
+- '%runs'
+- '%logs'
+- '%wait'
+- '%attach'
+- '%stop'
+- '%fetch'
+- '%data'
+- '%pip'
+- '%sh'
+- '%release'
+- '%manifest'
+- '%data mount'
+- '%data list'
+- '%data ls'
+- '%data du'
+- '%data cp'
+- '%data mv'
+- '%data rm'
+- '%data load'
+- '%data free'
+- '%data pin'
+- '%data unpin'
+- '%data unmount'
+- '%data --cache'
+- '%data --endpoint'
+- '%data --region'
+- '%data --profile'
+- '%data --secret'
+- '%data --anonymous'
+- '%data --user'
+- '%data --alluxio'
+- '%data --read-only'
+- '%data --create'
+- '%data --size'
+- '%data --replicas'
+- '%data --yes'
+
+command line:
+- k8strain
+- k8strain --version
+- k8strain install
+- k8strain install --user
+- k8strain install --prefix
+- k8strain doctor
+- k8strain run
+- k8strain dashboard
+- k8strain dashboard --port
+- k8strain dashboard --url
+- k8strain operator
+- k8strain operator --print-crd
+- k8strain operator --port
+- k8strain data
+- k8strain runs
+- k8strain runs --limit
+- k8strain runs --json
+- k8strain logs
+- k8strain logs --rank
+- k8strain stop
+
+dashboard routes:
+- GET /static/<path:filename>
+- GET /
+- GET /run
+- GET /compare
+- GET /log
+- GET /metrics.csv
+- GET /cluster
+- GET /cell
+- GET /plotly.js
+- POST /cell
+- POST /interrupt
+- POST /stop
+- POST /follow
+
+TrainingJob:
+- TrainingJob.training.sos-k8strain
+- trainingjobs.training.sos-k8strain
+- tj.training.sos-k8strain
+- v1 is object, requiring spec
+- v1.spec is object, requiring code
+- v1.spec.code is string
+- v1.spec.framework is string, by default python
+- v1.spec.framework may be python
+- v1.spec.framework may be pytorch
+- v1.spec.framework may be tensorflow
+- v1.spec.framework may be xgboost
+- v1.spec.framework may be jax
+- v1.spec.framework may be mpi
+- v1.spec.framework may be mxnet
+- v1.spec.framework may be mars
+- v1.spec.master is object
+- v1.spec.master.count is integer, by default 1
+- v1.spec.master.cpu is any
+- v1.spec.master.memory is string
+- v1.spec.master.gpu is integer
+- v1.spec.master.resource is object
+- v1.spec.master.resource.* is any
+- v1.spec.master.nproc is integer
+- v1.spec.chief is object
+- v1.spec.chief.count is integer, by default 1
+- v1.spec.chief.cpu is any
+- v1.spec.chief.memory is string
+- v1.spec.chief.gpu is integer
+- v1.spec.chief.resource is object
+- v1.spec.chief.resource.* is any
+- v1.spec.chief.nproc is integer
+- v1.spec.worker is object
+- v1.spec.worker.count is integer, by default 1
+- v1.spec.worker.cpu is any
+- v1.spec.worker.memory is string
+- v1.spec.worker.gpu is integer
+- v1.spec.worker.resource is object
+- v1.spec.worker.resource.* is any
+- v1.spec.worker.nproc is integer
+- v1.spec.ps is object
+- v1.spec.ps.count is integer, by default 1
+- v1.spec.ps.cpu is any
+- v1.spec.ps.memory is string
+- v1.spec.ps.gpu is integer
+- v1.spec.ps.resource is object
+- v1.spec.ps.resource.* is any
+- v1.spec.ps.nproc is integer
+- v1.spec.evaluator is object
+- v1.spec.evaluator.count is integer, by default 1
+- v1.spec.evaluator.cpu is any
+- v1.spec.evaluator.memory is string
+- v1.spec.evaluator.gpu is integer
+- v1.spec.evaluator.resource is object
+- v1.spec.evaluator.resource.* is any
+- v1.spec.evaluator.nproc is integer
+- v1.spec.cpu is any
+- v1.spec.memory is string
+- v1.spec.gpu is integer
+- v1.spec.resource is object
+- v1.spec.resource.* is any
+- v1.spec.nproc is integer
+- v1.spec.image is string
+- v1.spec.nodeSelector is object
+- v1.spec.nodeSelector.* is any
+- v1.spec.hostNetwork is boolean
+- v1.spec.gang is string
+- v1.spec.gang may be volcano
+- v1.spec.gang may be coscheduling
+- v1.spec.gang may be yunikorn
+- v1.spec.gang may be kueue
+- v1.spec.queue is string
+- v1.spec.packages is array
+- v1.spec.packages.* is string
+- v1.spec.environ is object
+- v1.spec.environ.* is any
+- v1.spec.secret is array
+- v1.spec.secret.* is string
+- v1.spec.volume is array
+- v1.spec.volume.* is string
+- v1.spec.idle is string
+- v1.spec.ttl is string
+- v1.spec.output is string
+- v1.spec.alluxio is string
+- v1.spec.cacheSize is string
+- v1.spec.retries is integer
+- v1.spec.cleanPolicy is string, by default all
+- v1.spec.cleanPolicy may be none
+- v1.spec.cleanPolicy may be all
+- v1.spec.cleanPolicy may be running
+- v1.spec.preload is boolean
+- v1.spec.timeout is string
+- v1.spec.mounts is object
+- v1.spec.mounts.* is object, requiring uri
+- v1.spec.mounts.*.uri is string
+- v1.spec.mounts.*.cache is string
+- v1.spec.mounts.*.endpoint is string
+- v1.spec.mounts.*.region is string
+- v1.spec.mounts.*.profile is string
+- v1.spec.mounts.*.secret is string
+- v1.spec.mounts.*.user is string
+- v1.spec.mounts.*.alluxio is string
+- v1.spec.mounts.*.size is string
+- v1.spec.mounts.*.anonymous is boolean
+- v1.spec.mounts.*.readOnly is boolean
+- v1.spec.mounts.*.replicas is integer
+- v1.spec.podTemplate is object
+- v1.spec.podTemplate.metadata is object
+- v1.spec.podTemplate.spec is object
+- v1.spec.podTemplate.spec.containers is array
+- v1.spec.podTemplate.spec.containers.* is object
+- v1.spec.inputs is string
+- v1.status is object
+- v1.status.phase is string
+- v1.status.phase may be Pending
+- v1.status.phase may be Starting
+- v1.status.phase may be Running
+- v1.status.phase may be Succeeded
+- v1.status.phase may be Failed
+- v1.status.phase may be Stopped
+- v1.status.phase may be Attached
+- v1.status.message is string
+- v1.status.run is string
+- v1.status.restarts is integer
+- v1.status.results is object
+- v1.status.error is object
+- v1.status.error.name is string
+- v1.status.error.report is string
+- v1.status.error.exitCode is integer
+- v1.status.completionTime is string
+- v1.status.conditions is array
+- v1.status.conditions.* is object, requiring type status
+- v1.status.conditions.*.type is string
+- v1.status.conditions.*.status is string
+- v1.status.conditions.*.reason is string
+- v1.status.conditions.*.message is string
+- v1.status.conditions.*.lastTransitionTime is string
+
+Kubernetes names:
+- ConfigMap label app.kubernetes.io/managed-by
+- ConfigMap label sos-k8strain/format
+- ConfigMap label sos-k8strain/pool
+- ConfigMap label sos-k8strain/run
+- ConfigMap label sos-k8strain/supervisor
+- CronJob annotation sos-k8strain/folder
+- CronJob annotation sos-k8strain/owner
+- CronJob annotation sos-k8strain/ttl
+- CronJob container k8strain
+- CronJob label app.kubernetes.io/managed-by
+- CronJob label sos-k8strain/format
+- CronJob label sos-k8strain/supervisor
+- Job annotation sos-k8strain/folder
+- Job annotation sos-k8strain/owner
+- Job container k8strain
+- Job label app.kubernetes.io/managed-by
+- Job label sos-k8strain/format
+- Job label sos-k8strain/pool
+- Job label sos-k8strain/role
+- Job label sos-k8strain/supervisor
+- PyTorchJob annotation sos-k8strain/container
+- PyTorchJob annotation sos-k8strain/members
+- PyTorchJob container pytorch
+- PyTorchJob label app.kubernetes.io/managed-by
+- PyTorchJob label sos-k8strain/format
+- PyTorchJob label sos-k8strain/pool
+- PyTorchJob label sos-k8strain/role
+- Secret label app.kubernetes.io/managed-by
+- Secret label sos-k8strain/format
+- Secret label sos-k8strain/pool
+- Secret label sos-k8strain/supervisor
+- TrainJob label app.kubernetes.io/managed-by
+- TrainJob label sos-k8strain/format
+- TrainJob label sos-k8strain/pool
+- TrainingJob annotation sos-k8strain/folder
+- TrainingJob annotation sos-k8strain/owner
+- TrainingJob label app.kubernetes.io/managed-by
+- TrainingJob label sos-k8strain/format
+- TrainingJob label sos-k8strain/supervisor
+- TrainingRuntime annotation sos-k8strain/members
+- TrainingRuntime container k8strain
+- TrainingRuntime label app.kubernetes.io/managed-by
+- TrainingRuntime label sos-k8strain/format
+- TrainingRuntime label sos-k8strain/pool
+- TrainingRuntime label sos-k8strain/role
+
+deployed objects:
+- deploy/dashboard-role.yaml ClusterRole k8strain-dashboard
+- deploy/fluid-role.yaml Role k8strain-fluid
+- deploy/gang-role.yaml Role k8strain-gang
+- deploy/gang-role.yaml RoleBinding k8strain-supervisor-gang
+- deploy/kubedl-role.yaml Role k8strain-kubedl
+- deploy/kubedl-role.yaml RoleBinding k8strain-supervisor-kubedl
+- deploy/kubeflow-role.yaml Role k8strain-kubeflow
+- deploy/kubeflow-role.yaml RoleBinding k8strain-supervisor-kubeflow
+- deploy/network-policy.yaml NetworkPolicy k8strain
+- deploy/operator-role.yaml Role k8strain-operator
+- deploy/operator-role.yaml Role k8strain-operator-itself
+- deploy/operator-role.yaml RoleBinding k8strain-operator-itself
+- deploy/operator/crd.yaml CustomResourceDefinition trainingjobs.training.sos-k8strain
+- deploy/operator/deployment.yaml Deployment k8strain-operator
+- deploy/operator/rbac.yaml ClusterRole k8strain-operator
+- deploy/operator/rbac.yaml ClusterRoleBinding k8strain-operator
+- deploy/operator/rbac.yaml Namespace k8strain-system
+- deploy/operator/rbac.yaml ServiceAccount k8strain-operator
+- deploy/role.yaml Role k8strain
+- deploy/role.yaml RoleBinding k8strain-supervisor
+- deploy/role.yaml ServiceAccount k8strain-supervisor
+- deploy/trainer-role.yaml Role k8strain-trainer
+- deploy/trainer-role.yaml RoleBinding k8strain-supervisor-trainer
+
+framework interface:
+- Framework.name is argument 1
+- Framework.roles is argument 2
+- Framework.image is argument 3
+- Framework.variables is argument 4
+- Framework.defaults
+- Framework.per_run
+- Framework.preloadable
+- Framework.servers
+- Framework.implied_roles
+- Framework.setup
+- Framework.packages
+- Framework.hints
+- Framework.gpu_image
+- Framework.rank_per_gpu
+- Framework.notices_loss
+- Framework.shares_an_address
+- Framework requires name roles image variables
+- Peer.role is argument 1
+- Peer.address is argument 2
+- Peer.port is argument 3
+- Peer.endpoint
+- Preloadable.late is argument 1
+- Preloadable.files is argument 2
+- Preloadable.by_each_rank is argument 3
+- Preloadable requires nothing
+- Seat.run is argument 1
+- Seat.attempt is argument 2
+- Seat.retries is argument 3
+- Seat.rank is argument 4
+- Seat.world_size is argument 5
+- Seat.local_rank is argument 6
+- Seat.local_world_size is argument 7
+- Seat.pod_rank is argument 8
+- Seat.pod_count is argument 9
+- Seat.role is argument 10
+- Seat.role_rank is argument 11
+- Seat.lead_address is argument 12
+- Seat.lead_port is argument 13
+- Seat.threads is argument 14
+- Seat.gpus is argument 15
+- Seat.peers is argument 16
+- Server.starts_first is argument 1
+- Server.code is argument 2
+- Server requires nothing
+
+package:
+- entry point console_scripts k8strain = sos_k8strain.cli.main:main
+- entry point sos_languages K8sTrain = sos_k8strain.language.plugin:K8sTrain
+- extra alluxio
+- extra dashboard
+- extra lab
+- extra mysql
+- extra operator
+- extra postgresql
+- extra quickstart
+- kernel K8sTrain
+- python -m sos_k8strain.cli
+- python -m sos_k8strain.kernel
+
+in a rank:
+- k8strain.attempt
+- k8strain.log
+- k8strain.output_dir
+- k8strain.rank
+- k8strain.world_size
+- k8strain.log(positional-only)
+- k8strain.log(variadic keyword)
+- $GROUP_RANK
+- $GROUP_WORLD_SIZE
+- $LOCAL_RANK
+- $LOCAL_WORLD_SIZE
+- $MASTER_ADDR
+- $MASTER_PORT
+- $OMP_NUM_THREADS
+- $RANK
+- $ROLE_NAME
+- $ROLE_RANK
+- $ROLE_WORLD_SIZE
+- $TORCHELASTIC_MAX_RESTARTS
+- $TORCHELASTIC_RESTART_COUNT
+- $TORCHELASTIC_RUN_ID
+- $WORLD_SIZE
+
+results:
+- run_info name
+- run_info status
+- run_info backend
+- run_info seconds
+- run_metrics run_rank
+- run_metrics run_time
+- run_history run_name
+- run_history run_status
+- run_history run_started
+- run_history run_seconds
+- run_history run_backend
+- run_history run_framework
+- run_history run_ranks
+- run_history run_restarts
+- run_history run_owner
+- run_history run_folder
+- run_history run_error
+- '%runs --json name'
+- '%runs --json status'
+- '%runs --json started'
+- '%runs --json seconds'
+- '%runs --json backend'
+- '%runs --json framework'
+- '%runs --json ranks'
+- '%runs --json restarts'
+- '%runs --json owner'
+- '%runs --json folder'
+- '%runs --json place'
+- '%runs --json cells'
+- '%runs --json error'
+- '%runs --json settings'
+- '%runs --json inputs'
+- '%runs --json metrics'
+- '%runs --json results'
+- '%runs --json pods'
+
+cells:
+- '%help worker'
+- '%help get'
+- '%status'
+- '%status run'
+- '%runs run --limit 1 --json'
+- '%runs --limit=1'
+- '%logs run --rank 0'
+- '%logs --rank=0'
+- '%wait run'
+- '%attach run'
+- '!echo a'
+- '%sh echo a'
+- '%matplotlib inline'
+- '%fetch folder/file --rank 0'
+- '%data mount samples ./folder --cache disk --read-only'
+- '%data mount others ./new --create --cache=memory --readonly=false'
+- '%data'
+- '%data list'
+- '%data ls ./folder --endpoint http://127.0.0.1:1 --region eu --profile a --secret a --anonymous --user a --alluxio http://127.0.0.1:1'
+- '%data du ./folder --endpoint http://127.0.0.1:1 --region eu --profile a --secret a --anonymous --user a --alluxio http://127.0.0.1:1'
+- '%data ls ./folder --endpoint-url http://127.0.0.1:1 --no-sign-request -r -l -h'
+- '%data cp samples ./copy --yes'
+- '%data mv ./copy ./moved -y'
+- '%data rm ./moved -rf --yes'
+- '%data load samples'
+- '%data pin samples'
+- '%data unpin samples'
+- '%data free samples'
+- '%data unmount samples --yes'
+- '%data umount others'
+- '%cd .'
+- '%stop run'
+- '%release'
