@@ -12,7 +12,7 @@ from support.outside import eventually
 
 from sos_k8strain.kube.api import Api
 from sos_k8strain.kube.target import find_target
-from sos_k8strain.runtime.machine import free_port
+from sos_k8strain.runtime.system.machine import free_port
 
 _SERVICE = "baseline"
 

@@ -133,7 +133,7 @@ def _memory(setting, host):
         with _filled(host, 1, size) as bucket, contextlib.closing(Driver()) as driver:
             driver.run(f"{setting.header('local')}%data mount data s3://{bucket.name}/set --endpoint {bucket.endpoint}")
             driver.run("%worker=1\ndata;")
-            (porter,) = (each for each in psutil.Process().children(recursive=True) if "porter" in each.cmdline())
+            (porter,) = (each for each in psutil.Process().children(recursive=True) if "storage" in each.cmdline())
             peaks.append(int(Path(f"/proc/{porter.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000)
             driver.run("%data unmount data")
     small, large = peaks

@@ -12,7 +12,7 @@ from benchmarks.timing import compared, in_turns, timed
 from sos_k8strain.display.notebook import HEADLESS_VARIABLE
 from sos_k8strain.language.peers import Training
 from sos_k8strain.runtime.codec import decode
-from sos_k8strain.runtime.parcels import pack
+from sos_k8strain.runtime.codec.variables import pack
 
 _ENGINES = """import ipyparallel
 cluster = ipyparallel.Cluster(n=2, controller_ip="127.0.0.1", log_level=50)

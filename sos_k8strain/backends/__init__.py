@@ -8,10 +8,10 @@ from sos_k8strain.backends.contract import Backend
 BACKENDS = {
     "local": "local.backend:LocalBackend",
     "kubernetes": "kubernetes.backend:KubernetesBackend",
-    "operator": "supervision.backend:OperatorBackend",
-    "kubeflow": "kubeflow:KubeflowBackend",
-    "trainer": "trainer:TrainerBackend",
-    "kubedl": "kubedl:KubedlBackend",
+    "operator": "supervisor.backend:OperatorBackend",
+    "kubeflow": "operators.kubeflow:KubeflowBackend",
+    "trainer": "operators.trainer:TrainerBackend",
+    "kubedl": "operators.kubedl:KubedlBackend",
 }
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from sos_k8strain.model.finding import Finding
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.model.stream import Stream
-from sos_k8strain.runtime.agent import EXIT_IDLE
+from sos_k8strain.core.finding import Finding
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.core.stream import Stream
+from sos_k8strain.runtime.agent.main import EXIT_IDLE
 
 START_SECONDS = 15 * 60  # a new node and a 10 GB image
 QUEUE_SECONDS = 24 * 3600  # a night behind other people's runs, and a working day

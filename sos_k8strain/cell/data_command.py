@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sos_k8strain.cell import values
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import CACHES
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import CACHES
 
 
 class Option(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 
 from sos_k8strain.cell.settings import COMMANDS, Assignment, Setting, assign, find_setting, nearest_name
-from sos_k8strain.model import phrases
+from sos_k8strain.core import phrases
 
 _NAME = re.compile(r"\s*(%?)\s*([A-Za-z][\w-]*)\s*([=:]?)\s*")
 _NEXT_SETTING = re.compile(r"%\s*[A-Za-z][\w-]*\s*=")

@@ -3,8 +3,8 @@
 from sos_k8strain.cell import data_command
 from sos_k8strain.cell.header import unknown_name
 from sos_k8strain.cell.settings import COMMANDS, SETTINGS, Setting, find_setting
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
 
 _INTRODUCTION = """\
 A K8sTrain cell runs its Python code on every rank of a run. Settings go at its top, below any %get or %put:

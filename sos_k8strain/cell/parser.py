@@ -10,8 +10,8 @@ from sos_k8strain.cell import escapes
 from sos_k8strain.cell.data_command import DataCommand, read_command, words_of
 from sos_k8strain.cell.header import read_line, unknown_name
 from sos_k8strain.cell.settings import COMMANDS, Assignment, Layer, find_setting
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, CodeFailed, K8sTrainError
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, CodeFailed, K8sTrainError
 
 CELL_LIMIT = 512 << 10  # the run's ConfigMap holds 1 MiB
 _HEADER_LINE_LIMIT = 8192

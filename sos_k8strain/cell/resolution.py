@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from sos_k8strain.cell import values
 from sos_k8strain.cell.configuration import PATCH_KEY
 from sos_k8strain.cell.settings import Assignment, Layer
-from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import GPU, MOST_PODS, ROLES, Output, Role, RunSpec, Volume
+from sos_k8strain.core import phrases
+from sos_k8strain.core.spec import GPU, MOST_PODS, ROLES, Output, Role, RunSpec, Volume
 
 DEFAULT_IDLE = 30 * 60.0
 _DEFAULT_TTL = 24 * 3600.0  # the logs of a night's run can be read the next day

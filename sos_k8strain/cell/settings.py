@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sos_k8strain.cell import requirements, values
-from sos_k8strain.model import phrases
-from sos_k8strain.model.schedule import read_cron, read_zone
-from sos_k8strain.model.spec import GANGS, MOST_PODS, MOST_RANKS_PER_POD
+from sos_k8strain.core import phrases
+from sos_k8strain.core.schedule import read_cron, read_zone
+from sos_k8strain.core.spec import GANGS, MOST_PODS, MOST_RANKS_PER_POD
 
 
 @dataclass(frozen=True)

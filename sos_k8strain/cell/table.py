@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sos_k8strain.model.spec import GPU, ROLES, Role, RunSpec
+from sos_k8strain.core.spec import GPU, ROLES, Role, RunSpec
 
 # These have no meaning, or another, where no notebook is.
 NOTEBOOK_SETTINGS = (

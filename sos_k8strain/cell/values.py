@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from decimal import ROUND_CEILING, Decimal
 from pathlib import Path
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import WEB_SCHEMES, Location
-from sos_k8strain.model.spec import GPU, POD_FOLDER, Output, Volume, nfs_claim
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import WEB_SCHEMES, Location
+from sos_k8strain.core.spec import GPU, POD_FOLDER, Output, Volume, nfs_claim
 
 _NUMBER = r"(?a:(?:\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)"
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"

@@ -4,8 +4,8 @@ import importlib.util
 import threading
 
 from sos_k8strain.cli.stopping import on_stop
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
 
 
 def show_dashboard(port: int | None, url: str | None) -> None:

@@ -11,20 +11,20 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager
 
 from sos_k8strain.backends import load_backend
-from sos_k8strain.backends.supervision import rights as supervision_rights
+from sos_k8strain.backends.supervisor import permissions as supervision_rights
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.cli.install import KERNELS
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.finding import Finding
+from sos_k8strain.core.screen import NoScreen
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.history.entries import Query
 from sos_k8strain.history.place import Place
 from sos_k8strain.language import sos_internals
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import K8sTrainError
-from sos_k8strain.model.finding import Finding
-from sos_k8strain.model.screen import NoScreen
-from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.project import Project
-from sos_k8strain.session.recording.recall import Recall
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.project import Project
+from sos_k8strain.session.recording.history_reader import HistoryReader
 
 _INSTALL = "Run `k8strain install`."
 _LOCAL_KERNELS = {
@@ -71,7 +71,7 @@ def _history(spec: RunSpec) -> Iterator[Finding]:
     if not (place := Place.of(spec)):
         return
     try:
-        count = Recall(spec, Call(NoScreen())).require(lambda history: history.count(Query()), 0)
+        count = HistoryReader(spec, Call(NoScreen())).require(lambda history: history.count(Query()), 0)
         yield Finding(f"The history in {place} has {phrases.count(count, 'run')}")
     except K8sTrainError as error:
         yield Finding("Runs would not be recorded", str(error))

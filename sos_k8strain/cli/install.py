@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jupyter_client.kernelspec import KernelSpecManager
 
-from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.core.errors import K8sTrainError
 
 KERNELS = {
     "k8strain": ("sos_k8strain.kernel", "K8sTrain", "python"),

@@ -11,7 +11,7 @@ import signal
 import sys
 from pathlib import Path
 
-from sos_k8strain.model.errors import Interrupted, K8sTrainError
+from sos_k8strain.core.errors import Interrupted, K8sTrainError
 
 _RUN_COMMANDS = {
     "runs": "list the runs that have pods, and the latest in the history",

@@ -4,10 +4,10 @@ import importlib.util
 from pathlib import Path
 
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.model.errors import CellError
 from sos_k8strain.operator import definition
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.base.project import Project
 
 
 def operate(*, print_crd: bool, port: int | None) -> None:

@@ -19,9 +19,9 @@ from jupyter_client.kernelspec import NoSuchKernel
 from jupyter_client.manager import KernelManager
 
 from sos_k8strain.cli.stopping import on_stop
+from sos_k8strain.core.errors import CellError, CodeFailed, Interrupted, K8sTrainError
 from sos_k8strain.display.notebook import HEADLESS_VARIABLE
 from sos_k8strain.display.terminal import TerminalScreen
-from sos_k8strain.model.errors import CellError, CodeFailed, Interrupted, K8sTrainError
 
 _START_SECONDS = 120  # the first start compiles SoS and pandas
 _LOOK_SECONDS = 0.2

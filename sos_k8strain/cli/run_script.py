@@ -8,9 +8,9 @@ from pathlib import Path
 from sos_k8strain.cell.data_command import read_command
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.cli.stopping import on_stop
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.display.terminal import TerminalScreen
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.session.call import Call
+from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.session import Session
 
 

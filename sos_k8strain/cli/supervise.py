@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sos_k8strain.cli.stopping import on_stop
 from sos_k8strain.display.terminal import TerminalScreen
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.supervision.supervising import supervise
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.supervisor.main import supervise
 
 
 def supervise_order(folder: Path, *, is_trial: bool) -> int:

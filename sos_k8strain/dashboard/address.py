@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from sos_k8strain.model.errors import CellError
+from sos_k8strain.core.errors import CellError
 
 _USUAL_PORTS = {"http": 80, "https": 443}
 

@@ -14,6 +14,7 @@ from flask import Flask, redirect, request, send_file
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
+from sos_k8strain.core.errors import CellError, K8sTrainError
 from sos_k8strain.dashboard import formats
 from sos_k8strain.dashboard.cell_pages import CellPages
 from sos_k8strain.dashboard.cluster_page import cluster_page
@@ -22,7 +23,6 @@ from sos_k8strain.dashboard.jobs import Jobs
 from sos_k8strain.dashboard.rendering import page
 from sos_k8strain.dashboard.run_pages import RunPages
 from sos_k8strain.history.reading import History
-from sos_k8strain.model.errors import CellError, K8sTrainError
 
 _ADVICE = {
     404: "There is no such page. Behind a proxy that passes its prefix on, start the dashboard with --url.",

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
+from sos_k8strain.core.board import Curve, Line
 from sos_k8strain.display.chart import colour_of
 from sos_k8strain.history.entries import Details
-from sos_k8strain.model.board import Curve, Line
 
 
 class Trace(TypedDict):

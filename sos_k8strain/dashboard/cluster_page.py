@@ -6,11 +6,11 @@ from pathlib import Path
 from werkzeug import Response
 
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.core.screen import NoScreen
 from sos_k8strain.dashboard.rendering import page
-from sos_k8strain.model.screen import NoScreen
-from sos_k8strain.session.background import awaited
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.project import Project
 
 
 def cluster_page() -> Response:

@@ -3,9 +3,9 @@
 import re
 
 from sos_k8strain.backends import BACKENDS
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.history.entries import Entry
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError
 
 _NAME = "[a-z0-9][a-z0-9-]{0,62}"
 _FORMS = {"backend": "|".join(BACKENDS), "namespace": _NAME, "context": r"[\w .:@/+,()-]{1,253}"}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sos_k8strain.model import phrases
+from sos_k8strain.core import phrases
 
 _ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))?|[\x00-\x08\x0b-\x1f]")
 _UNITS: dict[str, Callable[[float], str]] = {

@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Collection
 
 from sos_k8strain.cell.parser import parse_cell
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, K8sTrainError
 from sos_k8strain.dashboard.screen import KeptScreen
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, K8sTrainError
-from sos_k8strain.session.call import Call
+from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.session import Session
 
 MOST_AT_ONCE = 32

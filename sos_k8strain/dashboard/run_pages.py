@@ -7,6 +7,7 @@ from flask import abort, request
 from werkzeug import Response
 from werkzeug.utils import secure_filename
 
+from sos_k8strain.core import phrases
 from sos_k8strain.dashboard import charts, logs
 from sos_k8strain.dashboard.commands import command_for
 from sos_k8strain.dashboard.differences import side_by_side
@@ -17,7 +18,6 @@ from sos_k8strain.display.chart import COLOURS
 from sos_k8strain.history.entries import Details, Entry, Query
 from sos_k8strain.history.place import HistoryError
 from sos_k8strain.history.reading import CHOICES, History
-from sos_k8strain.model import phrases
 
 PAGE_SIZE = 50
 _OFF = 'The history is off, so there are no runs to show. Remove `history = "off"`, and start the dashboard again.'

@@ -2,8 +2,8 @@
 
 import re
 
+from sos_k8strain.core.screen import Display, NoScreen
 from sos_k8strain.dashboard.logs import TAIL_LENGTH
-from sos_k8strain.model.screen import Display, NoScreen
 
 _REMARKS_LENGTH = 4000
 _HEADLINE = re.compile(r"Run ([a-z0-9-]+): ")

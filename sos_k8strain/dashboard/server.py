@@ -11,14 +11,14 @@ from pathlib import Path
 from waitress.server import create_server
 
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.dashboard.address import Address
 from sos_k8strain.dashboard.app import create_app
 from sos_k8strain.dashboard.gate import Gate
 from sos_k8strain.dashboard.jobs import Jobs
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.reading import History
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.base.project import Project
 
 _HOST, _USUAL_PORT = "127.0.0.1", 8780
 _THREADS = 16  # downloads and a slow cluster hold one each

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import WEB_SCHEMES, Location, Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.place import Listing, Place, require_a_tree
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import WEB_SCHEMES, Location, Mount
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.filling import File, SourceChanged
-from sos_k8strain.runtime.sinks import PARTIAL_SUFFIX
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File, SourceChanged
+from sos_k8strain.runtime.storage.sinks import PARTIAL_SUFFIX
 
 _THREADS = 8
 

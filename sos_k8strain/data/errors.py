@@ -4,9 +4,9 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
-from sos_k8strain.model.errors import DataError
-from sos_k8strain.runtime.filling import SourceChanged
-from sos_k8strain.runtime.web import Unreachable, WebError
+from sos_k8strain.core.errors import DataError
+from sos_k8strain.runtime.storage.downloading import SourceChanged
+from sos_k8strain.runtime.storage.web import Unreachable, WebError
 
 CHANGED_ADVICE = "Try again once nothing is writing there"
 

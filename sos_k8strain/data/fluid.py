@@ -6,14 +6,14 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.errors import ClusterError
+from sos_k8strain.core.names import slug, unique_name
+from sos_k8strain.core.ownership import OUR_LABELS, owned_by
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores import keys
 from sos_k8strain.data.work import Work
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.errors import ClusterError
-from sos_k8strain.model.names import slug, unique_name
-from sos_k8strain.model.ownership import OUR_LABELS, owned_by
 
 if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.model.errors import DataError
-from sos_k8strain.model.home import state_folder
-from sos_k8strain.runtime.trees import replace_text
+from sos_k8strain.core.dataset import Location, Mount
+from sos_k8strain.core.errors import DataError
+from sos_k8strain.core.home import state_folder
+from sos_k8strain.runtime.system.trees import replace_text
 
 FORMAT_VERSION = 1
 _FIELDS = {each.name for each in dataclasses.fields(Mount)} - {"name", "location", "site"}

@@ -4,14 +4,14 @@ import functools
 import hashlib
 from dataclasses import dataclass
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Location, Mount
+from sos_k8strain.core.spec import FILE_LIMIT
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, joined, with_parents
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.model.spec import FILE_LIMIT
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.sinks import PARTIAL_SUFFIX
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.sinks import PARTIAL_SUFFIX
 
 
 @dataclass(frozen=True)

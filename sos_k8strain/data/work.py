@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from sos_k8strain.model.errors import Interrupted
-from sos_k8strain.model.spec import Volume
+from sos_k8strain.core.errors import Interrupted
+from sos_k8strain.core.spec import Volume
 
 if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api

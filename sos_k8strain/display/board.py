@@ -4,9 +4,9 @@ import base64
 from collections import Counter
 from html import escape
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.board import Board, Curve
 from sos_k8strain.display import chart, usage
-from sos_k8strain.model import phrases
-from sos_k8strain.model.board import Board, Curve
 
 _MOST_NAMED_RANKS = 8
 _GREEN, _BLUE, _AMBER, _RED = "#2da44e", "#2f81f7", "#bf8700", "#e5534b"

@@ -3,7 +3,7 @@
 import html
 import math
 
-from sos_k8strain.model.board import Curve
+from sos_k8strain.core.board import Curve
 
 WIDTH, HEIGHT = 320, 160
 COLOURS = ("#2f81f7", "#e07b18", "#2da44e", "#b45fd6", "#e5534b", "#12a4b0", "#b0901c", "#db61a2")

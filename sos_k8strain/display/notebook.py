@@ -5,10 +5,10 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from sos_k8strain.core.board import Board
+from sos_k8strain.core.screen import Display
 from sos_k8strain.display.board import as_html, as_text
 from sos_k8strain.display.sanitising import harmless
-from sos_k8strain.model.board import Board
-from sos_k8strain.model.screen import Display
 
 HEADLESS_VARIABLE = "_K8STRAIN_HEADLESS"  # set by `k8strain run`, whose output goes to a terminal
 

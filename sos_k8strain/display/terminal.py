@@ -4,8 +4,8 @@ import shutil
 import sys
 import time
 
-from sos_k8strain.model.board import Board
-from sos_k8strain.model.screen import Display
+from sos_k8strain.core.board import Board
+from sos_k8strain.core.screen import Display
 
 _LOG_SECONDS = 5.0  # where a line cannot be rewritten, how often a wait is mentioned
 

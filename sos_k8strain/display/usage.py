@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from html import escape
 
-from sos_k8strain.model.usage import Amounts, Use, table_of
+from sos_k8strain.core.usage import Amounts, Use, table_of
 
 _MOST_ROWS = 8
 # JupyterLab centres a table, stripes it and aligns it to the right. A grid gets no such style.

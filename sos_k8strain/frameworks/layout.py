@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sos_k8strain.core.errors import CellError, PoolError
+from sos_k8strain.core.spec import GPU, Role, RunSpec
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.frameworks.framework import Framework, Peer, Seat
-from sos_k8strain.model.errors import CellError, PoolError
-from sos_k8strain.model.spec import GPU, Role, RunSpec
-from sos_k8strain.runtime.duty import Duty
+from sos_k8strain.runtime.protocol.rank_role import RankRole
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RankPlan:
     pod: str
     environ: Mapping[str, str]
     defaults: Mapping[str, str]
-    duty: Duty = field(default_factory=Duty)
+    duty: RankRole = field(default_factory=RankRole)
     pulse: tuple[str, int] | None = None  # where its pod shows the servers' pods that they are still needed
     alarm: tuple[str, int] | None = None  # where its pod hears that another has failed; a UDP port
 
@@ -110,10 +110,10 @@ def _variables(framework: Framework, seat: Seat) -> list[dict[str, str]]:
         ) from None
 
 
-def _duty(framework: Framework, role: Role, roles: Sequence[Role]) -> Duty:
+def _duty(framework: Framework, role: Role, roles: Sequence[Role]) -> RankRole:
     first = {name for name, server in framework.servers.items() if server.starts_first}
     server = framework.servers.get(role.name)
-    return Duty(
+    return RankRole(
         setup=framework.setup,
         serves=server is not None,
         starts_first=role.name in first,

@@ -5,7 +5,7 @@ import json
 from sos_k8strain.frameworks.framework import Framework, Peer, Seat, Server
 from sos_k8strain.frameworks.preloadable import Preloadable
 from sos_k8strain.frameworks.python import plain_variables
-from sos_k8strain.runtime.mars_cluster import PLAN_VARIABLE
+from sos_k8strain.runtime.integrations.mars_cluster import PLAN_VARIABLE
 
 
 def _variables(seat: Seat) -> dict[str, str]:
@@ -32,9 +32,9 @@ MARS = Framework(
     defaults=_defaults,
     per_run=("MASTER_PORT", "MARS_ADDRESS", PLAN_VARIABLE),
     preloadable={"xorbits": Preloadable()},
-    servers={"worker": Server(code="from _k8strain import mars_cluster; mars_cluster.work()")},
+    servers={"worker": Server(code="from _k8strain.integrations import mars_cluster; mars_cluster.work()")},
     implied_roles=("master", "worker"),
-    setup="from _k8strain import mars_cluster; mars_cluster.connect()",
+    setup="from _k8strain.integrations import mars_cluster; mars_cluster.connect()",
     packages={"xorbits": "xorbits==0.8.2 numpy<2.2 pandas<2.3"},
     rank_per_gpu=False,
     notices_loss=False,

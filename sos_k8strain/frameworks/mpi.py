@@ -1,4 +1,4 @@
-"""MPI: the image's own `mpiexec` joins the ranks as they import `mpi4py.MPI`. runtime/mpi_hooks.py says how."""
+"""MPI: the image's own `mpiexec` joins the ranks as they import `mpi4py.MPI`. `mpi_hooks` says how."""
 
 import json
 from collections import Counter
@@ -6,7 +6,7 @@ from collections import Counter
 from sos_k8strain.frameworks.framework import Framework, Seat
 from sos_k8strain.frameworks.preloadable import Preloadable
 from sos_k8strain.frameworks.python import PYTHON, plain_variables
-from sos_k8strain.runtime.mpi_relay import PLAN_VARIABLE
+from sos_k8strain.runtime.integrations.mpi_relay import PLAN_VARIABLE
 
 
 def _variables(seat: Seat) -> dict[str, str]:
@@ -37,7 +37,7 @@ MPI = Framework(
     per_run=("MASTER_PORT", PLAN_VARIABLE),
     # Importing mpi4py.MPI starts MPI, and every fork would then be rank 0 of 1.
     preloadable={"mpi4py": Preloadable(by_each_rank=True)},
-    setup="from _k8strain import mpi_hooks; mpi_hooks.install()",
+    setup="from _k8strain.integrations import mpi_hooks; mpi_hooks.install()",
     packages={"mpi4py": "mpi4py mpich"},
     shares_an_address=False,  # its launcher takes the ranks at one address for processes of one machine
     notices_loss=False,

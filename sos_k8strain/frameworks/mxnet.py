@@ -28,7 +28,7 @@ MXNET = Framework(
     _variables,
     per_run=("MASTER_PORT", "DMLC_PS_ROOT_PORT", "DMLC_ROLE"),  # a template that had the role would start serving
     preloadable={"mxnet": Preloadable()},
-    servers={"ps": Server(code="from _k8strain import mxnet_server; mxnet_server.serve()")},
+    servers={"ps": Server(code="from _k8strain.integrations import mxnet_server; mxnet_server.serve()")},
     implied_roles=("worker", "ps"),
     packages={"mxnet": _PACKAGES},
     hints={r"module 'numpy' has no attribute '(bool|PZERO)'|`np\.\w+` was removed": _OLD_NUMPY},

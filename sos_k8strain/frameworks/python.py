@@ -2,8 +2,8 @@
 
 import sys
 
+from sos_k8strain.core.spec import ROLES
 from sos_k8strain.frameworks.framework import Framework, Seat
-from sos_k8strain.model.spec import ROLES
 
 
 def plain_variables(seat: Seat) -> dict[str, str]:

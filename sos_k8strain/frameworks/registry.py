@@ -4,10 +4,10 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import EntryPoint, entry_points
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.spec import ROLES
 from sos_k8strain.frameworks.framework import Framework
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.model.spec import ROLES
 
 ENTRY_POINTS = "sos_k8strain.frameworks"
 

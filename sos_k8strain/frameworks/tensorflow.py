@@ -41,7 +41,7 @@ TENSORFLOW = Framework(
     per_run=("MASTER_PORT", "TF_CONFIG"),
     preloadable={name: Preloadable(files=("~/.keras/keras.json",)) for name in ("tensorflow", "keras", "tf_keras")},
     servers={"ps": Server(), "evaluator": Server(starts_first=False)},
-    setup="from _k8strain import tensorflow_hooks; tensorflow_hooks.install()",
+    setup="from _k8strain.integrations import tensorflow_hooks; tensorflow_hooks.install()",
     packages={"tensorflow": "tensorflow"},
     hints={
         r"value \(PerReplica": _KERAS_FIT,

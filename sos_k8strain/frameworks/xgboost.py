@@ -21,6 +21,6 @@ XGBOOST = Framework(
     _variables,
     per_run=("MASTER_PORT", "DMLC_TRACKER_PORT"),
     preloadable={"xgboost": Preloadable()},
-    setup="from _k8strain import xgboost_hooks; xgboost_hooks.install()",
+    setup="from _k8strain.integrations import xgboost_hooks; xgboost_hooks.install()",
     packages={"xgboost": "xgboost"},
 )

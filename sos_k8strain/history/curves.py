@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sos_k8strain.model.board import Curve, Line
+from sos_k8strain.core.board import Curve, Line
 
 _MOST_POINTS = 500
 _MOST_CURVES = 48

@@ -10,10 +10,10 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import exc
 
+from sos_k8strain.core import phrases
 from sos_k8strain.history import schema
 from sos_k8strain.history.place import HistoryError, Place
 from sos_k8strain.history.secrecy import Censor
-from sos_k8strain.model import phrases
 
 CONNECT_SECONDS = 5
 _LOCK_SECONDS = 30

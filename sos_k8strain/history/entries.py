@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sos_k8strain.model.board import Curve
+from sos_k8strain.core.board import Curve
 
 ENDED = ("succeeded", "failed", "interrupted")  # of a cell that was seen to its end
 UNSETTLED = ("running", "detached")

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from sos_k8strain.model.errors import K8sTrainError
-from sos_k8strain.model.home import state_folder
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.home import state_folder
+from sos_k8strain.core.spec import RunSpec
 
 SQLITE = "sqlite:///"
 

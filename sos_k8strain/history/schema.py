@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, Double, Integer, String
 
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.core.spec import RunSpec
 
 _LONG = (1 << 32) - 1  # MySQL's plain kinds hold 64 KiB
 _TEXT = sql.Text().with_variant(sql.Text(_LONG // 4), "mysql")

@@ -11,13 +11,13 @@ from typing import Any
 from ipykernel.kernelbase import Kernel
 
 from sos_k8strain.cell.names import RUN_VALUES
+from sos_k8strain.core.errors import K8sTrainError, TransferError
+from sos_k8strain.core.screen import NoScreen
 from sos_k8strain.display.notebook import NotebookScreen
-from sos_k8strain.model.errors import K8sTrainError, TransferError
-from sos_k8strain.model.screen import NoScreen
-from sos_k8strain.runtime.parcels import Parcel
-from sos_k8strain.session import inquiries
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.project import load_configured_backend
+from sos_k8strain.runtime.codec.variables import EncodedValue
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.project import load_configured_backend
+from sos_k8strain.session.commands import inspection
 from sos_k8strain.session.session import Session
 
 Message = dict[str, Any]
@@ -86,13 +86,13 @@ class K8sTrainKernel(Kernel):
         length = 0
         with contextlib.suppress(Exception):
             session = self._training
-            matches, length = inquiries.completions(code[:cursor_pos], session.run, session.inputs.names, self._call)
+            matches, length = inspection.completions(code[:cursor_pos], session.run, session.inputs.names, self._call)
         span = {"cursor_start": cursor_pos - length, "cursor_end": cursor_pos}
         return {"status": "ok", "matches": matches, "metadata": {}, **span}
 
     async def k8strain_send_request(self, stream: Any, ident: Any, request: Message) -> None:
         def accept(content: Message, buffers: list[Any]) -> Message:
-            parcel = Parcel(request["buffers"][0], content["paths"], True) if request["buffers"] else None
+            parcel = EncodedValue(request["buffers"][0], content["paths"], True) if request["buffers"] else None
             self._training.inputs.accept(content["name"], parcel)
             return {}
 
@@ -114,13 +114,13 @@ class K8sTrainKernel(Kernel):
 
     async def k8strain_preview_request(self, stream: Any, ident: Any, request: Message) -> None:
         def preview(content: Message, _: list[Any]) -> Message:
-            return {"preview": inquiries.preview(content["expression"], self._training.run, self._call)}
+            return {"preview": inspection.preview(content["expression"], self._training.run, self._call)}
 
         self._answer(stream, ident, request, preview)
 
     async def k8strain_facts_request(self, stream: Any, ident: Any, request: Message) -> None:
         def facts(*_: object) -> Message:
-            run = inquiries.session_facts(self._training.run, self._call)
+            run = inspection.session_facts(self._training.run, self._call)
             return {"facts": {"sos-k8strain": self.implementation_version, **run}}
 
         self._answer(stream, ident, request, facts)

@@ -15,9 +15,9 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 from kubernetes.utils.quantity import parse_quantity
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.kube.target import Target
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError
 
 Json = dict[str, Any]
 

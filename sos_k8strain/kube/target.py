@@ -13,8 +13,8 @@ from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import incluster_config, kube_config
 from kubernetes.config.config_exception import ConfigException
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import ClusterError
 
 # The client does not validate a kubeconfig, so a malformed one can raise nearly anything.
 _BAD_KUBECONFIG = (ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, KeyError, AttributeError)

@@ -17,7 +17,7 @@ def run(namespace: dict[str, Any], folder: str) -> None:
     if _RUNTIME not in sys.modules:
         package = sys.modules[_RUNTIME] = types.ModuleType(_RUNTIME)
         package.__path__ = [str(Path(__file__).parents[1] / "runtime")]
-    parcels = importlib.import_module(f"{_RUNTIME}.parcels")
+    parcels = importlib.import_module(f"{_RUNTIME}.codec.variables")
     errand = json.loads(Path(folder, ERRAND).read_text())
     result: dict[str, Any] = {}
     try:
@@ -25,7 +25,7 @@ def run(namespace: dict[str, Any], folder: str) -> None:
             value = parcels.look_up(namespace, errand["text"])
             result["paths"] = parcels.pack_or_write(value, str(Path(folder, VALUE)), pickles=True).paths
         elif errand["action"] == "take":
-            parcel = parcels.Parcel(parcels.mapped(Path(folder, VALUE)), errand["paths"], errand["pickles"])
+            parcel = parcels.EncodedValue(parcels.mapped(Path(folder, VALUE)), errand["paths"], errand["pickles"])
             parcels.bind(namespace, errand["text"], parcel)
         else:
             parcels.unbind(namespace, errand["text"])

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sos_k8strain.model.errors import TransferError
+from sos_k8strain.core.errors import TransferError
 
 _ANSWER_SECONDS = 120.0  # longer than the kernel's own wait for a pod
 _LOOK_SECONDS = 0.5

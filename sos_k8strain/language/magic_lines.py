@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from sos_k8strain.model.errors import CellError
+from sos_k8strain.core.errors import CellError
 
 _PIP = re.compile(r"! *(python3? +-m +)?pip3? +(?=(-\S+ +)*(un)?install\b)")
 _EXPRESSION_WITH_QUOTES = re.compile(r"""(?<=\s)[^\W\d][\w.]*[\[(](?:[^\s'"]|'[^']*'|"[^"]*")*""")

@@ -11,20 +11,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
+from sos_k8strain.core.errors import TransferError
 from sos_k8strain.language import courier
 from sos_k8strain.language.exchange import exchange
-from sos_k8strain.model.errors import TransferError
-from sos_k8strain.runtime import parcels
 from sos_k8strain.runtime.codec import CodecError, decode
-from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.runtime.codec import variables as parcels
+from sos_k8strain.runtime.codec.variables import EncodedValue
 
 
 class Peer(Protocol):
     """Methods raise CodecError or TransferError, with text that completes "x cannot travel: ..."."""
 
-    def give(self, expression: str) -> Parcel: ...
+    def give(self, expression: str) -> EncodedValue: ...
 
-    def take(self, name: str, parcel: Parcel) -> None: ...
+    def take(self, name: str, parcel: EncodedValue) -> None: ...
 
     def unset(self, name: str) -> None: ...
 
@@ -35,10 +35,10 @@ class Namespace:
     def __init__(self, variables: dict[str, Any]) -> None:
         self._variables = variables
 
-    def give(self, expression: str) -> Parcel:
+    def give(self, expression: str) -> EncodedValue:
         return parcels.pack(_without_sos_types(parcels.look_up(self._variables, expression)), pickles=True)
 
-    def take(self, name: str, parcel: Parcel) -> None:
+    def take(self, name: str, parcel: EncodedValue) -> None:
         parcels.bind(self._variables, name, parcel)
 
     def unset(self, name: str) -> None:
@@ -54,14 +54,14 @@ class Training:
         self._cell = cell
         self._show = show
 
-    def give(self, expression: str) -> Parcel:
+    def give(self, expression: str) -> EncodedValue:
         reply = self.ask("fetch", {"expression": expression, "cell": self._cell})
         data = parcels.mapped(file) if (file := reply["content"]["file"]) else reply["buffers"][0]
         if file:
             os.unlink(file)
-        return Parcel(data, reply["content"]["paths"], reply["content"]["pickles"])
+        return EncodedValue(data, reply["content"]["paths"], reply["content"]["pickles"])
 
-    def take(self, name: str, parcel: Parcel) -> None:
+    def take(self, name: str, parcel: EncodedValue) -> None:
         self.ask("send", {"name": name, "paths": dict(parcel.paths)}, parcel.data)
 
     def unset(self, name: str) -> None:
@@ -83,12 +83,12 @@ class Python:
     def __init__(self, manager: Any, client: Any) -> None:
         self._connection = (manager, client)
 
-    def give(self, expression: str) -> Parcel:
+    def give(self, expression: str) -> EncodedValue:
         with _private_folder() as folder:
             result = self._send_courier(folder, action="give", text=expression)
-            return Parcel(parcels.mapped(str(folder / courier.VALUE)), result["paths"], pickles=True)
+            return EncodedValue(parcels.mapped(str(folder / courier.VALUE)), result["paths"], pickles=True)
 
-    def take(self, name: str, parcel: Parcel) -> None:
+    def take(self, name: str, parcel: EncodedValue) -> None:
         with _private_folder() as folder:
             (folder / courier.VALUE).write_bytes(parcel.data)
             self._send_courier(folder, action="take", text=name, paths=dict(parcel.paths), pickles=parcel.pickles)
@@ -112,14 +112,14 @@ class R:
     def __init__(self, manager: Any, client: Any) -> None:
         self._connection = (manager, client)
 
-    def give(self, expression: str) -> Parcel:
+    def give(self, expression: str) -> EncodedValue:
         from sos_k8strain.language.r import reader
 
         with _private_folder() as folder:
             _run(*self._connection, reader.program(expression, folder))
             return parcels.pack(reader.read(folder), pickles=False)
 
-    def take(self, name: str, parcel: Parcel) -> None:
+    def take(self, name: str, parcel: EncodedValue) -> None:
         from sos_k8strain.language.r import writer
 
         value = decode(parcel.data, parcel.paths, pickles=parcel.pickles, tensors_as_arrays=True)

@@ -5,9 +5,9 @@ import html
 import re
 from typing import Any, ClassVar
 
+from sos_k8strain.core.errors import TransferError
 from sos_k8strain.language import sos_internals, transfers
 from sos_k8strain.language.peers import Namespace, Training
-from sos_k8strain.model.errors import TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
 
 _PREVIEW_LIMIT = 4000

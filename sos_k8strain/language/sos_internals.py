@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from sos_k8strain.core.errors import TransferError
 from sos_k8strain.language import magic_lines, transfers
 from sos_k8strain.language.exchange import exchange
 from sos_k8strain.language.peers import Namespace, Peer, Python, R, Training
-from sos_k8strain.model.errors import TransferError
 
 LANGUAGE = "K8sTrain"
 KNOWN_SERIES = "0.24."

@@ -4,10 +4,10 @@ import keyword
 import re
 from collections.abc import Sequence
 
+from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.language.peers import Peer, R
-from sos_k8strain.model.errors import K8sTrainError
 from sos_k8strain.runtime.codec import CodecError, MissingLibrary
-from sos_k8strain.runtime.parcels import NotSet
+from sos_k8strain.runtime.codec.variables import NotSet
 
 _DOTTED = re.compile(r"[\w.]+")
 

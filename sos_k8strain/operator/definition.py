@@ -4,12 +4,12 @@ from typing import Any
 
 import yaml
 
-from sos_k8strain.backends.supervision.manifests import GROUP, KIND, MOST_CODE, PLURAL, VERSION
+from sos_k8strain.backends.supervisor.manifests import GROUP, KIND, MOST_CODE, PLURAL, VERSION
 from sos_k8strain.cell.settings import SETTINGS, Setting
 from sos_k8strain.cell.table import NOTEBOOK_SETTINGS
+from sos_k8strain.core.job_status import PHASES
+from sos_k8strain.core.spec import MOST_PODS, MOST_RANKS_PER_POD
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.model.spec import MOST_PODS, MOST_RANKS_PER_POD
-from sos_k8strain.model.standing import PHASES
 
 Json = dict[str, Any]
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
-from sos_k8strain.model.errors import CellError
+from sos_k8strain.core.errors import CellError
 
 _LAST_SECONDS = 1.0  # for a scrape, when the operator ends
 

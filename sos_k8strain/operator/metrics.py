@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.job_status import PENDING, PHASES
 from sos_k8strain.kube.api import Json
-from sos_k8strain.model.errors import K8sTrainError
-from sos_k8strain.model.standing import PENDING, PHASES
 
 MOST_NAMESPACES = 200
 _OTHERS = "_other"  # no namespace can have this name

@@ -4,13 +4,13 @@ import contextlib
 import datetime
 from typing import Any
 
-from sos_k8strain.backends.supervision import manifests
-from sos_k8strain.backends.supervision.manifests import Json, Order
+from sos_k8strain.backends.supervisor import manifests
+from sos_k8strain.backends.supervisor.manifests import JobSpec, Json
 from sos_k8strain.cell import values
 from sos_k8strain.cell.resolution import DEFAULT_IDLE
-from sos_k8strain.model.names import derived_name, is_unique_name
-from sos_k8strain.model.ownership import reference_to
-from sos_k8strain.model.standing import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, Standing
+from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, JobStatus
+from sos_k8strain.core.names import derived_name, is_unique_name
+from sos_k8strain.core.ownership import reference_to
 
 _FOLDER = "/trainingjob"  # stands for the notebook's
 
@@ -23,15 +23,15 @@ def run_name(resource: Json) -> str:
     return name if is_a_cells else derived_name(name, metadata["uid"])
 
 
-def order_of(resource: Json, image: str) -> Order:
+def order_of(resource: Json, image: str) -> JobSpec:
     table, metadata = dict(resource["spec"]), resource["metadata"]
     code, baggage, annotations = table.pop("code"), table.pop("inputs", None), metadata.get("annotations", {})
     owner = annotations.get(manifests.OWNER_ANNOTATION, f"{manifests.KIND.lower()}@{metadata['namespace']}")
     folder = annotations.get(manifests.FOLDER_ANNOTATION, _FOLDER)
-    return Order(run_name(resource), table, code, baggage, image, owner, folder)
+    return JobSpec(run_name(resource), table, code, baggage, image, owner, folder)
 
 
-def status_of(resource: Json, standing: Standing, now: datetime.datetime, *, has_supervisor: bool) -> Json:
+def status_of(resource: Json, standing: JobStatus, now: datetime.datetime, *, has_supervisor: bool) -> Json:
     """The same as the resource has, unless there is news."""
     old, moment = resource.get("status", {}), _stamp(now)
     status: dict[str, Any] = {"phase": standing.phase, "message": standing.message, "restarts": standing.attempt}

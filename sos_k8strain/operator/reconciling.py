@@ -4,13 +4,13 @@ import contextlib
 import datetime
 import logging
 
-from sos_k8strain.backends.supervision import manifests
-from sos_k8strain.backends.supervision.manifests import TRAINING_JOBS, Json
-from sos_k8strain.backends.supervision.source import boot_files
-from sos_k8strain.backends.supervision.supervisors import Supervisor
+from sos_k8strain.backends.supervisor import manifests
+from sos_k8strain.backends.supervisor.manifests import TRAINING_JOBS, Json
+from sos_k8strain.backends.supervisor.source import boot_files
+from sos_k8strain.backends.supervisor.supervisors import Supervisor
+from sos_k8strain.core.job_status import FAILED, FINAL_PHASES, PENDING, STOPPED, JobStatus
+from sos_k8strain.core.ownership import owned_by
 from sos_k8strain.kube.api import Api, ApiError
-from sos_k8strain.model.ownership import owned_by
-from sos_k8strain.model.standing import FAILED, FINAL_PHASES, PENDING, STOPPED, Standing
 from sos_k8strain.operator import plan
 
 _LOOK_SECONDS = 3.0  # while a supervisor does not run, the reasons change with no event on its Job
@@ -40,16 +40,16 @@ def reconcile(api: Api, name: str, image: str) -> float | None:
     return left
 
 
-def _advance(api: Api, resource: Json, image: str) -> tuple[Standing, bool]:
+def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
     """Returns where the run stands, and whether it has a supervisor."""
     status, run = resource.get("status", {}), plan.run_name(resource)
     try:
         if not (supervisor := Supervisor.named(api, run)):
             if "run" in status:  # a second one would run the code again
-                return Standing(STOPPED, "Its supervisor's Job was deleted.", status.get("restarts", 0)), False
+                return JobStatus(STOPPED, "Its supervisor's Job was deleted.", status.get("restarts", 0)), False
             supervisor = _create(api, resource, image)
         if resource["metadata"]["uid"] not in _owners(supervisor.job):
-            return Standing(FAILED, f"The Job {run} is another run's. Give this one another name."), False
+            return JobStatus(FAILED, f"The Job {run} is another run's. Give this one another name."), False
         standing = supervisor.standing
         if standing.phase == PENDING and (hindrance := supervisor.hindrance()):
             standing = standing.but(message=f"Waiting for the supervisor: {hindrance.text}.")
@@ -58,12 +58,12 @@ def _advance(api: Api, resource: Json, image: str) -> tuple[Standing, bool]:
         if error.may_pass or "run" in status:
             raise
         if error.status != 403:
-            return Standing(FAILED, str(error)), False
+            return JobStatus(FAILED, str(error)), False
         remedy = (
             f"An administrator lets it in with `kubectl apply -n {api.target.namespace} -f deploy/operator-role.yaml`."
         )
         is_shut_out = " cannot " in str(error)  # rather than a quota's or a policy's refusal
-        return Standing(PENDING, f"The operator has no rights here. {remedy}" if is_shut_out else str(error)), False
+        return JobStatus(PENDING, f"The operator has no rights here. {remedy}" if is_shut_out else str(error)), False
 
 
 def _create(api: Api, resource: Json, image: str) -> Supervisor:

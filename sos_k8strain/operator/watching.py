@@ -13,11 +13,11 @@ from typing import Any
 
 import kopf
 
-from sos_k8strain.backends.supervision.manifests import GROUP, KIND, LABEL, PLURAL, TRAINING_JOBS, VERSION
+from sos_k8strain.backends.supervisor.manifests import GROUP, KIND, LABEL, PLURAL, TRAINING_JOBS, VERSION
+from sos_k8strain.core.errors import ClusterError, K8sTrainError
 from sos_k8strain.kube.api import Api
 from sos_k8strain.kube.overview import Overview
 from sos_k8strain.kube.target import find_target
-from sos_k8strain.model.errors import ClusterError, K8sTrainError
 from sos_k8strain.operator.endpoint import Endpoint
 from sos_k8strain.operator.metrics import Metrics
 from sos_k8strain.operator.reconciling import reconcile

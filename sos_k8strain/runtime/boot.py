@@ -6,6 +6,14 @@ Keep the syntax old enough for any Python to reach the version check.
 import sys
 
 OLDEST_PYTHON = (3, 9)
+ARCHIVE = "runtime.zip"  # in a pod, all other modules: a ConfigMap cannot hold folders
+PROGRAMS = {
+    "agent": "agent.main",
+    "rank": "rank.main",
+    "forkserver": "forkserver.main",
+    "storage": "storage.main",
+    "mpi_relay": "integrations.mpi_relay",
+}
 
 
 def main() -> None:
@@ -22,9 +30,11 @@ def main() -> None:
     import types
 
     package = types.ModuleType("_k8strain")
-    package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
+    folder = os.path.dirname(os.path.abspath(__file__))
+    archive = os.path.join(folder, ARCHIVE)
+    package.__path__ = [archive if os.path.exists(archive) else folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("_k8strain." + sys.argv[1]).main(sys.argv[2:])
+    importlib.import_module("_k8strain." + PROGRAMS[sys.argv[1]]).main(sys.argv[2:])
 
 
 if __name__ == "__main__":

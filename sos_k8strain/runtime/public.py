@@ -7,7 +7,7 @@ from collections.abc import Mapping as _Mapping
 from pathlib import Path as _Path
 from typing import Any as _Any
 
-from . import reporting as _reporting
+from .rank import reporting as _reporting
 
 __all__ = ["attempt", "log", "output_dir", "rank", "world_size"]
 

@@ -16,9 +16,9 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 
-from .failures import CommandFailed
-from .reporting import flush_output, seat
-from .showing import is_lead
+from .rank.displays import is_lead
+from .rank.failures import CommandFailed
+from .rank.reporting import flush_output, seat
 
 _PLACEHOLDER = re.compile(r"(?<![${])\{(([A-Za-z_]\w*)(?:\.\w+)*)\}")
 _PIP_DEFAULTS = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore", "PIP_NO_INPUT": "1"}

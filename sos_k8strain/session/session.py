@@ -12,32 +12,32 @@ from sos_k8strain.cell.data_command import DataCommand
 from sos_k8strain.cell.help import help_text
 from sos_k8strain.cell.parser import Cell, parse_cell
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, TransferError
+from sos_k8strain.core.names import unique_name
 from sos_k8strain.history import scribe
 from sos_k8strain.history.entries import Entry, Query
 from sos_k8strain.history.place import HistoryError
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, TransferError
-from sos_k8strain.model.names import unique_name
 from sos_k8strain.runtime.codec import encode
-from sos_k8strain.runtime.parcels import Parcel, pack
-from sos_k8strain.runtime.wire import Frame
-from sos_k8strain.session import commands, reports
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.datasets.attaching import with_volumes
+from sos_k8strain.runtime.codec.variables import EncodedValue, pack
+from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.project import Project
+from sos_k8strain.session.commands import file_commands as commands
+from sos_k8strain.session.commands.run_commands import RunCommands
+from sos_k8strain.session.commands.search import Search
 from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.supply import Supply
-from sos_k8strain.session.finding.commands import RunCommands
-from sos_k8strain.session.finding.search import Search
-from sos_k8strain.session.hints import Hints
-from sos_k8strain.session.launch import FIRST_FILE, Launch, Start
-from sos_k8strain.session.packages import Packages
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.datasets.volumes import with_volumes
 from sos_k8strain.session.recording import presenting
-from sos_k8strain.session.recording.recall import Recall
-from sos_k8strain.session.run import Code, Run
-from sos_k8strain.session.runs import Runs
-from sos_k8strain.session.transfer import outgoing
+from sos_k8strain.session.recording.history_reader import HistoryReader
+from sos_k8strain.session.run import outgoing, reports
+from sos_k8strain.session.run.hints import Hints
+from sos_k8strain.session.run.launch import FIRST_FILE, Launch, Start
+from sos_k8strain.session.run.packages import Packages
+from sos_k8strain.session.run.run import Code, Run
+from sos_k8strain.session.run.runs import Runs
 from sos_k8strain.session.transfer.inputs import Inputs
 
 _HEAD_START_SECONDS = 0.04  # a quick cell ends before the storing of its code competes with it
@@ -99,7 +99,7 @@ class Session:
         else:
             self._continue(cell, call)
 
-    def value(self, expression: str, call: Call) -> Parcel:
+    def value(self, expression: str, call: Call) -> EncodedValue:
         run = self._runs.waited_for or self.run
         if waiting := self.inputs.newer_than(run.bound if run else {}).get(expression):
             if waiting.parcel is None:
@@ -192,7 +192,7 @@ class Session:
         start = Start(cell, dataclasses.replace(spec, stay_warm=False) if script else spec, cwd, script, project)
         parts = start, self._runs, self.inputs, self._datasets, self._packages, call
         if spec.is_supervised:
-            from sos_k8strain.session.supervision.submission import Submission  # loads the Kubernetes client
+            from sos_k8strain.session.supervisor.submission import Submission  # loads the Kubernetes client
 
             if cell.command:
                 call.screen.write("stdout", reports.as_yaml(Submission(*parts).manifests()))
@@ -279,16 +279,16 @@ class Session:
         self._code_being_kept.append(run.pool.submit(keep))
 
 
-def _recorded_runs(run: Run | None, call: Call) -> Parcel:
+def _recorded_runs(run: Run | None, call: Call) -> EncodedValue:
     """From the history that the last run went to, which its header may have chosen."""
     try:
-        recall = Recall(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
+        recall = HistoryReader(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
         if not recall.place:
             raise TransferError("the history is off")
         entries: list[Entry] = recall.require(lambda history: history.entries(Query(), presenting.MOST_ROWS), [])
     except (CellError, HistoryError) as error:
         raise TransferError(str(error).rstrip(".")) from None
-    return Parcel(encode(presenting.as_table(entries)))
+    return EncodedValue(encode(presenting.as_table(entries)))
 
 
 def _project_of(script: Path | None, cwd: Path) -> Project:

@@ -5,11 +5,11 @@ import socket
 
 import pytest
 
-from sos_k8strain.backends.kubernetes.dialling import Dial
+from sos_k8strain.backends.kubernetes.agent_ports import Dial
 from sos_k8strain.backends.kubernetes.manifests import CONTAINER, HOST_NETWORK_OPTION
-from sos_k8strain.runtime import host_network
-from sos_k8strain.runtime.proof import UID_VARIABLE, proof
-from sos_k8strain.runtime.wire import FrameReader, frame
+from sos_k8strain.runtime.protocol.proof import UID_VARIABLE, proof
+from sos_k8strain.runtime.protocol.wire import FrameReader, frame
+from sos_k8strain.runtime.system import host_network
 
 UID = "0b1c"
 PORTS = host_network.agent_ports(UID)

@@ -4,7 +4,7 @@ import pytest
 from support.gpus import stand_in
 from support.usage import FOR_GOOD, MIB, amounts, watch
 
-from sos_k8strain.session.resources import window
+from sos_k8strain.session.monitoring import window
 
 
 def test_a_rank_that_falls_behind_is_named(driver, monkeypatch):

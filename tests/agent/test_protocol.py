@@ -8,8 +8,8 @@ from support.outside import eventually
 
 from sos_k8strain.backends.local.files import PoolFiles
 from sos_k8strain.backends.local.pods import LocalPods
-from sos_k8strain.runtime.events import REPLAY_BYTES
-from sos_k8strain.runtime.wire import PROTOCOL, FrameReader, frame
+from sos_k8strain.runtime.agent.event_buffer import REPLAY_BYTES
+from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader, frame
 
 RANK = {"rank": 0, "label": "worker-0", "environ": {}, "defaults": {}}
 START = frame("start", id=1, run="r", world_size=1, ranks=[RANK], copies=[])

@@ -5,8 +5,8 @@ from support.driver import interrupt_when, lines_of
 from support.outside import eventually, k8strain
 from support.wheels import make_wheel
 
-from sos_k8strain.model.errors import TransferError
-from sos_k8strain.session.run import Run
+from sos_k8strain.core.errors import TransferError
+from sos_k8strain.session.run.run import Run
 
 pytestmark = pytest.mark.slow
 

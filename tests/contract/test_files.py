@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from sos_k8strain.model.errors import TransferError
-from sos_k8strain.session.transfer import homecoming
+from sos_k8strain.core.errors import TransferError
+from sos_k8strain.session.transfer import downloads
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +42,7 @@ def test_only_changes_come_home_and_a_new_run_starts_empty(driver, project):
 
 
 def test_too_much_output_waits_for_fetch_or_for_the_end_of_the_run(driver, project, monkeypatch):
-    monkeypatch.setattr(homecoming, "SIZE_LIMIT", 1000)
+    monkeypatch.setattr(downloads, "SIZE_LIMIT", 1000)
     driver.run(START.replace("worker=2", "worker=1"))
     assert "it is over 1000 bytes" in driver.run("big = out / 'big'\nbig.write_bytes(bytes(2000));").notes[0]
     with pytest.raises(TransferError, match="%fetch"):

@@ -8,7 +8,7 @@ import pytest
 import tqdm
 from support.driver import interrupt_when
 
-from sos_k8strain.session import commands
+from sos_k8strain.session.commands import file_commands
 
 pytestmark = pytest.mark.slow
 
@@ -93,7 +93,7 @@ def test_a_flood_is_thinned_visibly_and_the_log_is_whole(driver, project, monkey
     assert numbers == [f"[worker-1] {n}" for n in range(30_000)]
     assert "There is no run other" in str(driver.fail("%logs other"))
     assert first in driver.run("%runs").stdout
-    monkeypatch.setattr(commands, "SHOWN_LOG_LIMIT", 1000)
+    monkeypatch.setattr(file_commands, "SHOWN_LOG_LIMIT", 1000)
     assert f"k8strain-output/{first}.log" in driver.run(f"%logs {first}", takes_floods=False).notes[0]
     assert (project / f"k8strain-output/{first}.log").read_text().count("\n") == 60_002
 

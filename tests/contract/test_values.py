@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from support.driver import Shown
 
-from sos_k8strain.model.errors import Interrupted, TransferError
+from sos_k8strain.core.errors import Interrupted, TransferError
 from sos_k8strain.runtime.codec import VALUE_LIMIT
 
 

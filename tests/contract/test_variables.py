@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sos_k8strain.model.errors import TransferError
+from sos_k8strain.core.errors import TransferError
 
 
 def test_an_input_starts_no_pods_and_reaches_every_rank_of_later_runs(driver):

@@ -9,8 +9,8 @@ import pytest
 from support.dashboard import made_up, record
 from support.outside import k8strain
 
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.dashboard.address import Address
-from sos_k8strain.model.errors import CellError
 
 PAGES = ("/", "/run?name=private", "/compare?name=private", "/log?name=private", "/metrics.csv?name=private", "/cell")
 CELL = "open('ran', 'w')"

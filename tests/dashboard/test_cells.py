@@ -10,9 +10,9 @@ from support.dashboard import made_up, record
 from support.outside import eventually, is_running
 
 from sos_k8strain.cell.parser import parse_cell
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.dashboard.commands import command_for
 from sos_k8strain.history.entries import Entry
-from sos_k8strain.model.errors import CellError
 
 ENDLESS = "import os, time\nprint('pid', os.getpid(), flush=True)\nwhile True: time.sleep(0.05)"
 

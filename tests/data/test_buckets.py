@@ -12,10 +12,10 @@ import pytest
 from support.proxy import Proxy
 from support.stores import KEYS, write_files
 
+from sos_k8strain.core.dataset import Location, Mount
 from sos_k8strain.data.stores.objects import ObjectStore
-from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.runtime import sinks
-from sos_k8strain.runtime.filling import File
+from sos_k8strain.runtime.storage import sinks
+from sos_k8strain.runtime.storage.downloading import File
 
 
 def mount_line(bucket, path="set"):

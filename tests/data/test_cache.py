@@ -13,8 +13,8 @@ from support.outside import eventually
 from support.stores import files_in, write_files
 from support.website import Website
 
-from sos_k8strain.model.errors import Interrupted
-from sos_k8strain.model.home import cache_folder
+from sos_k8strain.core.errors import Interrupted
+from sos_k8strain.core.home import cache_folder
 
 pytestmark = pytest.mark.slow
 
@@ -165,7 +165,7 @@ def test_the_end_of_the_copying_process_is_told(website, driver, seen):
     write_files(website.folder, {"a": b"whole"})
 
     def kill_it(handler):
-        (porter,) = (each for each in psutil.Process().children(recursive=True) if "porter" in each.cmdline())
+        (porter,) = (each for each in psutil.Process().children(recursive=True) if "storage" in each.cmdline())
         porter.kill()
         return True
 

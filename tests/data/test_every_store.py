@@ -5,7 +5,7 @@ import random
 import pytest
 from support.stores import MANGLED_NAMES, ODD_NAMES, files_in, write_files
 
-from sos_k8strain.session.datasets import stocking
+from sos_k8strain.session.datasets import loading
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def contents(source):
 
 @every_store
 def test_a_cell_reads_it_and_only_a_change_is_fetched_again(source, driver, seen, monkeypatch):
-    monkeypatch.setattr(stocking, "PART_BYTES", 4_000_000)
+    monkeypatch.setattr(loading, "PART_BYTES", 4_000_000)
     files = contents(source) | {"large": LARGE}
     source.put(files)
     driver.run(f"%data mount data {source.mount}")

@@ -11,7 +11,7 @@ from support.outside import eventually
 from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, for_pods, write_files
 from support.supervisors import await_phase, kill, living, standing
 
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.pool.pool import Pool
 
 pytestmark = pytest.mark.exclusive("cluster-stores")
 

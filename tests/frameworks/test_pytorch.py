@@ -6,7 +6,7 @@ import sys
 import pytest
 from support.examples import only_on
 
-from sos_k8strain.runtime.machine import free_port
+from sos_k8strain.runtime.system.machine import free_port
 
 pytestmark = pytest.mark.slow
 

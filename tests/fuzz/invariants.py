@@ -7,10 +7,10 @@ from itertools import pairwise
 
 from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.cell.resolution import Catalog, resolve
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.spec import MOST_PODS
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.model.spec import MOST_PODS
-from sos_k8strain.runtime.wire import FrameReader, WireError
+from sos_k8strain.runtime.protocol.wire import FrameReader, WireError
 
 _CATALOG = Catalog(FRAMEWORKS, ("local", "kubernetes"))
 

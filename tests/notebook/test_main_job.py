@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sos_k8strain.runtime.machine import free_port
+from sos_k8strain.runtime.system.machine import free_port
 
 TRAIN = """
 import gzip, hashlib

@@ -4,7 +4,7 @@ import re
 
 from support.usage import FOR_GOOD, MIB, amounts, recorded, watch
 
-from sos_k8strain.session.resources import window
+from sos_k8strain.session.monitoring import window
 
 HEADER = "%worker=1;%memory=200Mi;%cpu=200m\n"
 FILLS_THE_CACHE = """

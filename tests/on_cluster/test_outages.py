@@ -7,7 +7,7 @@ import pytest
 from support.driver import lines_of, once
 from support.outside import eventually
 
-from sos_k8strain.model.errors import TransferError
+from sos_k8strain.core.errors import TransferError
 
 COUNT = "import time\nruns = globals().get('runs', 0) + 1\nfor step in range({}): print(step); time.sleep(0.1)"
 # Hands out what a test has put in a file, with an expiry as real plugins give, and counts its calls.
@@ -92,7 +92,7 @@ def test_a_laptop_that_sleeps_until_the_pods_have_ended_loses_nothing(namespace,
 
 
 def test_a_connection_that_stays_away_leaves_the_run_detached(namespace, proxy, driver, monkeypatch):
-    monkeypatch.setattr("sos_k8strain.session.execution.RECONNECT_SECONDS", 2)
+    monkeypatch.setattr("sos_k8strain.session.run.execution.RECONNECT_SECONDS", 2)
     error = driver.fail("%worker=2\n" + COUNT.format(50), once(lambda shown: shown.lines, proxy.go_away))
     assert "Left the run detached" in str(error)
     proxy.open = True

@@ -7,7 +7,7 @@ from support.definitions import defined, upstream_folder
 from support.driver import interrupt_when, once
 from support.outside import eventually
 
-from sos_k8strain.session import startup
+from sos_k8strain.session.pool import startup
 
 pytestmark = pytest.mark.exclusive("definitions")
 

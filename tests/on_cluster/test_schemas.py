@@ -9,9 +9,9 @@ import pytest
 from support.definitions import FOLDERS, defined, upstream_folder
 from support.workloads import HEADERS, one, plan, pods_of
 
+from sos_k8strain.core.spec import GANGS
 from sos_k8strain.kube.api import Api, ApiError, plural_of
 from sos_k8strain.kube.target import find_target
-from sos_k8strain.model.spec import GANGS
 
 pytestmark = pytest.mark.exclusive("definitions")
 

@@ -10,7 +10,7 @@ from support.outside import code_block, eventually, k8strain
 from support.prometheus import lint, scraping
 from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, living, workers
 
-from sos_k8strain.session.supervision import submission
+from sos_k8strain.session.supervisor import submission
 
 pytestmark = pytest.mark.exclusive("operator")
 

@@ -16,7 +16,7 @@ from sos_k8strain.history.database import Database
 from sos_k8strain.history.instalments import Instalment, Telling
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.writing import write
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.base.project import Project
 from support.outside import K8STRAIN, eventually
 
 _PATIENCE = 120  # for a hang; it says nothing of speed

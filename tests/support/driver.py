@@ -2,10 +2,10 @@
 
 import pytest
 
-from sos_k8strain.model.errors import K8sTrainError
+from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.runtime.codec import decode
-from sos_k8strain.runtime.parcels import pack
-from sos_k8strain.session.call import Call
+from sos_k8strain.runtime.codec.variables import pack
+from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.session import Session
 from support.outside import eventually
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from sos_k8strain.cli.run_notebook import kernel_manager
-from sos_k8strain.runtime.machine import free_port
+from sos_k8strain.runtime.system.machine import free_port
 from support.outside import eventually
 
 _PATIENCE_MS = 120_000  # for a hang; it says nothing of speed

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from sos_k8strain.runtime.machine import free_port
+from sos_k8strain.runtime.system.machine import free_port
 from support.outside import ORIGINAL_ENVIRON, ROOT, code_block, eventually
 
 _INSIDE = [ROOT / "tests/cluster/cluster", "exec"]

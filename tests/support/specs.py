@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.frameworks.layout import Host, lay_out
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.base.project import Project
 
 
 def spec_of(text=""):

@@ -1,6 +1,6 @@
 import pytest
 
-from sos_k8strain.session.transfer.arrival import Arrival, write_whole
+from sos_k8strain.session.transfer.atomic import Arrival, write_whole
 
 
 def arrive(folder, then):

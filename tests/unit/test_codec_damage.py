@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.values import SAMPLES, build, repeatable
 
 from sos_k8strain.runtime.codec import CodecError, Encoded, decode, encode
-from sos_k8strain.runtime.codec_format import HEAD, MARK
+from sos_k8strain.runtime.codec.format import HEAD, MARK
 
 HUGE = 10**12
 HUGE_RANGE = {"py.range": [0, HUGE, 1]}

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sos_k8strain.runtime import codec_pickle
-from sos_k8strain.runtime.codec import CodecError, MissingLibrary, decode, encode
+from sos_k8strain.runtime.codec import CodecError, MissingLibrary, decode, encode, pickle
 
 CELL = """
 import dataclasses
@@ -72,7 +71,7 @@ def test_where_code_cannot_load_only_a_class_of_the_same_name_will_do(new_main, 
     main = new_main(CELL)
     instance, function = encode(main.Config(1), pickles=True), encode(main.triple, pickles=True)
     if obstacle == "another Python":
-        monkeypatch.setattr(codec_pickle, "_PYTHON", "3.99")
+        monkeypatch.setattr(pickle, "_PYTHON", "3.99")
     else:
         monkeypatch.setitem(sys.modules, "cloudpickle", None)
     refusal = r"Python 3\.99 cannot run|needs cloudpickle"

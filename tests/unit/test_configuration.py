@@ -1,8 +1,8 @@
 import pytest
 from support.specs import spec_of
 
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.model.spec import Role, Volume
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.spec import Role, Volume
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from sos_k8strain.cell.completion import complete
 from sos_k8strain.cell.names import uses_of
 from sos_k8strain.cell.parser import parse_cell
-from sos_k8strain.model.dataset import Location
+from sos_k8strain.core.dataset import Location
 
 
 def command_in(line):

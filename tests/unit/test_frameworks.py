@@ -8,8 +8,8 @@ from support import plugins
 from support.outside import ROOT
 from support.specs import plans, spec_of
 
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.model.errors import CellError
 
 
 def test_tf_config_names_each_rank_once_and_the_evaluator_only_to_itself():

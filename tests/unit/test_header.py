@@ -8,8 +8,8 @@ from support.values import repeatable
 
 from sos_k8strain.cell.parser import CELL_LIMIT, SOS_MAGICS, parse_cell
 from sos_k8strain.cell.settings import COMMANDS, SETTINGS, find_setting
-from sos_k8strain.model.errors import CellError, CodeFailed, K8sTrainError
-from sos_k8strain.model.spec import Role, Volume
+from sos_k8strain.core.errors import CellError, CodeFailed, K8sTrainError
+from sos_k8strain.core.spec import Role, Volume
 
 
 def mistake(text):

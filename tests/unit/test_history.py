@@ -1,11 +1,11 @@
 import pytest
 from support.specs import spec_of
 
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.history.curves import joined
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.secrecy import Censor
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.session.supervision.portable import portable_history
+from sos_k8strain.session.supervisor.portable import portable_history
 
 
 @pytest.mark.parametrize(

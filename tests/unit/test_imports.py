@@ -6,7 +6,9 @@ import pytest
 from support.outside import ROOT
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "sos_k8strain/runtime").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "sos_k8strain/runtime").rglob("*.py")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
 def test_what_goes_to_pods_uses_only_the_standard_library(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     modules = [name.name for node in nodes if isinstance(node, ast.Import) for name in node.names]
@@ -17,8 +19,8 @@ def test_what_goes_to_pods_uses_only_the_standard_library(path):
 def test_the_kernel_and_a_local_run_load_nothing_heavy():
     code = """
 import sys, sos_k8strain.kernel.kernel
-from sos_k8strain.model.screen import NoScreen
-from sos_k8strain.session.call import Call
+from sos_k8strain.core.screen import NoScreen
+from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.session import Session
 Session().execute("%cleanPolicy=all\\nx = 1", Call(NoScreen()))
 print(*sys.modules)

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.kube.api import Api
 from sos_k8strain.kube.target import find_target
-from sos_k8strain.model.errors import ClusterError
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from sos_k8strain.runtime import lines
+from sos_k8strain.runtime.system import lines
 
 
 def shown(*pieces):

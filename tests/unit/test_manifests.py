@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from support.outside import ROOT
 from support.values import repeatable
 
-from sos_k8strain.backends.kubernetes.rights import RIGHTS
-from sos_k8strain.backends.supervision.rights import TO_SCHEDULE, TO_SUPERVISE
-from sos_k8strain.model.names import unique_name
+from sos_k8strain.backends.kubernetes.permissions import RIGHTS
+from sos_k8strain.backends.supervisor.permissions import TO_SCHEDULE, TO_SUPERVISE
+from sos_k8strain.core.names import unique_name
 
 
 @pytest.fixture

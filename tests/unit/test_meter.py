@@ -7,13 +7,14 @@ import pytest
 from support.gpus import TWO_GPUS, stand_in
 from support.outside import eventually, is_running
 
-from sos_k8strain.runtime import gpus, meter
-from sos_k8strain.runtime.cgroup import Cgroup
-from sos_k8strain.runtime.events import EventLog
-from sos_k8strain.runtime.gpus import Client, Gpu, Gpus, Survey
-from sos_k8strain.runtime.meter import Meter, Scope
-from sos_k8strain.runtime.samples import SampleLog
-from sos_k8strain.runtime.wire import frame
+from sos_k8strain.runtime.agent import meter
+from sos_k8strain.runtime.agent.event_buffer import EventLog
+from sos_k8strain.runtime.agent.meter import Meter, Scope
+from sos_k8strain.runtime.agent.samples import SampleLog
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.system import gpus
+from sos_k8strain.runtime.system.cgroup import Cgroup
+from sos_k8strain.runtime.system.gpus import Client, Gpu, Gpus, Survey
 
 MIB = 1 << 20
 POD, LOCAL = Scope(container=True, network=True), Scope(container=False, network=False)

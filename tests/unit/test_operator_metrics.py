@@ -1,7 +1,7 @@
 import pytest
 
+from sos_k8strain.core.job_status import PHASES
 from sos_k8strain.kube.api import ApiError
-from sos_k8strain.model.standing import PHASES
 from sos_k8strain.operator.metrics import MOST_NAMESPACES, Metrics
 
 

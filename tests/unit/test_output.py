@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.values import repeatable
 
+from sos_k8strain.core.board import Board, Curve, Line
 from sos_k8strain.display import chart
 from sos_k8strain.display.board import as_html
 from sos_k8strain.display.sanitising import harmless
-from sos_k8strain.model.board import Board, Curve, Line
 from sos_k8strain.session.output import redrawing, thinning
 from sos_k8strain.session.output.curves import Curves
 

@@ -11,9 +11,9 @@ from support.workloads import HEADERS, POOL, one, plan, pods_of, replica_types
 
 from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.kubernetes import addons, diagnosis, gangs
+from sos_k8strain.core.names import unique_name
+from sos_k8strain.core.spec import GANGS
 from sos_k8strain.kube.api import plural_of
-from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.spec import GANGS
 
 OPERATORS = ("kubeflow", "trainer", "kubedl")
 ON_A_CLUSTER = ("kubernetes", *OPERATORS)

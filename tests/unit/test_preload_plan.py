@@ -3,7 +3,7 @@
 import pytest
 from support.specs import spec_of
 
-from sos_k8strain.session.preloading import plan_preload
+from sos_k8strain.session.run.preloading import plan_preload
 from sos_k8strain.session.transfer.modules import local_modules
 
 

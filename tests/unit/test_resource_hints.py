@@ -6,12 +6,12 @@ import re
 import pytest
 from support.specs import plans, spec_of
 
+from sos_k8strain.core.board import Board
 from sos_k8strain.display.board import as_html
 from sos_k8strain.display.terminal import TerminalScreen
-from sos_k8strain.model.board import Board
+from sos_k8strain.session.monitoring.monitor import Monitor, scope_of
+from sos_k8strain.session.monitoring.status import with_usage
 from sos_k8strain.session.output.curves import Curves
-from sos_k8strain.session.resources.monitor import Monitor, scope_of
-from sos_k8strain.session.resources.status import with_usage
 
 GIB = 1 << 30
 WORKING, WAITING, IDLE = {"cpu": 1, "busy": 1}, {"cpu": 0.2, "busy": 0.2}, {"cpu": 0.01, "busy": 0.01}

@@ -4,8 +4,8 @@ import types
 
 import pytest
 
-from sos_k8strain.runtime import sampler
-from sos_k8strain.runtime.polling import Turn
+from sos_k8strain.runtime.agent import sampler
+from sos_k8strain.runtime.system.polling import Turn
 
 START = {"run": "r", "ranks": [{"rank": 0}], "usage": {"container": False, "network": False}}
 

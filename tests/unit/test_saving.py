@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from sos_k8strain.runtime.saving import SAVED_EACH, SAVED_IN_ALL, save_values
+from sos_k8strain.runtime.rank.saving import SAVED_EACH, SAVED_IN_ALL, save_values
 
 
 def test_saved_values_are_bounded_and_numbers_come_first():

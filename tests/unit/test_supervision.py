@@ -11,14 +11,14 @@ import yaml
 from support.outside import ROOT, k8strain
 from support.specs import spec_of
 
-from sos_k8strain.backends.supervision import boot, manifests, source
-from sos_k8strain.backends.supervision.rights import TO_USE_THE_OPERATOR
+from sos_k8strain.backends.supervisor import boot, manifests, source
+from sos_k8strain.backends.supervisor.permissions import TO_USE_THE_OPERATOR
 from sos_k8strain.cell import configuration
 from sos_k8strain.cell.table import as_table
+from sos_k8strain.core.errors import CellError, TransferError
+from sos_k8strain.core.job_status import JobStatus
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.model.errors import CellError, TransferError
-from sos_k8strain.model.standing import Standing
-from sos_k8strain.session.project import Project
+from sos_k8strain.session.base.project import Project
 
 HEADERS = (
     "%framework=tensorflow;%gang=volcano;%queue=a\n%ps=1;%cpu=0.5\n%worker=2;%gpu=2;%resource=rdma/hca=1;%memory=2Gi",
@@ -89,8 +89,8 @@ def test_the_source_leaves_room_for_a_cell_in_a_config_map(driver):
 def test_a_standing_of_format_1_opens_whole_and_any_other_starts_nothing():
     text = """{"format": 1, "phase": "Running", "message": "m", "attempt": 1, "retries": 2, "fault": "f", "pool": "p",
         "pod": "q", "error": "e", "report": "r", "exit_code": 3, "results": {"x": [1]}}"""
-    assert Standing.from_json(text) == Standing("Running", "m", 1, 2, "f", "p", "q", "e", "r", 3, {"x": [1]})
-    assert {Standing.from_json(each).phase for each in (text.replace('": 1,', '": 2,', 1), "[]", "")} == {"Failed"}
+    assert JobStatus.from_json(text) == JobStatus("Running", "m", 1, 2, "f", "p", "q", "e", "r", 3, {"x": [1]})
+    assert {JobStatus.from_json(each).phase for each in (text.replace('": 1,', '": 2,', 1), "[]", "")} == {"Failed"}
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sos_k8strain.model.errors import TransferError
+from sos_k8strain.core.errors import TransferError
 from sos_k8strain.session.transfer.survey import PATH_LIMIT, SIZE_LIMIT, survey_all
 
 

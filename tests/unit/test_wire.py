@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.values import repeatable
 
-from sos_k8strain.runtime.events import EventLog
-from sos_k8strain.runtime.wire import FRAME_LIMIT, FrameReader, WireError, frame
+from sos_k8strain.runtime.agent.event_buffer import EventLog
+from sos_k8strain.runtime.protocol.wire import FRAME_LIMIT, FrameReader, WireError, frame
 
 
 @repeatable

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from sos_k8strain.backends.kubernetes import rights
-from sos_k8strain.backends.kubernetes.rights import Right
+from sos_k8strain.backends.kubernetes import permissions as rights
+from sos_k8strain.backends.kubernetes.permissions import Right
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.kube.api import Api
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError
 
 _WATCHED = ("create", "get")  # its owner deletes it
 _OTHER_BACKEND = "write %backend=kubernetes, which needs nothing installed"

@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 
 from sos_k8strain.backends.contract import FoundPool
-from sos_k8strain.backends.kubernetes import gangs, manifests, rights
+from sos_k8strain.backends.kubernetes import gangs, manifests, permissions
 from sos_k8strain.backends.kubernetes.manifests import Json
-from sos_k8strain.backends.kubernetes.pods import KubernetesPods, agent_sources, find_pools
+from sos_k8strain.backends.kubernetes.pods import KubernetesPods, find_pools
+from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.submission import create, require_fit
 from sos_k8strain.backends.kubernetes.workload import plan_jobs
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, ClusterError
+from sos_k8strain.core.finding import Finding
+from sos_k8strain.core.names import unique_name
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api
 from sos_k8strain.kube.target import find_target
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError, ClusterError
-from sos_k8strain.model.finding import Finding
-from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.spec import RunSpec
 
 
 class KubernetesBackend:
@@ -27,16 +28,16 @@ class KubernetesBackend:
         return find_pools(Api(find_target(spec.context, spec.namespace)), spec)
 
     def check_detaching(self, spec: RunSpec) -> None:
-        rights.require(Api(find_target(spec.context, spec.namespace)), to_start=False)
+        permissions.require(Api(find_target(spec.context, spec.namespace)), to_start=False)
 
     def manifests(self, spec: RunSpec, pool: str, run: str, code: Mapping[str, str]) -> list[Json]:
-        workload, sources = self.plan(spec, pool), agent_sources()
+        workload = self.plan(spec, pool)
         if workload.refusal:
             raise CellError(workload.refusal)
-        summary = f"the agent's {len(sources)} files, {phrases.size(sum(map(len, sources.values())))}"
+        sizes = {name: f"<{phrases.size(len(data))}>" for name, data in runtime_files().items()}
         objects = [
             *workload.objects,
-            manifests.agent_config_map(pool, {"boot.py": f"<{summary}>"}),
+            manifests.agent_config_map(pool, sizes),
             manifests.token_secret(pool, "<random, for this pool alone>"),
             manifests.code_config_map(pool, run, code),
         ]
@@ -52,12 +53,12 @@ class KubernetesBackend:
         try:
             api = Api(find_target(spec.context, spec.namespace))
             namespace = api.target.namespace
-            missing = rights.missing_rights(api)
+            missing = permissions.missing_rights(api)
             findings.append(Finding(f"The cluster at {api.target.server} answers; the namespace is {namespace}"))
-            for right in rights.RIGHTS:
+            for right in permissions.RIGHTS:
                 if right in missing:
                     fault = f"You may not {right} (to {right.purpose})"
-                    findings.append(Finding(fault, rights.remedy(namespace), optional=not right.to_start))
+                    findings.append(Finding(fault, permissions.remedy(namespace), optional=not right.to_start))
                 else:
                     findings.append(Finding(f"You may {right} (to {right.purpose})"))
             if not any(right.to_start for right in missing):

@@ -8,8 +8,8 @@ from sos_k8strain.backends.contract import Progress
 from sos_k8strain.backends.kubernetes import addons, diagnosis
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.workload import Maker, Workload
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, plural_of
-from sos_k8strain.model.spec import RunSpec
 
 UNANSWERED_SECONDS = 30.0  # a busy controller has been seen to take 9 s, and a new leader is elected in 15 s
 # Operators also warn of what does no harm, such as a pod that they have tried to make twice.

@@ -21,10 +21,10 @@ from sos_k8strain.backends.kubernetes.manifests import (
     ROLE_LABEL,
     Json,
 )
+from sos_k8strain.core import phrases
 from sos_k8strain.kube.api import quantity
-from sos_k8strain.model import phrases
-from sos_k8strain.runtime.agent import EXIT_IDLE
-from sos_k8strain.runtime.farewell import MARK
+from sos_k8strain.runtime.agent.main import EXIT_IDLE
+from sos_k8strain.runtime.protocol.exit_record import MARK
 
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _IMAGE_REMEDY = "Check %image=. A private registry needs imagePullSecrets in the configuration's podTemplate."

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from sos_k8strain.backends.kubernetes import addons, manifests
 from sos_k8strain.backends.kubernetes.addons import Addon
-from sos_k8strain.backends.kubernetes.crews import Crew
 from sos_k8strain.backends.kubernetes.manifests import Json
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.backends.kubernetes.replica_groups import Crew
+from sos_k8strain.core.spec import RunSpec
 
 
 class Petition(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any
 from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
+from sos_k8strain.core.ownership import OUR_LABELS
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.model.ownership import OUR_LABELS
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.model.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
-from sos_k8strain.runtime.agent import BALLAST_BYTES
-from sos_k8strain.runtime.proof import UID_VARIABLE
-from sos_k8strain.runtime.wire import ADDRESS_VARIABLE
+from sos_k8strain.runtime.agent.main import BALLAST_BYTES
+from sos_k8strain.runtime.protocol.proof import UID_VARIABLE
+from sos_k8strain.runtime.protocol.wire import ADDRESS_VARIABLE
 
 Json = dict[str, Any]
 
@@ -78,9 +78,9 @@ def custom(
     return {"apiVersion": version, "kind": kind, "metadata": _metadata(name, pool, labels), "spec": fields}
 
 
-def agent_config_map(pool: str, sources: Mapping[str, str]) -> Json:
+def agent_config_map(pool: str, files: Mapping[str, str]) -> Json:
     metadata = _metadata(f"{pool}-agent", pool)
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "data": dict(sources)}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "binaryData": dict(files)}
 
 
 def token_secret(pool: str, token: str) -> Json:

@@ -10,20 +10,21 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from sos_k8strain.backends.contract import DELETED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress
-from sos_k8strain.backends.kubernetes import diagnosis, manifests, rights, submission
+from sos_k8strain.backends.contract import DELETED_FATE, FoundPool, Pod, Progress
+from sos_k8strain.backends.kubernetes import diagnosis, manifests, permissions, submission
+from sos_k8strain.backends.kubernetes.agent_ports import Dial
 from sos_k8strain.backends.kubernetes.delays import Delays, events_of
-from sos_k8strain.backends.kubernetes.dialling import Dial
 from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
-from sos_k8strain.backends.peeking import peek
+from sos_k8strain.backends.probing import peek
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import ClusterError
+from sos_k8strain.core.ownership import owned_by, reference_to
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import ClusterError
-from sos_k8strain.model.ownership import owned_by, reference_to
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.model.spec import RunSpec
 
 _CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
 _KNOCKING_SECONDS = 5.0  # in a slower start, a second is not worth the requests
@@ -31,10 +32,6 @@ _WITHDRAWN = (
     "The pool was removed before its pods ran: by hand, or because the cluster heard nothing from this kernel for "
     f"{phrases.duration(manifests.LEASE_SECONDS)}, as when a laptop sleeps. Run the cell again."
 )
-
-
-def agent_sources() -> dict[str, str]:
-    return {path.name: path.read_text(encoding="utf-8") for path in sorted(RUNTIME_FOLDER.glob("*.py"))}
 
 
 class KubernetesPods:
@@ -75,14 +72,16 @@ class KubernetesPods:
 
     def create(self, token: str) -> None:
         # Asked first, because without some of these a pool could be neither used nor removed.
-        rights.require(self._api, to_start=True)
+        permissions.require(self._api, to_start=True)
         submission.require_fit(self._api, self._spec, self._workload)
         # The lead's Job, or its keeper, comes first and owns the rest, so that nothing ever exists without a deadline.
         lead, *others = self._workload.objects
         self._created_at = self._renewed_at = time.time()
         self._attempted, self._token = True, token
         self._owner = self._api.create(lead)
-        agent = manifests.agent_config_map(self._pool, agent_sources())
+        agent = manifests.agent_config_map(
+            self._pool, {name: base64.b64encode(data).decode() for name, data in runtime_files().items()}
+        )
         anchor = None
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
             if anchor and manifest is self._workload.delegate:

@@ -3,9 +3,9 @@
 from sos_k8strain.backends.kubernetes import addons, gangs
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.workload import Workload
+from sos_k8strain.core.errors import CellError, ClusterError
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, ApiError, plural_of
-from sos_k8strain.model.errors import CellError, ClusterError
-from sos_k8strain.model.spec import RunSpec
 
 
 def require_fit(api: Api, spec: RunSpec, workload: Workload) -> None:

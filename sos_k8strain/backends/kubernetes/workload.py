@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sos_k8strain.backends.kubernetes import crews, gangs, manifests
+from sos_k8strain.backends.kubernetes import gangs, manifests, replica_groups
 from sos_k8strain.backends.kubernetes.addons import Addon
 from sos_k8strain.backends.kubernetes.manifests import Json
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.core.spec import RunSpec
 
 
 class Maker(NamedTuple):
@@ -43,7 +43,7 @@ Planner = Callable[[RunSpec, str], Workload]
 def plan_jobs(spec: RunSpec, pool: str) -> Workload:
     if gangs.gang_of(spec).job_labels and spec.roles:
         return _plan_suspended_job(spec, pool)
-    enlisted = gangs.enlist(spec, pool, crews.form_crews(spec, pool, crews.by_role(spec)))
+    enlisted = gangs.enlist(spec, pool, replica_groups.form_crews(spec, pool, replica_groups.by_role(spec)))
     jobs = [
         manifests.job(spec, role, pool, crew.template) for role, crew in zip(spec.roles, enlisted.crews, strict=True)
     ]
@@ -53,8 +53,8 @@ def plan_jobs(spec: RunSpec, pool: str) -> Workload:
 
 def _plan_suspended_job(spec: RunSpec, pool: str) -> Workload:
     """A queue admits each Job by itself, so a gang has to be one Job."""
-    members = crews.members_of(spec.roles)
-    enlisted = gangs.enlist(spec, pool, crews.form_crews(spec, pool, {"pods": members}))
+    members = replica_groups.members_of(spec.roles)
+    enlisted = gangs.enlist(spec, pool, replica_groups.form_crews(spec, pool, {"pods": members}))
     name, (crew,) = manifests.job_name(pool, "pods"), enlisted.crews
     fields = manifests.indexed(len(crew.pods), crew.template, spec.ttl) | enlisted.suspension
     job = manifests.custom("batch/v1", "Job", name, pool, fields, enlisted.job_labels)
@@ -67,5 +67,5 @@ def _plan_suspended_job(spec: RunSpec, pool: str) -> Workload:
         [manifests.keeper(spec, pool), *enlisted.objects, job],
         [Maker(name, crew.pods)],
         delegate=job,
-        refusal="" if crews.are_alike(members) else refusal,
+        refusal="" if replica_groups.are_alike(members) else refusal,
     )

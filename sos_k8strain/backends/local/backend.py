@@ -7,9 +7,9 @@ from typing import Any
 from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.local.files import PoolFiles, known_pools
 from sos_k8strain.backends.local.pods import LocalPods
-from sos_k8strain.model.errors import PoolError
-from sos_k8strain.model.finding import Finding
-from sos_k8strain.model.spec import RunSpec
+from sos_k8strain.core.errors import PoolError
+from sos_k8strain.core.finding import Finding
+from sos_k8strain.core.spec import RunSpec
 
 MOST_RANKS = 128  # a header meant for a large cluster must not bring a laptop down
 _NO_EFFECT = (

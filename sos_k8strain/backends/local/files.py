@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sos_k8strain.model.home import state_folder
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.runtime.logbook import OLDER_SUFFIX
-from sos_k8strain.runtime.trees import remove_tree
+from sos_k8strain.core.home import state_folder
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.runtime.agent.log_writer import OLDER_SUFFIX
+from sos_k8strain.runtime.system.trees import remove_tree
 
 FORMAT_VERSION = 1
 _UNFINISHED_SECONDS = 3600  # for the folder of a kernel that was killed before it had listed its agents

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 
 from sos_k8strain.backends.contract import ENDED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress, describe_exit
 from sos_k8strain.backends.local.files import PoolFiles, known_pools
-from sos_k8strain.model.errors import PoolError
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.runtime.crew import GRACE_SECONDS
-from sos_k8strain.runtime.trees import remove_tree
-from sos_k8strain.runtime.wire import SILENCE_SECONDS
+from sos_k8strain.core.errors import PoolError
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
+from sos_k8strain.runtime.protocol.wire import SILENCE_SECONDS
+from sos_k8strain.runtime.system.trees import remove_tree
 
 PATIENCE_SECONDS = 120  # for the kernel to connect, even when a large pool's agents all start at once
 _LOOPBACK = "127.0.0.1"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.web import patiently
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.web import patiently
 
 if TYPE_CHECKING:
     from sos_k8strain.data.alluxio.rest import Status

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.core.dataset import Location, Mount
+from sos_k8strain.core.user import this_user
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.model.user import this_user
 
 _S3 = "alluxio.underfs.s3."
 

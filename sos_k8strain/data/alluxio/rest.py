@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import alluxio
 import requests
 
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.sinks import AFRESH, alluxio_path
-from sos_k8strain.runtime.web import CHUNK_BYTES, CONNECT_SECONDS, Unreachable, is_loopback
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.sinks import AFRESH, alluxio_path
+from sos_k8strain.runtime.storage.web import CHUNK_BYTES, CONNECT_SECONDS, Unreachable, is_loopback
 
 ANSWER_SECONDS = 280.0  # a first listing of a large source is one request
 

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import folder_named
-from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.sinks import alluxio_path
-from sos_k8strain.runtime.web import Link, Web, WebError
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.sinks import alluxio_path
+from sos_k8strain.runtime.storage.web import Link, Web, WebError
 
 
 class S3Door:

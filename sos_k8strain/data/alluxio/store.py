@@ -9,17 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.user import this_user
 from sos_k8strain.data.alluxio import points
 from sos_k8strain.data.alluxio.s3_door import S3Door
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.user import this_user
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.sinks import AlluxioSink, alluxio_path
-from sos_k8strain.runtime.web import Link, WebError
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.sinks import AlluxioSink, alluxio_path
+from sos_k8strain.runtime.storage.web import Link, WebError
 
 if TYPE_CHECKING:
     from sos_k8strain.data.alluxio.rest import Rest

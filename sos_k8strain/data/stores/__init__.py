@@ -2,9 +2,9 @@
 
 import importlib
 
+from sos_k8strain.core.dataset import OBJECT_SCHEMES, VOLUME_SCHEMES, WEB_SCHEMES, Mount
 from sos_k8strain.data.stores.store import Store
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import OBJECT_SCHEMES, VOLUME_SCHEMES, WEB_SCHEMES, Mount
 
 STORES = {
     "file": "stores.folder:FolderStore",

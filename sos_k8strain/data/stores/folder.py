@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store
-from sos_k8strain.runtime import disk
-from sos_k8strain.runtime.filling import File
+from sos_k8strain.runtime.storage import disk
+from sos_k8strain.runtime.storage.downloading import File
 
 
 class FolderStore(Store):

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.work import Work
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Mount
 
 # By spelling: in lower case, with nothing but letters and digits.
 KEY_IDS = ("awsaccesskeyid", "accesskeyid", "accesskey")

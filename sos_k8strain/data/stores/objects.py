@@ -13,15 +13,23 @@ import obstore
 from obstore import exceptions
 from obstore.store import AzureStore, GCSStore, S3Store
 
+from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores import azure_signing
 from sos_k8strain.data.stores.keys import find_access
 from sos_k8strain.data.stores.store import Store, folder_named, joined, with_parents
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.runtime import sinks
-from sos_k8strain.runtime.filling import File, SourceChanged
-from sos_k8strain.runtime.web import CHUNK_BYTES, CONNECT_SECONDS, READ_SECONDS, Link, Unreachable, Web, reason_in
+from sos_k8strain.runtime.storage import sinks
+from sos_k8strain.runtime.storage.downloading import File, SourceChanged
+from sos_k8strain.runtime.storage.web import (
+    CHUNK_BYTES,
+    CONNECT_SECONDS,
+    READ_SECONDS,
+    Link,
+    Unreachable,
+    Web,
+    reason_in,
+)
 
 _VALID_FOR = datetime.timedelta(hours=12)
 _DEFAULT_REGION = "us-east-1"

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.filling import File, read_part
-from sos_k8strain.runtime.web import Link, Web, is_loopback
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File, read_part
+from sos_k8strain.runtime.storage.web import Link, Web, is_loopback
 
 _SERVICE = re.compile(r"[^.]+(\.[^.]+){1,2}\.svc(\.cluster\.local\.?)?")
 

@@ -5,13 +5,13 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.spec import DATA_MOUNTS, FILE_LIMIT, Volume, nfs_claim
 from sos_k8strain.data.fluid import claim_of
 from sos_k8strain.data.stores.store import Store
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.spec import DATA_MOUNTS, FILE_LIMIT, Volume, nfs_claim
-from sos_k8strain.runtime.filling import File, read_part
-from sos_k8strain.runtime.web import Link
+from sos_k8strain.runtime.storage.downloading import File, read_part
+from sos_k8strain.runtime.storage.web import Link
 
 
 def folder_name(mount: Mount) -> str:

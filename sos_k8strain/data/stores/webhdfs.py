@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.user import this_user
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.user import this_user
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.sinks import WebHdfsSink
-from sos_k8strain.runtime.web import Link, WebError, patiently, unless_missing
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.sinks import WebHdfsSink
+from sos_k8strain.runtime.storage.web import Link, WebError, patiently, unless_missing
 
 
 class WebHdfsStore(Store):

@@ -8,12 +8,12 @@ from html.parser import HTMLParser
 from http.client import HTTPResponse
 from urllib.parse import quote, unquote, urljoin
 
+from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import Work
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.runtime.filling import File
-from sos_k8strain.runtime.web import Link, WebError, chunks_of, patiently, unless_missing
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.web import Link, WebError, chunks_of, patiently, unless_missing
 
 _DEEPEST = 32  # a link to a parent folder makes an index without end
 _PAGES = (".html", ".htm")

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.stores.volume import folder_name
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.runtime.codec.variables import EncodedValue
 
 
 class Given(NamedTuple):
@@ -29,7 +29,7 @@ class Bindings:
             self.given[name] = Given("", None)
         self.assigned.discard(name)
 
-    def recognise(self, mounts: Iterable[Mount], saved: Mapping[str, Parcel]) -> None:
+    def recognise(self, mounts: Iterable[Mount], saved: Mapping[str, EncodedValue]) -> None:
         """Those that another kernel gave, by the paths in the lead's saved values."""
         for mount in (each for each in mounts if each.name in saved and each.name not in self.given):
             for folder in saved[mount.name].paths.values():

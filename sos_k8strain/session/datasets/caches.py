@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.home import cache_folder
 from sos_k8strain.data.errors import CHANGED_ADVICE, StoreError
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.home import cache_folder
-from sos_k8strain.runtime.wire import Frame, frame
-from sos_k8strain.session.background import Background
-from sos_k8strain.session.call import TICK_SECONDS, Call
-from sos_k8strain.session.pool import NO_ANSWER, Pool
+from sos_k8strain.runtime.protocol.wire import Frame, frame
+from sos_k8strain.session.base.background import Background
+from sos_k8strain.session.base.call import TICK_SECONDS, Call
+from sos_k8strain.session.pool.pool import NO_ANSWER, Pool
 
 _MEMORY_FOLDER = "/dev/shm"
 _ANSWER_SECONDS = 600.0  # linking or removing half a million files on a slow disk
@@ -37,7 +37,7 @@ class OwnPorter:
     """For work on this machine's cache that no run is waiting for."""
 
     def __init__(self) -> None:
-        from sos_k8strain.runtime.porter import Porter
+        from sos_k8strain.runtime.storage.main import Porter
 
         self._porter = Porter()
         self._thread = Background()

@@ -3,23 +3,23 @@
 import dataclasses
 from collections.abc import Callable
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.errors import ClusterError, DataError
 from sos_k8strain.data.alluxio.cache import AlluxioCache
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.place import Listing
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.errors import ClusterError, DataError
 from sos_k8strain.session.datasets.caches import Cache, OwnPorter
-from sos_k8strain.session.datasets.desk import Desk
-from sos_k8strain.session.datasets.stocking import Stocking, told
+from sos_k8strain.session.datasets.loading import Stocking, told
+from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.datasets.supply import survey
 
 
 class Caching:
-    def __init__(self, desk: Desk, own_porter: Callable[[], OwnPorter], *, runs_here: bool) -> None:
+    def __init__(self, desk: StoreContext, own_porter: Callable[[], OwnPorter], *, runs_here: bool) -> None:
         self._desk = desk
         self._own_porter = own_porter
         self._runs_here = runs_here

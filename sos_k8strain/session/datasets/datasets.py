@@ -6,22 +6,22 @@ import functools
 from pathlib import Path
 
 from sos_k8strain.cell.data_command import DataCommand, help_text
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.data.errors import explaining
 from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.data.place import name_of
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.runtime.shelf import KERNEL
-from sos_k8strain.session.call import Call
+from sos_k8strain.runtime.storage.cache import KERNEL
+from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets import browsing, mounting
 from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.caches import Cache, OwnPorter
 from sos_k8strain.session.datasets.caching import Caching
-from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.datasets.gateways import Gateways
 from sos_k8strain.session.datasets.paths import anywhere, in_a_mount
+from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.datasets.supply import copy_of, survey
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.pool.pool import Pool
 
 _VERBS = {"ls": "list", "du": "measure", "rm": "delete", "cp": "copy", "mv": "move"}
 
@@ -34,15 +34,15 @@ class Datasets:
         self._last_on_a_cluster: RunSpec | None = None
         self._porter: OwnPorter | None = None
 
-    def desk(self, spec: RunSpec, mounts: Mounts, pool: Pool | None, call: Call) -> "contextlib.closing[Desk]":
+    def desk(self, spec: RunSpec, mounts: Mounts, pool: Pool | None, call: Call) -> "contextlib.closing[StoreContext]":
         """Where the settings name no cluster, stores in one are reached through the last that was named."""
         if spec.backend != "local":
             self._last_on_a_cluster = spec
         elif self._last_on_a_cluster:
             spec = dataclasses.replace(self._last_on_a_cluster, alluxio=spec.alluxio, cache_size=spec.cache_size)
-        return contextlib.closing(Desk(spec, mounts, self.gateways, pool, call))
+        return contextlib.closing(StoreContext(spec, mounts, self.gateways, pool, call))
 
-    def carry_out(self, command: DataCommand, cwd: Path, desk: Desk, *, runs_here: bool) -> str:
+    def carry_out(self, command: DataCommand, cwd: Path, desk: StoreContext, *, runs_here: bool) -> str:
         """Returns the text to show."""
         action, arguments, options = command.action, command.arguments, command.options
         caching = Caching(desk, self._own_porter, runs_here=runs_here)
@@ -62,7 +62,7 @@ class Datasets:
         with explaining(f"Cannot {action} {shown}"):
             return {"load": caching.load, "free": caching.free}.get(action, pin)(mount, below, shown)
 
-    def local_copy(self, mount: Mount, desk: Desk) -> Path:
+    def local_copy(self, mount: Mount, desk: StoreContext) -> Path:
         """For a kernel on this machine."""
         with explaining(f"no copy of {mount.location} can be made here"):
             place, listing = survey(mount, desk, in_place=True)
@@ -84,7 +84,7 @@ class Datasets:
         return self._porter
 
 
-def _on_the_source(command: DataCommand, cwd: Path, desk: Desk) -> str:
+def _on_the_source(command: DataCommand, cwd: Path, desk: StoreContext) -> str:
     action, yes = command.action, bool(command.options.get("yes"))
     named = [
         anywhere(text, command.options, desk.mounts, cwd, may_be_bare=action != "rm") for text in command.arguments

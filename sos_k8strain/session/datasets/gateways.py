@@ -12,18 +12,18 @@ from collections.abc import Callable
 
 from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.contract import Forwarding
+from sos_k8strain.core.errors import PoolError
+from sos_k8strain.core.names import unique_name
+from sos_k8strain.core.spec import RunSpec, Volume
+from sos_k8strain.core.stream import Stream
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.work import Door
-from sos_k8strain.model.errors import PoolError
-from sos_k8strain.model.names import unique_name
-from sos_k8strain.model.spec import RunSpec, Volume
-from sos_k8strain.model.stream import Stream
-from sos_k8strain.runtime.web import CHUNK_BYTES
-from sos_k8strain.runtime.wire import frame
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.errand_pod import errand_pod
-from sos_k8strain.session.pool import Pool
-from sos_k8strain.session.pools import Pools
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.storage.web import CHUNK_BYTES
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Pool
+from sos_k8strain.session.pool.pools import Pools
+from sos_k8strain.session.pool.utility_pod import errand_pod
 
 _IDLE_SECONDS = 180.0  # a claim that one node has is kept from the others for that long
 _KEEP_SECONDS = 15.0

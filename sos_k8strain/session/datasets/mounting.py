@@ -7,24 +7,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import OBJECT_SCHEMES, VOLUME_SCHEMES, WEB_SCHEMES, Mount
+from sos_k8strain.core.errors import CellError, ClusterError, DataError, PoolError
 from sos_k8strain.data import fluid
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.place import Place
 from sos_k8strain.data.stores.folder import refuse_home
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import OBJECT_SCHEMES, VOLUME_SCHEMES, WEB_SCHEMES, Mount
-from sos_k8strain.model.errors import CellError, ClusterError, DataError, PoolError
-from sos_k8strain.runtime.disk import FOLDER
+from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.session.datasets.caching import Caching
-from sos_k8strain.session.datasets.desk import Desk
 from sos_k8strain.session.datasets.paths import in_a_mount, location_of, with_options
+from sos_k8strain.session.datasets.store_context import StoreContext
 
 _TAKEN_NAMES = ("k8strain", "by_rank", "run_info", "run_metrics")
 
 
-def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: Desk, caching: Caching) -> str:
+def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: StoreContext, caching: Caching) -> str:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise CellError("A mount's name comes first, and has to be a variable's, as in `%data mount train_set ./data`.")
     if name in _TAKEN_NAMES or hasattr(builtins, name):
@@ -51,7 +51,7 @@ def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: Desk
     return f"Mounted {name}: {new.location}{', through Alluxio' * new.is_in_alluxio}.{remark}{former}"
 
 
-def unmount(name: str, desk: Desk, caching: Caching) -> str:
+def unmount(name: str, desk: StoreContext, caching: Caching) -> str:
     old, below = in_a_mount(name, desk.mounts)
     if below:
         raise CellError(f"Only a whole mount can be unmounted. Write `%data unmount {old.name}`.")
@@ -84,7 +84,7 @@ def _mistake_in(mount: Mount) -> str | None:
     return f"{phrases.listing(idle)} would have no effect. Leave that out" if idle else None
 
 
-def _check(mount: Mount, desk: Desk, *, create: bool) -> str:
+def _check(mount: Mount, desk: StoreContext, *, create: bool) -> str:
     if mount.location.scheme == "file":
         refuse_home(mount.location.path)
     if mount.location.scheme in VOLUME_SCHEMES and desk.spec.backend == "local" and mount.cache != "fluid":
@@ -101,7 +101,7 @@ def _check(mount: Mount, desk: Desk, *, create: bool) -> str:
     return " It is empty."
 
 
-def _retire(old: Mount, desk: Desk, caching: Caching, *, free: bool) -> None:
+def _retire(old: Mount, desk: StoreContext, caching: Caching, *, free: bool) -> None:
     """Gives up what only that mount needed. The mount has gone already, so a failure is only told."""
     alike = [each for each in desk.mounts.all().values() if each.source == old.source]
     try:
@@ -118,6 +118,6 @@ def _retire(old: Mount, desk: Desk, caching: Caching, *, free: bool) -> None:
         desk.call.screen.note(str(error))
 
 
-def _withdraw(place: Place, desk: Desk) -> None:
+def _withdraw(place: Place, desk: StoreContext) -> None:
     assert isinstance(place.store, AlluxioStore)
     desk.do("Alluxio to unmount it", place.store.withdraw)

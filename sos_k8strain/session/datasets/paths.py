@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Location, Mount
+from sos_k8strain.core.errors import CellError
 from sos_k8strain.data.mounts import Mounts
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.model.errors import CellError
 
 _SPELLED_OUT = re.compile(r"[A-Za-z][A-Za-z0-9]+://|[/~]|\.\.?(/|$)")
 

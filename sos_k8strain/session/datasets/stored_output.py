@@ -8,23 +8,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Location, Mount
+from sos_k8strain.core.errors import K8sTrainError, RunLost
+from sos_k8strain.core.spec import Output
 from sos_k8strain.data import copying
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.place import Listing, Place, leads_out
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.model import phrases
-from sos_k8strain.model.dataset import Location, Mount
-from sos_k8strain.model.errors import K8sTrainError, RunLost
-from sos_k8strain.model.spec import Output
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.logbook import KEPT_FOLDER, RECORD_FILE
-from sos_k8strain.runtime.mirror import LOOK_SECONDS
-from sos_k8strain.runtime.web import Link
-from sos_k8strain.session.call import Call
+from sos_k8strain.runtime.agent.log_writer import RECORD_FILE
+from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
+from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.mirror import LOOK_SECONDS
+from sos_k8strain.runtime.storage.web import Link
+from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.caches import Cache
-from sos_k8strain.session.datasets.desk import Desk
-from sos_k8strain.session.datasets.stocking import Stocking, told
-from sos_k8strain.session.pool import NO_ANSWER, Pool
+from sos_k8strain.session.datasets.loading import Stocking, told
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.pool.pool import NO_ANSWER, Pool
 
 _STALL_SECONDS = 120.0
 _AFTER_INTERRUPT_SECONDS = 1.0
@@ -32,7 +33,7 @@ _UPLOAD_TERMS = {"uploads", "uploadId", "partNumber"}
 
 
 class StoredOutput:
-    def __init__(self, output: Output, desk: Desk, *, shares_files: bool) -> None:
+    def __init__(self, output: Output, desk: StoreContext, *, shares_files: bool) -> None:
         """Refuses what cannot work."""
         self.output = output
         self._desk = desk
@@ -177,7 +178,7 @@ class StoredOutput:
         return explaining(f"Cannot use %output={self.output}")
 
 
-def copy_kept(output: Output, run: str, folder: Path, desk: Desk) -> None:
+def copy_kept(output: Output, run: str, folder: Path, desk: StoreContext) -> None:
     """The logs and results that runs left there: one run's, or with no name all."""
     with explaining(f"Cannot read the logs in {output}"):
         place = _open(output, desk, to_write=False)
@@ -187,5 +188,5 @@ def copy_kept(output: Output, run: str, folder: Path, desk: Desk) -> None:
             desk.do(f"the logs in {output}", lambda: copying.copy(kept, target, into=True, may_replace=True))
 
 
-def _open(output: Output, desk: Desk, *, to_write: bool) -> Place:
+def _open(output: Output, desk: StoreContext, *, to_write: bool) -> Place:
     return desk.open(*desk.mounts.at(Location.of(output.path, Path("/"))), to_write=to_write)

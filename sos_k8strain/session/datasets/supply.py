@@ -5,28 +5,28 @@ from collections.abc import Collection
 from pathlib import Path
 
 from sos_k8strain.cell.names import uses_of
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.errors import DataError
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.place import Listing, Place
 from sos_k8strain.data.stores.folder import refuse_home
 from sos_k8strain.data.stores.volume import volume_of
-from sos_k8strain.model.dataset import Mount
-from sos_k8strain.model.errors import DataError
-from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.runtime.disk import FOLDER
-from sos_k8strain.runtime.parcels import pack
-from sos_k8strain.runtime.wire import Frame, frame
+from sos_k8strain.runtime.codec.variables import pack
+from sos_k8strain.runtime.protocol.wire import Frame, frame
+from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.session.datasets.bindings import Bindings, Given
 from sos_k8strain.session.datasets.caches import Cache
-from sos_k8strain.session.datasets.desk import Desk
-from sos_k8strain.session.datasets.stocking import Stocking, told
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.session.datasets.loading import Stocking, told
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.pool.pool import Pool
 
 
 class Supply:
     """For one cell. `survey` needs no pods, so what can be refused is refused before they start."""
 
     def __init__(
-        self, code: str, bindings: Bindings, variables: Collection[str], inputs: Collection[str], desk: Desk
+        self, code: str, bindings: Bindings, variables: Collection[str], inputs: Collection[str], desk: StoreContext
     ) -> None:
         self._desk = desk
         self._bindings = bindings
@@ -92,7 +92,7 @@ class Supply:
             return Given(folder, mount.source)
 
 
-def survey(mount: Mount, desk: Desk, *, in_place: bool) -> tuple[Place, Listing | None]:
+def survey(mount: Mount, desk: StoreContext, *, in_place: bool) -> tuple[Place, Listing | None]:
     """With no listing, it is a folder of this machine that needs no copy."""
     place = desk.open(mount)
     found = desk.do(str(mount.location), place.existing)
@@ -107,7 +107,9 @@ def survey(mount: Mount, desk: Desk, *, in_place: bool) -> tuple[Place, Listing 
     return place, listing
 
 
-def copy_of(mount: Mount, place: Place, listing: Listing | None, cache: Cache, run: str | None, desk: Desk) -> str:
+def copy_of(
+    mount: Mount, place: Place, listing: Listing | None, cache: Cache, run: str | None, desk: StoreContext
+) -> str:
     if listing is None:
         return str(mount.location)
     stocked = Stocking(cache, place, listing, desk).whole(run)

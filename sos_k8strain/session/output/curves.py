@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from sos_k8strain.model.board import Curve, Line
+from sos_k8strain.core.board import Curve, Line
 
 MOST_CURVES = 12
 MOST_LINES = 8

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 
-from sos_k8strain.model import phrases
+from sos_k8strain.core import phrases
 
 JOURNAL_LIMIT = 1 << 30
 _PIECE = 1 << 18

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from sos_k8strain.model.errors import TransferError
+from sos_k8strain.core.errors import TransferError
 from sos_k8strain.runtime.codec import VALUE_LIMIT, Table
 from sos_k8strain.session.output.curves import Curves
 from sos_k8strain.session.output.reading import LONGEST_LINE, may_hold_metrics, metrics_in

@@ -2,7 +2,7 @@
 
 import time
 
-from sos_k8strain.model import phrases
+from sos_k8strain.core import phrases
 
 BURST_LINES = 3000
 BURST_CHARACTERS = 400_000  # two streams of this stay under Jupyter's own limit, which would drop output unseen

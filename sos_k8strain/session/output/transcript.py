@@ -7,11 +7,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from sos_k8strain.core import phrases
+from sos_k8strain.core.screen import Display, Screen
 from sos_k8strain.frameworks.layout import RankPlan
-from sos_k8strain.model import phrases
-from sos_k8strain.model.screen import Display, Screen
-from sos_k8strain.runtime.lines import Labeller
-from sos_k8strain.runtime.wire import Frame
+from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.runtime.system.lines import Labeller
 from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.output.metrics import Metrics
 from sos_k8strain.session.output.redrawing import Redrawing

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from sos_k8strain.cell.table import as_table
+from sos_k8strain.core import phrases
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.history.secrecy import HIDDEN, is_secret_name
-from sos_k8strain.model import phrases
-from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.runtime.parcels import Parcel
-from sos_k8strain.session.small_results import ENCODED_LIMIT, small_results
+from sos_k8strain.runtime.codec.variables import EncodedValue
+from sos_k8strain.session.recording.small_results import ENCODED_LIMIT, small_results
 
 _PLAIN = re.compile(r"(?i)[-+]?[\d.,]{0,12}(e[-+]?\d{1,3})?|true|false")
 
@@ -26,15 +26,15 @@ def settings_of(spec: RunSpec) -> dict[str, Any]:
     return table | {name: value for name, value in others.items() if value}
 
 
-def abridged(inputs: Mapping[str, Parcel]) -> dict[str, tuple[int, Parcel]]:
+def abridged(inputs: Mapping[str, EncodedValue]) -> dict[str, tuple[int, EncodedValue]]:
     """Each one's size, and as much of it as `summary_of` reads, so that no large value is held for the history."""
     return {
-        name: (len(each.data), Parcel(bytes(each.data) if len(each.data) <= ENCODED_LIMIT else b"", each.paths))
+        name: (len(each.data), EncodedValue(bytes(each.data) if len(each.data) <= ENCODED_LIMIT else b"", each.paths))
         for name, each in inputs.items()
     }
 
 
-def summary_of(inputs: Mapping[str, tuple[int, Parcel]]) -> dict[str, Any]:
+def summary_of(inputs: Mapping[str, tuple[int, EncodedValue]]) -> dict[str, Any]:
     numbers = small_results({name: parcel for name, (_, parcel) in inputs.items()})
     return {
         name: numbers.get(

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sos_k8strain.core import phrases
 from sos_k8strain.history.entries import Entry
-from sos_k8strain.model import phrases
 from sos_k8strain.runtime.codec import Table
 
 MOST_ROWS = 20_000

@@ -8,20 +8,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sos_k8strain.backends.contract import PodGroup
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.history import curves
 from sos_k8strain.history.entries import Event
 from sos_k8strain.history.instalments import Instalment, Report, Telling
 from sos_k8strain.history.place import Place
 from sos_k8strain.history.scribe import scribe_for
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import K8sTrainError
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.model.spec import RunSpec
-from sos_k8strain.runtime.parcels import Parcel
+from sos_k8strain.runtime.codec.variables import EncodedValue
 from sos_k8strain.session.output.curves import Curves
 from sos_k8strain.session.output.transcript import Transcript
-from sos_k8strain.session.recording import describing, keys
-from sos_k8strain.session.small_results import small_results
+from sos_k8strain.session.recording import describing, secret_values
+from sos_k8strain.session.recording.small_results import small_results
 
 _SECONDS = 1.0
 _HEARTBEAT_SECONDS = 30.0
@@ -51,8 +51,8 @@ class Recorder:
             "ranks": len(labels),
             "labels": list(labels),
         }
-        self.censor = keys.censor_for(spec, {})
-        self._inputs: dict[str, tuple[int, Parcel]] = {}
+        self.censor = secret_values.censor_for(spec, {})
+        self._inputs: dict[str, tuple[int, EncodedValue]] = {}
         self._transcript: Transcript | None = None
         self._telling: Telling | None = None
         self._facts: dict[str, Any] = {}
@@ -68,19 +68,19 @@ class Recorder:
         self._began = self._sent_at = self._summarised_at = 0.0
         self._has_unsummarised = False
 
-    def describe(self, spec: RunSpec, inputs: Mapping[str, Parcel], cell: int, code: str) -> None:
+    def describe(self, spec: RunSpec, inputs: Mapping[str, EncodedValue], cell: int, code: str) -> None:
         """For the kernel that sends a cell. One that only follows it knows less."""
         self._code[cell] = code
         if cell == 1:
             self._facts |= {"backend": spec.backend, "settings": functools.partial(describing.settings_of, spec)}
         if inputs:
-            self.censor |= keys.censor_for(spec, inputs)
+            self.censor |= secret_values.censor_for(spec, inputs)
             self._inputs = self._inputs | describing.abridged(inputs)
             self._facts["inputs"] = functools.partial(describing.summary_of, self._inputs)
 
     def learn_keys(self, token: str) -> None:
         """For a run that another kernel started."""
-        self.censor |= keys.opened(self._record.keys, token)
+        self.censor |= secret_values.opened(self._record.keys, token)
 
     def listen_to(self, transcript: Transcript) -> None:
         if self._scribe:
@@ -114,7 +114,7 @@ class Recorder:
         if is_due or self._log_length > _LOG_LENGTH or len(self._reports) > _REPORTS:
             self._send(is_last=False)
 
-    def end_cell(self, status: str, error: K8sTrainError | None, saved: Mapping[str, Parcel]) -> None:
+    def end_cell(self, status: str, error: K8sTrainError | None, saved: Mapping[str, EncodedValue]) -> None:
         if not (telling := self._telling) or telling.status != "running":
             return
         seconds = time.monotonic() - self._began

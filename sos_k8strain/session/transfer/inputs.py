@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sos_k8strain.model.errors import CellError, TransferError
+from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
-from sos_k8strain.runtime.parcels import Parcel, pack
-from sos_k8strain.runtime.wire import INLINE_LIMIT, Frame, frame
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.runtime.codec.variables import EncodedValue, pack
+from sos_k8strain.runtime.protocol.wire import INLINE_LIMIT, Frame, frame
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.staging import stage_paths, stage_value
 from sos_k8strain.session.transfer.survey import survey_all
 
@@ -20,7 +20,7 @@ from sos_k8strain.session.transfer.survey import survey_all
 class Input:
     """Compared by identity, because getting an equal value again must undo what a cell did to the name."""
 
-    parcel: Parcel | None  # None unbinds the name
+    parcel: EncodedValue | None  # None unbinds the name
     key: str = ""  # of its copy in the pods, if it is large; equal values share it
 
 
@@ -50,14 +50,14 @@ class Inputs:
         return [name for name, value in self._values.items() if value.parcel]
 
     @property
-    def parcels(self) -> dict[str, Parcel]:
+    def parcels(self) -> dict[str, EncodedValue]:
         return {name: value.parcel for name, value in self._values.items() if value.parcel}
 
     @property
     def refused(self) -> list[str]:
         return [name for name, value in self._values.items() if not value.parcel]
 
-    def accept(self, name: str, parcel: Parcel | None) -> None:
+    def accept(self, name: str, parcel: EncodedValue | None) -> None:
         old = self._values.get(name)
         self._values[name] = Input(None)
         if parcel:
@@ -93,7 +93,7 @@ class Inputs:
         commands: dict[str, list[Frame]] = {pod: [] for pod in pool.labels}
         copies: set[str] = set()
         for name, value in inputs.items():
-            data, paths, *_ = value.parcel or Parcel(b"")
+            data, paths, *_ = value.parcel or EncodedValue(b"")
             try:
                 contents = survey_all(paths, name)  # anew, so that a run sees the files as they are now
                 places = stage_paths(pool, contents, name, call)
@@ -118,7 +118,7 @@ def _are_equal(one: bytes | memoryview, other: bytes | memoryview) -> bool:
     return len(one) == len(other) and all(bytes(one[piece]) == bytes(other[piece]) for piece in pieces)
 
 
-def _plain(parcel: Parcel) -> object:
+def _plain(parcel: EncodedValue) -> object:
     """None for anything large or pickled, which is no path."""
     try:
         return decode(parcel.data) if len(parcel.data) <= INLINE_LIMIT else None

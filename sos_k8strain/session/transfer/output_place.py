@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.model.record import RunRecord
-from sos_k8strain.model.spec import OUTPUT_MOUNT, Output, RunSpec
-from sos_k8strain.runtime.logbook import KEPT_FOLDER, kept_stem
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import OUTPUT_MOUNT, Output, RunSpec
+from sos_k8strain.runtime.agent.log_writer import kept_stem
+from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
 
 HOME_FOLDER = "k8strain-output"
 

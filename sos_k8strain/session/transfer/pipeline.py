@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 
-from sos_k8strain.model import phrases
-from sos_k8strain.runtime.wire import Frame
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.pool import ANSWER_SECONDS, NO_ANSWER, Pool
+from sos_k8strain.core import phrases
+from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import ANSWER_SECONDS, NO_ANSWER, Pool
 
 BATCH_BYTES = 1 << 19
 BATCH_PIECES = 500

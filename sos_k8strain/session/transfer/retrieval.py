@@ -8,14 +8,14 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import TransferError
-from sos_k8strain.runtime.exports import ENTRY_LIMIT, Entry
-from sos_k8strain.runtime.trees import mark
-from sos_k8strain.runtime.wire import frame
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.pool import Pool
-from sos_k8strain.session.transfer.arrival import Arrival, write_whole
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import TransferError
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, Entry
+from sos_k8strain.runtime.system.trees import mark
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Pool
+from sos_k8strain.session.transfer.atomic import Arrival, write_whole
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
 
 _Piece = tuple[str, int, int, int | None]  # a path in the pod, an offset, a size, and the file's version

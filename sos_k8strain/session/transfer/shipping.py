@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sos_k8strain.cell.requirements import local_paths, split_arguments
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import CellError
-from sos_k8strain.runtime.exports import Entry, version_of
-from sos_k8strain.runtime.workspace import bytecode_of
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.runtime.agent.workspace import bytecode_of
+from sos_k8strain.runtime.storage.exports import Entry, version_of
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.modules import local_modules
 from sos_k8strain.session.transfer.staging import send_files
 from sos_k8strain.session.transfer.survey import Surveyor

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import TransferError
-from sos_k8strain.runtime.exports import Entry, version_of
-from sos_k8strain.runtime.folder import COPIES
-from sos_k8strain.runtime.wire import frame
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.pool import Copy, Pool
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import TransferError
+from sos_k8strain.runtime.agent.folder import COPIES
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.storage.exports import Entry, version_of
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Copy, Pool
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
 from sos_k8strain.session.transfer.survey import Survey
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import TransferError
-from sos_k8strain.runtime.exports import ENTRY_LIMIT, Entry, walk
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import TransferError
+from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, Entry, walk
 
 SIZE_LIMIT = 1 << 30
 PATH_LIMIT = 100  # each is a copy of its own

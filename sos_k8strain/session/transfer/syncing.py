@@ -5,13 +5,13 @@ import os
 import time
 from pathlib import PurePosixPath
 
-from sos_k8strain.model import phrases
-from sos_k8strain.model.errors import K8sTrainError, TransferError
-from sos_k8strain.runtime.exports import ENTRY_LIMIT, walk
-from sos_k8strain.runtime.folder import KEPT
-from sos_k8strain.runtime.logbook import KEPT_FOLDER
-from sos_k8strain.session.call import Call
-from sos_k8strain.session.pool import Pool
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import K8sTrainError, TransferError
+from sos_k8strain.runtime.agent.folder import KEPT
+from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
+from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, walk
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.output_place import OutputPlace
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
 from sos_k8strain.session.transfer.staging import send_files

@@ -1,0 +1,45 @@
+"""Finds the port on which a pod's agent listens, where that or the pod behind a name is in doubt."""
+
+import contextlib
+import hmac
+import secrets
+from collections.abc import Callable
+
+from sos_k8strain.backends.kubernetes import diagnosis
+from sos_k8strain.backends.kubernetes.manifests import AGENT_PORT, HOST_NETWORK_OPTION, Json
+from sos_k8strain.backends.probing import ask
+from sos_k8strain.core.stream import Stream
+from sos_k8strain.runtime.protocol.proof import UID_VARIABLE, proof
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.system.host_network import agent_ports
+
+
+class Dial:
+    """One pod, as it was when first seen. An operator may give its name to another."""
+
+    def __init__(self, pod: Json) -> None:
+        container = diagnosis.our_container(pod)
+        self.name: str = pod["metadata"]["name"]
+        self.uid: str = pod["metadata"]["uid"]
+        self.container: str = container["name"]
+        self.maker: Json | None = next(iter(pod["metadata"].get("ownerReferences", [])), None)
+        self._ports = agent_ports(self.uid) if HOST_NETWORK_OPTION in container.get("args", []) else [AGENT_PORT]
+        self._is_in_doubt = any(each["name"] == UID_VARIABLE for each in container.get("env", []))
+
+    def agent_port(self, connect: Callable[[int], Stream], token: Callable[[], str]) -> int:
+        """Raises OSError."""
+        if not self._is_in_doubt:
+            return self._ports[0]
+        troubles = []
+        for port in self._ports:
+            nonce = secrets.token_hex(16)
+            try:
+                with contextlib.closing(connect(port)) as stream:
+                    given = str(ask(stream, frame("challenge", nonce=nonce)).header.get("proof"))
+            except OSError as error:
+                troubles.append(error)
+                continue
+            if hmac.compare_digest(ascii(given), ascii(proof(token().encode(), nonce, self.uid, port))):
+                self._ports = [port]  # an agent never moves
+                return port
+        raise troubles[0] if troubles else ConnectionError("what answers there is not its agent")

@@ -1,0 +1,41 @@
+"""The logs that a run kept in its `%output`, seen as a pool whose pods have ended."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from sos_k8strain.backends.contract import ENDED_FATE, FoundPool
+from sos_k8strain.backends.local.files import PoolFiles, lines_of
+from sos_k8strain.backends.local.pods import LocalPods
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.runtime.agent.log_writer import RECORD_FILE, kept_stem
+
+
+class _KeptPods(LocalPods):
+    def __init__(self, folder: Path, record: RunRecord, place: str, anchor: object) -> None:
+        super().__init__(record.pods, PoolFiles(folder, folder), 0)
+        self.place, self.shares_files = place, False
+        self._folder = folder
+        self._attempt = record.attempt
+        self._anchor = anchor
+
+    def token(self) -> str:
+        return ""
+
+    def log(self, label: str, tail: int | None = None) -> Iterator[str]:
+        farewell = self._folder / f"{kept_stem(label, self._attempt)}.end"
+        return lines_of([farewell] if tail else sorted(self._folder.glob(f"{label}.*.log")))
+
+    def remove(self) -> None:
+        """These files are the user's."""
+
+
+def kept_pools(folder: Path, place: str, anchor: object = None) -> list[FoundPool]:
+    """`anchor` lives as long as any of them does."""
+    found = []
+    for path in folder.glob(f"*/{RECORD_FILE}"):
+        with contextlib.suppress(OSError, ValueError):
+            if record := RunRecord.from_json(path.read_text()):
+                group = _KeptPods(path.parent, record, place, anchor)
+                found.append(FoundPool(group, [record], {}, dict.fromkeys(record.pods, ENDED_FATE)))
+    return found

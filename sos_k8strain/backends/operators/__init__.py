@@ -1,0 +1,1 @@
+"""Back ends whose pods a training operator makes."""

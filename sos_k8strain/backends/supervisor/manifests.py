@@ -1,0 +1,176 @@
+"""The objects of a supervised run, as pure functions of its order."""
+
+import base64
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sos_k8strain.backends.contract import START_SECONDS
+from sos_k8strain.backends.kubernetes.manifests import CONTAINER, containers_of
+from sos_k8strain.backends.kubernetes.merging import merge
+from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
+from sos_k8strain.backends.supervisor.boot import HISTORY_VARIABLES
+from sos_k8strain.core.ownership import OUR_LABELS
+from sos_k8strain.core.schedule import Schedule
+from sos_k8strain.core.spec import POD_FOLDER
+
+Json = dict[str, Any]
+
+ACCOUNT = "k8strain-supervisor"
+LABEL = "sos-k8strain/supervisor"  # names the run, or the schedule
+STANDING_ANNOTATION = "sos-k8strain/standing"
+OWNER_ANNOTATION = "sos-k8strain/owner"
+FOLDER_ANNOTATION = "sos-k8strain/folder"
+TTL_ANNOTATION = "sos-k8strain/ttl"
+JOB_VARIABLE, POD_VARIABLE = "_K8STRAIN_JOB", "_K8STRAIN_POD"
+ORDER_FOLDER, WORK_FOLDER = f"{POD_FOLDER}/order", f"{POD_FOLDER}/work"
+SETTINGS_FILE, CODE_FILE, BAGGAGE_FILE = "settings.json", "code.py", "baggage.zip"
+ORDER_FORMAT = 1
+MOST_CODE = 256 << 10  # it shares a ConfigMap with the supervisor's source
+HISTORY_KEY = "history"  # beside the baggage
+SITE_HISTORY = ("k8strain-history", "url")  # a Secret and its key, for runs that bring no database of their own
+KEPT_RUNS = 3  # of a schedule: as many that succeeded, and as many that failed
+GROUP, VERSION, KIND, PLURAL = "training.sos-k8strain", "v1", "TrainingJob", "trainingjobs"
+TRAINING_JOBS = f"{GROUP}/{VERSION}/{PLURAL}"
+_MOST_REPLACEMENTS = 50
+_LATEST_START_SECONDS = 600  # a turn that the last run overran by more is left out
+# Of a site's patch, what any pod needs in order to start there. The rest is for training.
+_SITE_NEEDS = ("imagePullSecrets", "tolerations", "securityContext", "priorityClassName", "dnsConfig", "hostAliases")
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """All that a supervisor is told, but for what may be secret: that is in the Secret named by `baggage`."""
+
+    name: str
+    table: Mapping[str, Any]  # the settings and the mounts
+    code: str
+    baggage: str | None
+    image: str  # the supervisor's
+    owner: str
+    folder: str
+    history: str | None = field(default=None, repr=False)  # goes into that Secret too
+
+
+def joined_patch(patches: Iterable[Mapping[str, Any]]) -> Json:
+    """One that has the effect of these, applied in turn."""
+
+    def with_named_containers(patch: Mapping[str, Any]) -> Json:
+        if containers := containers_of(patch):
+            return {**patch, "spec": {**patch["spec"], "containers": containers}}
+        return dict(patch)
+
+    return functools.reduce(merge, map(with_named_containers, patches), {})
+
+
+def job(order: JobSpec, ttl: float | None, *, is_trial: bool = False) -> Json:
+    """With no `ttl`, its owner sees to its end."""
+    spec = _job_spec(order, is_trial) | ({"ttlSecondsAfterFinished": round(ttl)} if ttl else {})
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": _named(order), "spec": spec}
+
+
+def cron_job(order: JobSpec, schedule: Schedule, ttl: float) -> Json:
+    spec = {
+        "schedule": schedule.cron,
+        "timeZone": schedule.zone,
+        "concurrencyPolicy": "Forbid",
+        "startingDeadlineSeconds": _LATEST_START_SECONDS,
+        "successfulJobsHistoryLimit": KEPT_RUNS,
+        "failedJobsHistoryLimit": KEPT_RUNS,
+        "jobTemplate": {"metadata": _metadata(order), "spec": _job_spec(order, is_trial=False)},
+    }
+    metadata = merge(_named(order), {"annotations": {TTL_ANNOTATION: str(round(ttl))}})
+    return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec}
+
+
+def training_job(order: JobSpec) -> Json:
+    spec = {**order.table, "code": order.code, "inputs": order.baggage}
+    return {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, "metadata": _named(order), "spec": spec}
+
+
+def order_config_map(order: JobSpec, data: Mapping[str, str], binary_data: Mapping[str, str]) -> Json:
+    files = {CODE_FILE: order.code, SETTINGS_FILE: json.dumps({"format": ORDER_FORMAT, "settings": order.table})}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": _config_map_name(order), "labels": _labels(order)},
+        "immutable": True,
+        "data": {**files, **data},
+        "binaryData": dict(binary_data),
+    }
+
+
+def baggage_secret(order: JobSpec, baggage: bytes) -> Json:
+    metadata = {"name": order.baggage, "labels": _labels(order)}
+    files = {BAGGAGE_FILE: baggage} | ({HISTORY_KEY: order.history.encode()} if order.history else {})
+    data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "data": data}
+
+
+def _config_map_name(order: JobSpec) -> str:
+    return f"{order.name}-order"
+
+
+def _labels(order: JobSpec) -> dict[str, str]:
+    return {**OUR_LABELS, LABEL: order.name}
+
+
+def _metadata(order: JobSpec) -> Json:
+    return {"labels": _labels(order), "annotations": {OWNER_ANNOTATION: order.owner, FOLDER_ANNOTATION: order.folder}}
+
+
+def _named(order: JobSpec) -> Json:
+    return {"name": order.name, **_metadata(order)}
+
+
+def _job_spec(order: JobSpec, is_trial: bool) -> Json:
+    """It has no failure policy, with which a pod on a dead node would never be replaced."""
+    return {
+        "activeDeadlineSeconds": START_SECONDS,  # the supervisor lifts it
+        "backoffLimit": _MOST_REPLACEMENTS,
+        "template": _pod_template(order, is_trial),
+    }
+
+
+def _pod_template(order: JobSpec, is_trial: bool) -> Json:
+    sources: list[Json] = [{"configMap": {"name": _config_map_name(order)}}]
+    if order.baggage:
+        sources.append({"secret": {"name": order.baggage, "items": [{"key": BAGGAGE_FILE, "path": BAGGAGE_FILE}]}})
+    fields = {JOB_VARIABLE: "metadata.labels['batch.kubernetes.io/job-name']", POD_VARIABLE: "metadata.name"}
+    histories = zip(HISTORY_VARIABLES, ((order.baggage, HISTORY_KEY), SITE_HISTORY), strict=True)
+    keys = {variable: {"name": name, "key": key, "optional": True} for variable, (name, key) in histories if name}
+    container = {
+        "name": CONTAINER,
+        "image": order.image,
+        "command": ["python3", f"{ORDER_FOLDER}/boot.py", WORK_FOLDER],
+        "args": ["--trial" if is_trial else "--supervise", ORDER_FOLDER],
+        "workingDir": WORK_FOLDER,
+        "env": [
+            *({"name": name, "value": WORK_FOLDER} for name in ("HOME", "TMPDIR", "K8STRAIN_HOME")),
+            *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
+            *({"name": name, "valueFrom": {"secretKeyRef": key}} for name, key in keys.items()),
+        ],
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "order", "mountPath": ORDER_FOLDER}, {"name": "work", "mountPath": WORK_FOLDER}],
+    }
+    pod = {
+        "serviceAccountName": ACCOUNT,
+        "restartPolicy": "Never",
+        "enableServiceLinks": False,
+        "containers": [container],
+        "volumes": [{"name": "order", "projected": {"sources": sources}}, {"name": "work", "emptyDir": {}}],
+    }
+    ours = {"metadata": {"labels": _labels(order)}, "spec": pod}
+    return with_least_privilege(merge(_site_needs(order.table.get("podTemplate", {})), ours))
+
+
+def _site_needs(patch: Mapping[str, Any]) -> Json:
+    pod = patch.get("spec", {})
+    theirs: Json = next((each for each in containers_of(patch) if each["name"] == CONTAINER), {})
+    # Such as a proxy, or pip's index.
+    container = {key: theirs[key] for key in ("name", "env", "securityContext") if key in theirs}
+    spec = {key: pod[key] for key in _SITE_NEEDS if key in pod} | ({"containers": [container]} if container else {})
+    return {"metadata": patch.get("metadata", {}), "spec": spec}

@@ -1,0 +1,55 @@
+"""This package, packed for a supervisor. So it needs no image of ours, and is the same release as whoever starts it."""
+
+import base64
+import functools
+import importlib.metadata
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.backends.supervisor import boot
+from sos_k8strain.core.dataset import OBJECT_SCHEMES
+
+_PACKAGE = Path(__file__).parents[2]
+_NOT_NEEDED = ("kernel", "language", "operator", "dashboard")
+_ALLUXIO = "alluxio==0.1.4"
+
+
+def boot_files(table: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """A ConfigMap's `data` and `binaryData`, for a run with these settings."""
+    data = {"boot.py": Path(boot.__file__).read_text(), boot.REQUIREMENTS_FILE: json.dumps(_requirements(table))}
+    return data, {boot.SOURCE_FILE: _archive()}
+
+
+@functools.cache
+def _archive() -> str:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path in sorted(_PACKAGE.rglob("*.py")):
+            if path.relative_to(_PACKAGE).parts[0] not in _NOT_NEEDED:
+                archive.write(path, path.relative_to(_PACKAGE.parent))
+        version = importlib.metadata.version("sos-k8strain")
+        archive.writestr(f"sos_k8strain-{version}.dist-info/METADATA", f"Name: sos-k8strain\nVersion: {version}\n")
+    return base64.b64encode(packed.getvalue()).decode()
+
+
+def _requirements(table: Mapping[str, Any]) -> dict[str, str]:
+    """By module."""
+    mounts = table.get("mounts", {}).values()
+    schemes = {str(uri).partition("://")[0] for uri in (table.get("output"), *(each.get("uri") for each in mounts))}
+    wanted = {name: _as_here(name) for name in ("kubernetes", "platformdirs")}
+    if any(scheme.lower().startswith((*OBJECT_SCHEMES, "gcs", "abfs")) for scheme in schemes):
+        wanted["obstore"] = _as_here("obstore")
+    if schemes & {"alluxio", "hdfs"} or any(each.get("cache") == "alluxio" for each in mounts):
+        wanted["alluxio"] = _ALLUXIO
+    return wanted
+
+
+def _as_here(distribution: str) -> str:
+    try:
+        return f"{distribution}=={importlib.metadata.version(distribution)}"
+    except importlib.metadata.PackageNotFoundError:
+        return distribution

@@ -1,0 +1,166 @@
+"""One supervisor's Job, as a kernel, the operator and the supervisor itself see it."""
+
+import datetime
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from sos_k8strain.backends.kubernetes.diagnosis import NO_IMAGE
+from sos_k8strain.backends.kubernetes.manifests import CONTAINER, POOL_LABEL
+from sos_k8strain.backends.supervisor import manifests
+from sos_k8strain.backends.supervisor.manifests import Json
+from sos_k8strain.core import phrases
+from sos_k8strain.core.job_status import FAILED, PENDING, STOPPED, JobStatus
+from sos_k8strain.kube.api import Api, ApiError
+
+_TRIES = 5
+
+
+class Blocker(NamedTuple):
+    """Why a supervisor is not running."""
+
+    text: str
+    is_lasting: bool = False
+
+
+def created_at(manifest: Json) -> float:
+    return datetime.datetime.fromisoformat(manifest["metadata"]["creationTimestamp"].replace("Z", "+00:00")).timestamp()
+
+
+class Supervisor:
+    """Its name is its run's."""
+
+    def __init__(self, api: Api, job: Json) -> None:
+        self.api = api
+        self.job: Json = {"apiVersion": "batch/v1", "kind": "Job", **job}  # a list leaves those out
+        metadata = job["metadata"]
+        self.name: str = metadata["name"]
+        self.owner: str = metadata.get("annotations", {}).get(manifests.OWNER_ANNOTATION, "")
+        self.folder: str = metadata.get("annotations", {}).get(manifests.FOLDER_ANNOTATION, "/")
+        self.started = created_at(job)
+        self.standing = standing_of(job)  # as last seen
+
+    @classmethod
+    def named(cls, api: Api, name: str) -> "Supervisor | None":
+        try:
+            job = api.get("jobs", name)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+        return cls(api, job) if manifests.LABEL in job["metadata"].get("labels", {}) else None
+
+    @property
+    def schedule(self) -> str | None:
+        name = self.job["metadata"]["labels"][manifests.LABEL]
+        return None if name == self.name else str(name)
+
+    def refresh(self) -> JobStatus:
+        self._read()
+        return self.standing
+
+    def amend(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
+        """Returns what then stands. What is final is never changed, and no other writer's change is overwritten."""
+        for tries_left in reversed(range(_TRIES)):
+            job, old = self._read(), self.standing
+            if job is None or old.is_final or (new := change(old)) == old:
+                return old
+            annotations = {manifests.STANDING_ANNOTATION: new.to_json()}
+            changes: Json = {
+                "metadata": {"resourceVersion": job["metadata"]["resourceVersion"], "annotations": annotations}
+            }
+            if old.phase == PENDING and new.pod:
+                changes["spec"] = {"activeDeadlineSeconds": None}
+            try:
+                self.api.patch("jobs", self.name, changes)
+                self.standing = new
+                break
+            except ApiError as error:
+                if error.status not in (404, 409) or not tries_left:
+                    raise
+        return self.standing
+
+    def hindrance(self) -> Blocker | None:
+        if not (pods := self._pods()):
+            events = self.api.find("events", fieldSelector=f"involvedObject.uid={self.job['metadata']['uid']}")
+            refusals = [each["message"] for each in events if each.get("reason") == "FailedCreate"]
+            return _refused(refusals[-1], self.api.target.namespace) if refusals else Blocker("it has no pod yet")
+        return _hindrance_of(pods[-1], has_begun=self.standing.phase != PENDING)
+
+    def log(self) -> Iterator[str]:
+        for pod in self._pods():
+            yield from (line.partition(" ")[2] for line in self.api.log(pod["metadata"]["name"], CONTAINER, None))
+
+    def has_left_nothing_of(self, pool: str) -> bool:
+        selector = f"{POOL_LABEL}={pool}"
+        return not any(self.api.find_metadata(plural, labelSelector=selector) for plural in ("pods", "configmaps"))
+
+    def forgo_successors(self) -> None:
+        """Its Job then fails with its pod."""
+        self.api.patch("jobs", self.name, {"spec": {"backoffLimit": 0}})
+
+    def expire_after(self, seconds: float) -> None:
+        """Counted from its end. It no longer goes with its owner."""
+        changes = {"metadata": {"ownerReferences": None}, "spec": {"ttlSecondsAfterFinished": round(seconds)}}
+        self.api.patch("jobs", self.name, changes)
+
+    def remove(self) -> None:
+        """With its run's pods."""
+        self.api.delete("jobs", self.name)
+
+    def _pods(self) -> list[Json]:
+        selector = f"batch.kubernetes.io/controller-uid={self.job['metadata']['uid']}"
+        return sorted(self.api.find("pods", labelSelector=selector), key=created_at)
+
+    def _read(self) -> Json | None:
+        found = Supervisor.named(self.api, self.name)
+        if found and found.job["metadata"]["uid"] == self.job["metadata"]["uid"]:
+            self.standing = found.standing
+            return found.job
+        if not self.standing.is_final:
+            self.standing = self.standing.but(phase=STOPPED, message="Its supervisor's Job was deleted.")
+        return None
+
+
+def standing_of(job: Json) -> JobStatus:
+    text = job["metadata"].get("annotations", {}).get(manifests.STANDING_ANNOTATION)
+    standing = JobStatus.from_json(text) if text else JobStatus()
+    conditions = job.get("status", {}).get("conditions", [])
+    failure = next((each for each in conditions if (each["type"], each["status"]) == ("Failed", "True")), None)
+    if standing.is_final or not failure:
+        return standing
+    what = "never started" if standing.phase == PENDING else "was given up"
+    message = (
+        f"Its supervisor {what} ({failure.get('message')}). `kubectl describe job {job['metadata']['name']}` says more."
+    )
+    return standing.but(phase=FAILED, message=message)
+
+
+def find_supervisors(api: Api) -> list[Supervisor]:
+    return [Supervisor(api, job) for job in api.find("jobs", labelSelector=manifests.LABEL)]
+
+
+def _refused(message: str, namespace: str) -> Blocker:
+    if re.search(rf'serviceaccount "{manifests.ACCOUNT}" not found', message):
+        remedy = f"Ask an administrator to run `kubectl apply -n {namespace} -f deploy/role.yaml`, which makes it"
+        return Blocker(f"namespace {namespace} has no ServiceAccount {manifests.ACCOUNT}. {remedy}", is_lasting=True)
+    words = phrases.excerpt(message.removeprefix("Error creating: "), 600)
+    return Blocker(f"the cluster refuses its pod ({words})", is_lasting=not re.search("exceeded quota|webhook", words))
+
+
+def _hindrance_of(pod: Json, *, has_begun: bool) -> Blocker | None:
+    state: Json = next(
+        (each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == CONTAINER), {}
+    )
+    if "running" in state:
+        return None
+    if ended := state.get("terminated"):
+        last_words = phrases.excerpt(ended.get("message", "").strip().rpartition("\n")[2], 600).rstrip(".")
+        text = f"it ended with exit code {ended['exitCode']}" + f": {last_words}" * bool(last_words)
+        return Blocker(text, is_lasting=not has_begun and ended["exitCode"] in (1, 128))
+    if (reason := state.get("waiting", {}).get("reason")) in NO_IMAGE:
+        image = pod["spec"]["containers"][0]["image"]
+        return Blocker(f"its image {image} cannot be pulled ({reason}). Check %supervisorImage=", is_lasting=True)
+    unplaced = (each for each in pod["status"].get("conditions", []) if each["type"] == "PodScheduled")
+    words = next((each.get("message") for each in unplaced), None) or state.get("waiting", {}).get("message")
+    return Blocker(f"its pod is starting ({phrases.excerpt(words, 300)})" if words else "its pod is starting")

@@ -1,0 +1,80 @@
+"""Where a supervised run stands. It is stored on the supervisor's Job, so that a successor can carry on."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sos_k8strain.core.errors import CodeFailed, K8sTrainError
+
+FORMAT_VERSION = 1
+PENDING = "Pending"  # no supervisor has taken it up yet
+STARTING = "Starting"
+RUNNING = "Running"
+SUCCEEDED = "Succeeded"
+FAILED = "Failed"
+STOPPED = "Stopped"
+ATTACHED = "Attached"  # a kernel has made it its own
+FINAL_PHASES = (SUCCEEDED, FAILED, STOPPED, ATTACHED)
+PHASES = (PENDING, STARTING, RUNNING, *FINAL_PHASES)
+_MESSAGE_LIMIT = 1000
+_REPORT_LIMIT = 8000
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    phase: str = PENDING
+    message: str = ""
+    attempt: int = 0
+    retries: int = 0
+    fault: str = ""  # what ended the attempt before this one
+    pool: str = ""  # the only one that may exist
+    pod: str = ""  # the supervisor's; any other gives way
+    error: str = ""  # its name
+    report: str = ""
+    exit_code: int = 0
+    results: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_final(self) -> bool:
+        return self.phase in FINAL_PHASES
+
+    @property
+    def may_retry(self) -> bool:
+        return self.attempt < self.retries
+
+    @property
+    def restart_note(self) -> str:
+        return f"{self.fault}. Starting again: retry {self.attempt} of {self.retries}."
+
+    def but(self, **changes: Any) -> "JobStatus":
+        return dataclasses.replace(self, **changes)
+
+    def failed_with(self, error: K8sTrainError, censor: Callable[[str], str]) -> "JobStatus":
+        """More people can read a Job than can read the Secret that a key came in."""
+        report = censor(error.report)
+        if len(report) > _REPORT_LIMIT:
+            report = f"{report[: _REPORT_LIMIT // 2]}\n...\n{report[-_REPORT_LIMIT // 2 :]}"
+        message = censor(str(error))[:_MESSAGE_LIMIT]
+        return self.but(phase=FAILED, message=message, error=error.name, report=report, exit_code=error.exit_code)
+
+    def as_error(self) -> K8sTrainError:
+        name = self.error or "RunLost"
+        return CodeFailed(name, self.message, self.report or f"{name}: {self.message}", self.exit_code or 1)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "JobStatus":
+        """What cannot be read counts as failed, so that nothing is started again on a guess."""
+        try:
+            fields = json.loads(text)
+            blank = dataclasses.asdict(cls())
+            standing = cls(**{name: type(value)(fields[name]) for name, value in blank.items()})
+            if fields["format"] == FORMAT_VERSION and standing.phase in PHASES:
+                return standing
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            pass
+        return cls(FAILED, "Its state is damaged, or is a later release's. Upgrade sos-k8strain.")

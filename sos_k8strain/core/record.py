@@ -1,0 +1,62 @@
+"""What is stored with a run, so that any kernel can find it again. Nothing secret can be read from it."""
+
+import dataclasses
+import json
+import math
+import re
+from dataclasses import dataclass
+
+from sos_k8strain.core.spec import MOST_PODS, MOST_RANKS_PER_POD, ROLES, Output, Role
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    attempt: int
+    framework: str
+    roles: tuple[Role, ...]
+    image: str
+    owner: str
+    folder: str  # the notebook's
+    started: float  # seconds since 1970
+    idle: float
+    stay_warm: bool
+    output: Output | None
+    # What a kernel that takes the run over must keep out of its history, sealed with the pool's token.
+    keys: str = dataclasses.field(default="", compare=False, repr=False)
+
+    @property
+    def pods(self) -> list[str]:
+        return [pod for role in self.roles for pod in role.pods]
+
+    def to_json(self) -> str:
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if name != "keys" or value}
+        return json.dumps({"format": FORMAT_VERSION, **fields})
+
+    @classmethod
+    def from_json(cls, text: str) -> "RunRecord | None":
+        """None for another format, or for what is no record. Others can write these, and names become paths here."""
+        try:
+            fields = json.loads(text)
+            output = fields["output"]
+            record = cls(
+                **{name: str(fields[name]) for name in ("name", "framework", "image", "owner", "folder")},
+                keys=str(fields.get("keys", "")),
+                attempt=int(fields["attempt"]),
+                roles=tuple(Role(each["name"], int(each["count"]), int(each["nproc"]), {}) for each in fields["roles"]),
+                started=float(fields["started"]),
+                idle=float(fields["idle"]),
+                stay_warm=bool(fields["stay_warm"]),
+                output=output and Output(str(output["path"]), output["claim"] and str(output["claim"])),
+            )
+            is_sound = fields["format"] == FORMAT_VERSION and re.fullmatch("[a-z0-9-]{1,63}", record.name)
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            return None
+        is_sound = is_sound and math.isfinite(record.started + record.idle)
+        return record if is_sound and record.roles and all(map(_is_sound, record.roles)) else None
+
+
+def _is_sound(role: Role) -> bool:
+    return role.name in ROLES and 0 < role.count <= MOST_PODS and 0 < role.nproc <= MOST_RANKS_PER_POD

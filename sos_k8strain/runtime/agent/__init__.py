@@ -1,0 +1,1 @@
+"""The agent: a pod's first process, which runs ranks for the kernel."""

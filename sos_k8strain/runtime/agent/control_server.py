@@ -1,0 +1,180 @@
+"""The agent's side of the connection to the kernel: the token, commands taken once, events replayed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hmac
+import os
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..protocol.proof import UID_VARIABLE, proof
+from ..protocol.wire import (
+    ADDRESS_VARIABLE,
+    FRAME_LIMIT,
+    HEARTBEAT_SECONDS,
+    HELLO_LIMIT,
+    PROTOCOL,
+    SILENCE_SECONDS,
+    TAKEN,
+    Frame,
+    WireError,
+    frame,
+)
+from ..system.polling import READ_SIZE, Peer, Turn
+from .event_buffer import REPLAY_BYTES, EventLog
+from .run_status import Ledger
+
+_HELLO_SECONDS = 10.0
+_NOTICE_SECONDS = 2.0
+_MOST_STRANGERS = 16
+_STALL_SECONDS = 5.0  # the longest that a kernel which has stopped reading can hold up training
+
+
+class Gate:
+    """Serves one kernel at a time. Its new connection replaces its last, but another kernel must `take` over."""
+
+    def __init__(
+        self, listener: socket.socket, token: str, events: EventLog, ledger: Ledger, obey: Callable[[Frame], None]
+    ) -> None:
+        listener.setblocking(False)
+        self._listener = listener
+        self._token = token.encode()
+        self._events = events
+        self._ledger = ledger
+        self._obey = obey
+        self._holder: object = None
+        self._gives_way = False  # whether the holder is a supervisor, which does not count as watching
+        self._heard_at = 0.0
+        self._strangers: dict[Peer, float] = {}
+        self._kernel: Peer | None = None
+        self._last_command = 0
+        self._cursor = 0
+        self._progress_at = 0.0
+        self._acknowledged_at = 0.0
+
+    @property
+    def congested(self) -> bool:
+        """Whether the kernel is reading, but slower than the ranks write."""
+        if self._kernel is None or self._kernel.closed or time.monotonic() - self._progress_at > _STALL_SECONDS:
+            return False
+        return self._events.bytes_after(self._cursor) > REPLAY_BYTES // 4
+
+    def watch(self, turn: Turn) -> None:
+        now = time.monotonic()
+        turn.when_ready(self._listener.fileno(), self._accept)
+        for peer, since in list(self._strangers.items()):
+            if now - since > _HELLO_SECONDS:
+                peer.close()
+            if peer.closed:
+                del self._strangers[peer]
+            peer.watch(turn, functools.partial(self._read, peer))
+        if self._kernel:
+            self._send_events(self._kernel)
+            if now - self._acknowledged_at >= HEARTBEAT_SECONDS and not self._kernel.unsent:
+                self._acknowledge(self._kernel)
+            self._kernel.watch(turn, functools.partial(self._read, self._kernel))
+
+    def close(self, *, with_notice: bool) -> None:
+        """A cluster forgets why it ended a pod as soon as that has gone, so the kernel gets a moment to ask."""
+        self._listener.close()
+        if not (kernel := self._kernel):
+            return
+        deadline = time.monotonic() + _NOTICE_SECONDS
+        if with_notice:
+            self._send_events(kernel)
+            kernel.send(frame("leaving").pack())
+        with contextlib.suppress(WireError):
+            while with_notice and not kernel.closed and time.monotonic() < deadline:
+                turn = Turn()
+                kernel.watch(turn, lambda: list(kernel.exchange()))
+                turn.wake_by(deadline)
+                turn.run()
+        kernel.close()
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except OSError:
+            return
+        if len(self._strangers) >= _MOST_STRANGERS:
+            next(iter(self._strangers)).close()
+        self._strangers[Peer(connection, HELLO_LIMIT)] = time.monotonic()
+
+    def _read(self, peer: Peer) -> None:
+        taken = self._last_command
+        try:
+            for message in peer.exchange():
+                if peer is not self._kernel:
+                    self._greet(peer, message)
+                    continue
+                self._heard_at = time.monotonic()
+                if message.type == "seen":
+                    self._events.mark_seen(message.header["seq"])
+                elif message.type == "goodbye":
+                    self._heard_at = -SILENCE_SECONDS
+                    peer.send(message.pack())
+                elif message.header["id"] > self._last_command:
+                    self._last_command = message.header["id"]
+                    self._obey(message)
+        except WireError:
+            peer.close()
+        if self._last_command > taken:
+            self._acknowledge(peer)
+
+    def _greet(self, peer: Peer, hello: Frame) -> None:
+        fields = hello.header
+        token = str(fields.get("token")).encode(errors="replace")
+        after = self._ledger.since if fields.get("take") else fields.get("after")
+        if hello.type == "challenge":
+            pod_uid, port = os.environ.get(UID_VARIABLE, ""), self._listener.getsockname()[1]
+            answer = frame("proof", proof=proof(self._token, fields.get("nonce"), pod_uid, port))
+        elif hello.type != "hello" or not hmac.compare_digest(token, self._token):
+            answer = frame("refused", reason="the token is wrong")
+        elif fields.get("protocol") != PROTOCOL or not isinstance(after, int):
+            answer = frame("refused", reason=f"the agent speaks protocol {PROTOCOL}")
+        elif fields.get("peek"):
+            answer = frame(
+                "state",
+                **self._ledger.state,
+                address=os.environ.get(ADDRESS_VARIABLE),
+                watched=self._is_watched,
+            )
+        elif fields.get("take") and self._ledger.run not in (None, fields["take"]):
+            answer = frame("refused", reason=f"it holds the run {self._ledger.run}")
+        elif self._holder not in (None, fields.get("holder")) and not self._may_take(fields):
+            answer = frame("refused", reason=TAKEN)
+        else:
+            if self._kernel:
+                self._kernel.close()
+            del self._strangers[peer]
+            peer.reader.limit = FRAME_LIMIT
+            self._kernel, self._holder, self._cursor = peer, fields.get("holder"), after
+            self._gives_way = bool(fields.get("gives_way"))
+            self._progress_at = self._heard_at = time.monotonic()
+            peer.send(frame("welcome", protocol=PROTOCOL, id=self._last_command, after=after).pack())
+            return
+        peer.send(answer.pack())
+        peer.close()
+
+    @property
+    def _is_watched(self) -> bool:
+        is_heard = time.monotonic() - self._heard_at < SILENCE_SECONDS
+        return bool(self._kernel and not self._kernel.closed and is_heard and not self._gives_way)
+
+    def _may_take(self, hello: dict[str, Any]) -> bool:
+        return bool(hello.get("take")) and not (hello.get("gives_way") and self._is_watched)
+
+    def _acknowledge(self, peer: Peer) -> None:
+        self._acknowledged_at = time.monotonic()
+        peer.send(frame("ack", id=self._last_command).pack())
+
+    def _send_events(self, peer: Peer) -> None:
+        while not peer.closed and peer.unsent < READ_SIZE and (event := self._events.next_after(self._cursor)):
+            self._cursor, data = event
+            self._progress_at = time.monotonic()
+            peer.send(data)

@@ -1,0 +1,85 @@
+"""Read-only copies of the user's paths and large values, each under a key that the kernel chose."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Iterable, Iterator
+
+from ..system.trees import inside, mark, remove_tree
+
+_SAMPLE = 100  # entries of a copy that are looked at after each cell; a folder meant for output has few
+
+
+class Copies:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._fingerprints: dict[str, int] = {}
+        self._samples: dict[str, dict[str, tuple[int, int] | None]] = {}
+
+    def partial(self, key: str) -> str:
+        return inside(self._root, key + ".partial")
+
+    def begin(self, key: str) -> None:
+        remove_tree(self.partial(key))
+        os.makedirs(self.partial(key))
+
+    def add(self, key: str, pieces: list[tuple[str, int | None]], data: bytes) -> None:
+        """Each piece is a folder (no size), or that many of `data`'s next bytes to append to a file."""
+        rest = memoryview(data)
+        for name, size in pieces:
+            path = inside(self.partial(key), name)
+            os.makedirs(path if size is None else os.path.dirname(path), exist_ok=True)
+            if size is not None:
+                with open(path, "ab") as file:
+                    file.write(rest[:size])
+                rest = rest[size:]
+
+    def finish(self, key: str) -> str:
+        """Shows the copy under its final name only now that it is whole."""
+        final = inside(self._root, key)
+        remove_tree(final)
+        os.rename(self.partial(key), final)
+        for folder, _, files in os.walk(final, topdown=False):
+            for name in files:
+                os.chmod(os.path.join(folder, name), 0o444)
+            os.chmod(folder, 0o555)
+        sample = list(itertools.islice(_entries(final), _SAMPLE))
+        earlier = time.time() - 2  # file times are coarse, and a cell may write within the same tick
+        for path in sample:
+            os.utime(path, (earlier, earlier))
+        self._samples[key] = {path: mark(path) for path in sample}
+        self._fingerprints[key] = _fingerprint(final)
+        return final
+
+    def changed(self) -> list[str]:
+        """Modes stop neither root nor the files' owner."""
+        return [key for key, known in self._fingerprints.items() if _fingerprint(inside(self._root, key)) != known]
+
+    def notice_writes(self) -> bool:
+        """Quick enough for every cell, so it may miss a write deep in a large copy. Tells of each copy once."""
+        written = [key for key, marks in self._samples.items() if any(mark(path) != marks[path] for path in marks)]
+        for key in written:
+            del self._samples[key]
+        return bool(written)
+
+    def keep_only(self, keys: list[str]) -> None:
+        os.makedirs(self._root, exist_ok=True)  # a cell may have removed it
+        self.discard({*os.listdir(self._root), *self._fingerprints}.difference(keys))
+
+    def discard(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._fingerprints.pop(key, None)
+            self._samples.pop(key, None)
+            remove_tree(inside(self._root, key))
+
+
+def _fingerprint(root: str) -> int:
+    return hash(frozenset((path, mark(path)) for path in _entries(root)))
+
+
+def _entries(root: str) -> Iterator[str]:
+    for folder, _, files in os.walk(root):
+        yield folder
+        yield from (os.path.join(folder, name) for name in files)

@@ -1,0 +1,72 @@
+"""The layout of the agent's folder. What belongs to a run goes when the next one starts."""
+
+from __future__ import annotations
+
+import os
+
+from ..protocol.rank_context import Seat
+from ..system.trees import inside, remove_tree, write_text
+from .copies import Copies
+from .overlay import Overlay
+from .workspace import Workspace
+
+COPIES = "inputs"
+OUTPUT = "run/output"
+KEPT = "run/kept"
+
+
+class PoolFolder:
+    def __init__(self, root: str) -> None:
+        self.root = os.path.realpath(root)
+        self._run = os.path.join(self.root, "run")
+        self._cells = os.path.join(self._run, "cells")
+        self.output = self.own_output = os.path.join(self.root, OUTPUT)
+        self.kept = os.path.join(self.root, KEPT)  # for a %output that only the kernel can write to
+        self.copies = Copies(os.path.join(self.root, COPIES))
+        self.workspace = Workspace(os.path.join(self.root, "work"))
+        self.overlay = Overlay(self.root)
+
+    @property
+    def places(self) -> dict[str, str]:
+        return {"root": self.root, "output": self.output, "workspace": self.workspace.root}
+
+    def clear_for_run(self, keep: list[str], output: str | None) -> None:
+        self.copies.keep_only(keep)
+        remove_tree(self._run)
+        self.output = output or self.own_output
+        os.makedirs(self.output, exist_ok=True)
+
+    def seat(self, rank: int, world_size: int, attempt: int) -> Seat:
+        scratch = os.path.join(self._run, f"rank-{rank}")
+        os.makedirs(scratch, exist_ok=True)
+        return Seat(
+            rank=rank,
+            world_size=world_size,
+            attempt=attempt,
+            output=self.output,
+            scratch=scratch,
+            cells=self._cells,
+            workspace=self.workspace.root,
+            packages=self.overlay.packages,
+            pip=self.overlay.pip,
+        )
+
+    def write_cell(self, name: str, code: bytes) -> str:
+        path = inside(self._cells, name)
+        write_text(path, code.decode())
+        return path
+
+    def fill_output(self, source: str, times: dict[str, int]) -> None:
+        """Code often takes the newest file for its last checkpoint."""
+        for name, nanoseconds in times.items():
+            os.utime(inside(source, name), ns=(nanoseconds, nanoseconds))
+        for name in os.listdir(source):
+            os.replace(os.path.join(source, name), os.path.join(self.output, name))
+
+    def has_output(self) -> bool:
+        """Whether there is something that would go with the run."""
+        try:
+            with os.scandir(self.own_output) as entries:
+                return any(entries)
+        except OSError:
+            return False

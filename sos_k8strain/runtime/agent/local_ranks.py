@@ -1,0 +1,174 @@
+"""The ranks of the current run in this pod."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..peers.abort_signal import Alarm
+from ..peers.liveness import Vigil
+from ..protocol.rank_role import START_PATIENCE_SECONDS, RankRole
+from ..protocol.wire import Frame, frame
+from ..system import machine
+from ..system.polling import Turn
+from .folder import PoolFolder
+from .rank_process import RankProcess
+from .sampler import Sampler
+from .spawner import Nursery, Plan
+
+GRACE_SECONDS = 1.0  # for ranks to close their files when their run is replaced or released
+LAST_GRACE_SECONDS = 15.0  # where nobody waits: for exit handlers, such as an experiment tracker's upload
+STRAGGLER_SECONDS = 2.0  # after one rank fails, for the others to meet the same error by themselves
+_STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
+_LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
+_DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
+_VIGIL_SECONDS = 0.5  # between two looks at whether this pod's servers are still needed
+
+
+class Crew:
+    def __init__(self, folder: PoolFolder, publish: Callable[[Frame, str], None]) -> None:
+        """`publish` takes an event and the label of the rank that it concerns."""
+        self.ranks: dict[int, RankProcess] = {}
+        self.nursery = Nursery(folder.overlay.boot)
+        self._folder = folder
+        self._publish = publish
+        self._file: str | None = None  # of the latest cell
+        self._lead: int | None = None
+        self._stops: dict[str, float] = {}  # when the cell is to be stopped, for each cause
+        self._cause: str | None = None  # why it was
+        self._memory_kills: int | None = None
+        self._proceed_at: float | None = None
+        self._vigil = Vigil()
+        self._sampler = Sampler(lambda event: publish(event, ""))
+        self.alarm = Alarm()
+        self._signals, self._signal_writer = socket.socketpair()
+        self._signals.setblocking(False)
+        self._signal_writer.setblocking(False)
+        signal.set_wakeup_fd(self._signal_writer.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    @property
+    def busy(self) -> bool:
+        return any(rank.busy for rank in self.ranks.values())
+
+    def needed_until(self, idle_at: float) -> float:
+        """Servers are never busy, but the pods that they serve may be."""
+        now = time.monotonic()
+        is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._vigil.is_kept()
+        return now + _VIGIL_SECONDS if is_kept else idle_at
+
+    def start(self, fields: dict[str, Any], cwd: str | None, plan: Plan | None) -> None:
+        """`fields` are those of the `start` command."""
+        folder, run, ranks = self._folder, fields["run"], fields["ranks"]
+        self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None
+        self._vigil = Vigil(next((rank.get("pulse") for rank in ranks), None), fields.get("pulses", ()))
+        self.alarm = Alarm(
+            fields.get("key", ""), next((rank.get("alarm") for rank in ranks), None), fields.get("alarms", ())
+        )
+        self._memory_kills = machine.memory_kills()
+        self._sampler.begin_run(fields)
+        for rank in ranks:
+            publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
+            environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
+            seat = folder.seat(rank["rank"], fields["world_size"], fields.get("attempt", 0))
+            seat, duty = seat._replace(key=fields.get("key", "")), RankRole(*rank.get("duty", ()))
+            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, duty, environ, cwd, publish)
+        self.nursery.supply(list(self.ranks.values()), plan)
+
+    def execute(self, file: str, cell: int, lead: int | None, *, echo: bool, timeout: float | None) -> None:
+        """Cell 0 is our own, and servers run it as any rank does."""
+        self._proceed_at = time.monotonic() + START_PATIENCE_SECONDS if cell == 1 else None
+        self._file, self._lead, self._cause = os.path.basename(file), lead, None
+        self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
+        self._memory_kills = machine.memory_kills()
+        self._sampler.begin_cell(cell)
+        command = frame("execute", file=file, echo=echo, watched=self.nursery.watched_modules)
+        for number, rank in self.ranks.items():
+            rank.execute(command.with_fields(lead=number == lead), cell)
+
+    def proceed(self) -> None:
+        self._proceed_at = None
+        for rank in self.ranks.values():
+            rank.proceed()
+
+    def interrupt(self, cause: str | None) -> None:
+        """With no cause it is an answer that is stopped, which is never worth a rank's life."""
+        self._cause, self._stops = self._cause or (cause if self.busy else None), {}
+        for number, rank in self.ranks.items():
+            rank.interrupt(None if cause is None else _LEAD_STOP_SECONDS if number == self._lead else _STOP_SECONDS)
+
+    def watch(self, turn: Turn, *, output: bool = True) -> None:
+        if not self.busy:
+            self._stops = {}
+        for cause, due in list(self._stops.items()):
+            turn.wake_by(due)
+            if self._stops and time.monotonic() >= due:
+                self.interrupt(cause)
+        if self._proceed_at is not None and time.monotonic() >= self._proceed_at:
+            self.proceed()
+        self.alarm.watch(turn, lambda: self.interrupt("failure") if self.busy and not self._cause else None)
+        self.nursery.watch(turn, busy=self.busy)
+        self._watch_ranks(turn, output=output)
+        self._sampler.watch(turn, self.ranks)
+
+    def _watch_ranks(self, turn: Turn, *, output: bool = True) -> None:
+        turn.when_ready(self._signals.fileno(), self._reap)
+        for number, rank in list(self.ranks.items()):
+            if rank.failed_to_start:
+                del self.ranks[number]
+                rank.bury(1)
+                turn.wake_by(0)
+            else:
+                rank.watch(turn, output=output)
+
+    def drain(self) -> None:
+        for rank in self.ranks.values():
+            rank.drain()
+
+    def end(self, grace: float) -> None:
+        """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
+        self._vigil.close()
+        self.alarm.close()
+        for number in [number for number, rank in self.ranks.items() if not rank.pid]:
+            self.ranks.pop(number).bury(-signal.SIGKILL)
+        for step, seconds in ((RankProcess.dismiss, grace), (RankProcess.kill, _DEATH_SECONDS)):
+            for rank in self.ranks.values():
+                step(rank)
+            deadline = time.monotonic() + seconds
+            while self.ranks and time.monotonic() < deadline:
+                turn = Turn()
+                self._watch_ranks(turn)
+                turn.wake_by(deadline)
+                turn.run()
+        self.ranks.clear()
+
+    def _publish_from(self, run: str, rank: int, label: str, event: Frame) -> None:
+        if event.type == "done":
+            self.nursery.learn(event.header["imported"], misled=event.header["misled"])
+            event = event.with_fields(origin=self.nursery.origin)
+        if event.type in ("done", "exited"):
+            event = event.with_fields(file=self._file, cause=self._cause)
+        if event.type == "exited" or (event.type == "done" and event.header["error"]):
+            kills = machine.memory_kills()
+            starved = None if kills is None else kills > (self._memory_kills or 0)
+            event = event.with_fields(starved=starved, memory=machine.memory_limit())
+            if not self._cause:  # the kernel stops the other ranks too, but there may be none
+                self._stops.setdefault("failure", time.monotonic() + STRAGGLER_SECONDS)
+        self._publish(event.with_fields(run=run, rank=rank), label)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # `end` may have read it earlier in this turn
+            self._signals.recv(4096)
+        # Any child, not only ranks: as a pod's process 1 the agent inherits every orphan.
+        with contextlib.suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                for number, rank in list(self.ranks.items()):
+                    if rank.pid == child[0]:
+                        del self.ranks[number]
+                        rank.bury(os.waitstatus_to_exitcode(child[1]))

@@ -1,0 +1,138 @@
+"""The agent: a pod's first process. It runs ranks for the kernel, and ends itself when idle."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import socket
+import sys
+import time
+
+from ..protocol.proof import UID_VARIABLE
+from ..protocol.wire import ADDRESS_VARIABLE, Frame
+from ..system import host_network, subreaper
+from ..system.polling import Turn
+from ..system.trees import remove_tree
+from .commands import Commands
+from .control_server import Gate
+from .folder import PoolFolder
+from .local_ranks import GRACE_SECONDS, LAST_GRACE_SECONDS, Crew
+from .log_writer import Logbook, LogFile, write_to_stdout
+from .publisher import Chronicle
+from .storage_handle import PorterHandle
+
+EXIT_IDLE = 0
+EXIT_TERMINATED = 128 + signal.SIGTERM
+BALLAST_BYTES = 1 << 20
+_LAST_UPLOAD_SECONDS = 3.0  # after SIGTERM, which SIGKILL soon follows
+
+
+class Agent:
+    def __init__(self, listener: socket.socket, token: str, folder: PoolFolder, idle: float, logbook: Logbook) -> None:
+        self._token = token
+        self._folder = folder
+        self._active_at = time.monotonic()
+        self._terminated = False
+        self._chronicle = chronicle = Chronicle(logbook)
+        chronicle.ledger.folders = folder.places
+        self._gate = Gate(listener, token, chronicle.events, chronicle.ledger, self._obey)
+        self._crew = Crew(folder, self._publish)
+        self._commands = Commands(folder, self._crew, chronicle, idle)
+        self._porter = PorterHandle(folder.overlay.boot, self._pass_on)
+        signal.signal(signal.SIGTERM, self._terminate)
+
+    def serve(self) -> int:
+        while not self._terminated and (self._crew.busy or time.monotonic() < self._idle_at):
+            busy = self._crew.busy
+            turn = Turn()
+            self._gate.watch(turn)
+            self._crew.watch(turn, output=not self._gate.congested)
+            self._porter.watch(turn)
+            if not busy:
+                turn.wake_by(self._idle_at)
+            turn.run()
+            self._chronicle.logbook.flush()
+            if busy:
+                self._active_at = time.monotonic()
+        self._leave()
+        return EXIT_TERMINATED if self._terminated else EXIT_IDLE
+
+    @property
+    def _idle_at(self) -> float:
+        return self._crew.needed_until(self._active_at + self._commands.idle)
+
+    def _leave(self) -> None:
+        self._crew.drain()
+        if not self._terminated and self._chronicle.ledger.state["status"] == "failed":
+            self._crew.alarm.sound()
+        # Before the ranks end, or the kernel would blame their deaths and not what ended the pod.
+        self._gate.close(with_notice=self._terminated)
+        self._chronicle.end_run("lost")
+        self._crew.nursery.close()
+        self._crew.end(GRACE_SECONDS if self._terminated else LAST_GRACE_SECONDS)
+        self._chronicle.logbook.settle()
+        deadline = time.monotonic() + _LAST_UPLOAD_SECONDS
+        self._porter.finish(lambda: self._terminated and time.monotonic() > deadline)
+        subreaper.end_all()
+        self._chronicle.end(self._token)
+        if ballast := self._commands.ballast:
+            # Another container would keep the pod running. Its node ends a pod that overfills a volume.
+            with contextlib.suppress(OSError), open(ballast, "wb") as file:
+                file.write(os.urandom(2 * BALLAST_BYTES))
+
+    def _terminate(self, *_: object) -> None:
+        self._terminated = True
+
+    def _publish(self, event: Frame, label: str) -> None:
+        if event.type == "done":
+            event = event.with_fields(wrote=self._folder.copies.notice_writes())
+        if event.type in ("done", "exited"):
+            event = event.with_fields(has_output=self._folder.has_output())
+        self._chronicle.add(event, label)
+
+    def _obey(self, command: Frame) -> None:
+        if command.type == "data":
+            self._porter.send(command)
+        elif reply := self._commands.obey(command):
+            self._pass_on(reply.with_fields(to=command.header["id"]))
+        if command.type == "start":
+            self._porter.begin_run(command.header["run"])
+        self._active_at = time.monotonic()
+
+    def _pass_on(self, reply: Frame) -> None:
+        self._chronicle.add(reply, "")
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="agent")
+    parser.add_argument("--folder", required=True, help="writable, and the agent's to remove")
+    parser.add_argument("--token-file", required=True)
+    parser.add_argument("--patience", type=float, required=True, help="seconds to wait for the first command")
+    parser.add_argument("--log", help="a file for the ranks' output; without it, standard output")
+    parser.add_argument("--unset", nargs="+", default=[], help="variables that the ranks must not inherit")
+    door = parser.add_mutually_exclusive_group(required=True)
+    door.add_argument("--port", type=int, help="listen on this port of the loopback address")
+    door.add_argument("--fd", type=int, help="use this listening socket")
+    parser.add_argument("--host-network", action="store_true", help="listen on a port of this pod's own instead")
+    options = parser.parse_args(arguments)
+
+    for name in options.unset:
+        os.environ.pop(name, None)
+    if options.host_network:
+        listener = host_network.listen(os.environ[UID_VARIABLE])
+        # Gloo would look up the node's name, which may give a loopback address or none.
+        if interface := host_network.interface_with(os.environ[ADDRESS_VARIABLE]):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    elif options.port:
+        listener = socket.create_server(("127.0.0.1", options.port))
+    else:
+        listener = socket.socket(fileno=options.fd)
+    with open(options.token_file) as file:
+        token = file.read()
+    logbook = Logbook(LogFile(options.log, rotates=True).write if options.log else write_to_stdout)
+    try:
+        sys.exit(Agent(listener, token, PoolFolder(options.folder), options.patience, logbook).serve())
+    finally:
+        remove_tree(options.folder)

@@ -1,0 +1,101 @@
+"""The agent's ends of a rank's pipes: stdout, stderr, and the reports of `k8strain.log` and `display`."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import os
+import re
+import time
+from collections.abc import Callable
+
+from ..protocol.rank_context import Seat
+from ..protocol.wire import Frame, FrameReader, WireError, frame
+from ..rank.reporting import POST_MARK
+from ..system.polling import READ_SIZE, Turn
+
+_POST = re.compile(rb"^" + POST_MARK + rb"(post-\w+)\n", re.MULTILINE)
+# Passing on each line of a training loop by itself would take the loop's own cores.
+_REST_SECONDS = 0.2
+_REST_SHARE = 0.25  # of the cell's age, so that a short cell is not held up
+_AFTER_POST_SECONDS = 5.0  # with no rest, because the writer of a post waits for us, and may have more
+_FLOOD_BYTES = 1 << 14  # read in one go, this says that the pipe might fill during a rest
+_PIPE_BYTES = 1 << 18
+
+
+class Outlets:
+    def __init__(self, seat: Seat, publish: Callable[[Frame], None]) -> None:
+        self._scratch = seat.scratch
+        self._publish = publish
+        self._began = self._cell_began = time.monotonic()
+        self._rests_until: dict[str, float] = {}
+        self._hurries_until: dict[str, float] = {}
+        self._pipes: dict[str, int] = {}
+        self._pipes["stdout"], self.stdout = os.pipe()
+        self._pipes["stderr"], self.stderr = os.pipe()
+        os.mkfifo(seat.reports)
+        self._pipes["metrics"] = os.open(seat.reports, os.O_RDWR)  # as a writer too, so that it never ends
+        for fd in self._pipes.values():
+            os.set_blocking(fd, False)
+            with contextlib.suppress(OSError):  # only Linux can
+                fcntl.fcntl(fd, getattr(fcntl, "F_SETPIPE_SZ", 1031), _PIPE_BYTES)  # Python 3.9 lacks the name
+
+    def begin_cell(self) -> None:
+        self._cell_began, self._rests_until = time.monotonic(), {}
+
+    def watch(self, turn: Turn) -> None:
+        for stream, fd in self._pipes.items():
+            if time.monotonic() < (rests_until := self._rests_until.get(stream, 0)):
+                turn.wake_by(rests_until)
+            else:
+                turn.when_ready(fd, functools.partial(self._read_and_rest, stream))
+
+    def drain(self, streams: tuple[str, ...] = ("stdout", "stderr", "metrics")) -> None:
+        for stream in streams:
+            # A pipe holds 1 MiB at most. The bound is for a child that goes on writing.
+            for _ in range((1 << 20) // READ_SIZE):
+                if len(self._read(stream)) < READ_SIZE:
+                    break
+
+    def close(self) -> None:
+        for fd in self._pipes.values():
+            os.close(fd)
+        self._pipes.clear()
+
+    def _read_and_rest(self, stream: str) -> None:
+        if len(data := self._read(stream)) >= _FLOOD_BYTES:
+            self._hurries_until[stream] = max(self._hurries_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
+        is_mid_line = not data.endswith(b"\n") and b"\r" not in data  # the kernel would not wait for its end
+        if (now := time.monotonic()) > self._hurries_until.get(stream, 0) and not is_mid_line:
+            self._rests_until[stream] = now + min((now - self._cell_began) * _REST_SHARE, _REST_SECONDS)
+
+    def _read(self, stream: str) -> bytes:
+        if stream not in self._pipes:
+            return b""
+        try:
+            data = os.read(self._pipes[stream], READ_SIZE)
+        except BlockingIOError:
+            return b""
+        if not data:
+            os.close(self._pipes.pop(stream))
+        for index, part in enumerate(_POST.split(data) if stream == "metrics" else [data]):
+            if index % 2:
+                self._take_post(os.path.join(self._scratch, part.decode()))
+            elif part:
+                self._stamp(frame("output", part, stream=stream))
+        return data
+
+    def _take_post(self, path: str) -> None:
+        self._hurries_until["metrics"] = time.monotonic() + _AFTER_POST_SECONDS
+        self.drain(("stdout", "stderr"))
+        reader = FrameReader()
+        with contextlib.suppress(OSError, WireError):
+            with open(path, "rb") as file:
+                reader.feed(file.read())
+            os.unlink(path)
+            if report := reader.pop():
+                self._stamp(report)
+
+    def _stamp(self, event: Frame) -> None:
+        self._publish(event.with_fields(at=round(time.monotonic() - self._began, 4)))

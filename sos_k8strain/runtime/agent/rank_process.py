@@ -1,0 +1,214 @@
+"""One rank's process, as the agent holds it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+
+from ..protocol.rank_context import Seat
+from ..protocol.rank_role import RankRole
+from ..protocol.wire import Frame, WireError, frame
+from ..rank.failures import STACK_SIGNAL, last_stack
+from ..system.launching import Ends, start_interpreter
+from ..system.polling import Peer, Turn
+from ..system.trees import write_text
+from .rank_pipes import Outlets
+
+_STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
+_NO_RESULTS = frame("done", error=None, refused={}, pip_lines=[], imported=[], misled=False, saved={}, names=None)
+
+
+class RankProcess:
+    """Publishes the rank's output, then its reports, in the order in which the rank made them."""
+
+    def __init__(
+        self,
+        boot: str,
+        seat: Seat,
+        duty: RankRole,
+        environ: dict[str, str],
+        cwd: str | None,
+        publish: Callable[[Frame], None],
+    ) -> None:
+        self.environ = {**environ, **seat.as_variable}
+        self._boot = boot
+        self._seat = seat
+        self._duty = duty
+        self._cwd = cwd
+        self._publish = publish
+        self.is_executing = False
+        self.is_serving = False  # from then on, it gets no cells
+        self._is_due_to_serve = False  # its role is a server's, and it has the starting cell
+        self._is_in_service = False  # it serves, and its code has not ended
+        self._awaited: set[int] = set()
+        self._takes_signals = False
+        self._stuck_at: float | None = None  # set from an interrupt until the cell stops
+        self._asked_for_stack = False
+        self._found_stuck = False
+        self._outlets = Outlets(seat, self._pass_on)
+
+        ours, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        self._control = Peer(ours)
+        self.ends = Ends(theirs.detach(), self._outlets.stdout, self._outlets.stderr, lifeline)
+        self.is_unborn = True  # commands wait in its socket meanwhile
+        self.failed_to_start = False
+        self.pid = 0
+
+    def adopt(self, pid: int) -> None:
+        """That process now has the ends."""
+        self.pid, self.is_unborn = pid, False
+        self.ends.close()
+
+    def start_anew(self) -> None:
+        try:
+            self.adopt(start_interpreter(self._boot, "rank", self.ends, self.environ, self._cwd))
+        except OSError as error:
+            os.write(self.ends.stderr, f"The rank's process cannot be started: {error}\n".encode())
+            self.adopt(0)
+            self.failed_to_start = True
+
+    @property
+    def busy(self) -> bool:
+        return self.is_executing or bool(self._awaited)
+
+    def watch(self, turn: Turn, *, output: bool) -> None:
+        if self._stuck_at is not None:
+            self._press(turn, self._stuck_at)
+        self._control.watch(turn, self._read_reports)
+        if output:
+            self._outlets.watch(turn)
+
+    def execute(self, command: Frame, cell: int) -> None:
+        if self.is_serving:
+            self._publish(_NO_RESULTS.with_fields(serves=True))
+            return
+        self.is_executing = True
+        self._outlets.begin_cell()
+        if cell > 0:
+            duty = self._duty
+            self._is_due_to_serve = duty.serves
+            command = command.with_fields(setup=duty.setup, waits=duty.waits and cell == 1, instead=duty.code)
+        self.send(command)
+
+    def proceed(self) -> None:
+        """Nobody waits for this rank to be ready any more, nor it for others."""
+        if self._duty.waits:
+            write_text(self._seat.proceed_flag, "")
+        elif self._is_due_to_serve:
+            self._begin_service()
+
+    def send(self, command: Frame) -> None:
+        if command.type == "ask":
+            self._awaited.add(command.header["id"])
+        if not self.is_serving:
+            self._control.send(command.pack())
+
+    def interrupt(self, patience: float | None) -> None:
+        """Stops the cell or the answer, or after `patience` seconds the process."""
+        if self.is_unborn and self.busy:
+            self.start_anew()  # rather than wait for the template's imports
+        if self.busy and patience is not None:
+            self._stuck_at = time.monotonic() + patience
+        # An interpreter that is still starting would die of the signal, so it gets it when the cell begins.
+        if self._takes_signals:
+            self._signal(signal.SIGINT)
+
+    def drain(self) -> None:
+        self._outlets.drain()
+
+    def dismiss(self) -> None:
+        """A rank that is between cells exits tidily when its socket closes."""
+        if self.busy or self._is_in_service:
+            self.kill()
+        self._control.close()
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def bury(self, code: int) -> None:
+        """Reports the exit, and ends whatever the rank left running."""
+        if self.is_unborn:
+            self.adopt(0)
+        self.kill()
+        self._read_reports()
+        self._outlets.drain()
+        self._outlets.close()
+        self._control.close()
+        os.close(self._lifeline)
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else None
+        has_stack = self._found_stuck or name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
+        stack = last_stack(self._seat) if has_stack else {}
+        self._publish(frame("exited", code=code, signal=name, stuck=self._found_stuck, serves=self.is_serving, **stack))
+        for command in self._awaited:
+            self._publish(frame("reply", to=command, refusal="the rank's process ended before it answered"))
+
+    def _pass_on(self, event: Frame) -> None:
+        if event.type == "serving":
+            self._begin_service()
+        else:
+            self._publish(event)
+
+    def _begin_service(self) -> None:
+        """To the kernel, this rank has now finished the cell."""
+        if self.is_executing:
+            self.is_serving = self._is_in_service = True
+            self.is_executing = self._takes_signals = False
+            self._stuck_at = None
+            self._publish(_NO_RESULTS.with_fields(serves=True))
+
+    def _hear_server(self, report: Frame) -> None:
+        """The end of its code is news only if that failed."""
+        if report.type == "done":
+            self._is_in_service = False
+            self._outlets.drain()
+            if report.header["error"]:
+                self._publish(_NO_RESULTS.with_fields(serves=True, error=report.header["error"], late=True))
+
+    def _press(self, turn: Turn, deadline: float) -> None:
+        now = time.monotonic()
+        if now >= deadline and (self._asked_for_stack or not self._takes_signals):
+            self._stuck_at, self._found_stuck = None, True
+            self.kill()
+        elif now >= deadline:
+            self._stuck_at, self._asked_for_stack = now + _STACK_SECONDS, True
+            with contextlib.suppress(OSError):
+                os.truncate(self._seat.stacks, 0)
+                os.kill(self.pid, STACK_SIGNAL)
+        if self._stuck_at is not None:
+            turn.wake_by(self._stuck_at)
+
+    def _signal(self, number: int) -> None:
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def _read_reports(self) -> None:
+        try:
+            for report in self._control.exchange():
+                if self.is_serving:
+                    self._hear_server(report)
+                    continue
+                if report.type == "began":
+                    self._takes_signals = True
+                    if self._stuck_at is not None:
+                        self._signal(signal.SIGINT)
+                    self._publish(report)
+                    if self._is_due_to_serve and not self._duty.starts_first:
+                        self._begin_service()
+                    continue
+                if report.type == "done":
+                    self.is_executing, self.is_serving = False, self._is_due_to_serve
+                    report = report.with_fields(serves=self.is_serving)
+                else:
+                    self._awaited.discard(report.header.get("to", 0))
+                self._takes_signals = self._asked_for_stack = False
+                self._stuck_at = self._stuck_at if self.busy else None
+                self._outlets.drain()
+                self._publish(report)
+        except WireError:
+            self.kill()  # the cell's code wrote to our socket, so nothing more from it can be trusted

@@ -1,0 +1,224 @@
+"""Gives each rank its process: a fork of the template where that is the same as a new interpreter, else a new one."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import time
+from typing import NamedTuple
+
+from ..protocol.rank_context import VARIABLE
+from ..system.polling import Turn
+from ..system.subreaper import adopt_orphans
+from ..system.trees import is_site, mark
+from .forkserver_handle import Template
+from .rank_process import RankProcess
+
+_CALM_SECONDS = 0.05  # after a cell, for its result to reach the notebook before we use the cores
+_is_site = functools.cache(is_site)
+
+
+class Plan(NamedTuple):
+    """What the kernel has read from a starting cell. docs/internals/protocol.md describes the fields."""
+
+    statements: list[str]
+    late: list[str]
+    mentioned: list[str]
+    per_run: list[str]
+    files: list[str]
+    folders: list[str]
+    cwd: str
+    refusal: str | None
+
+
+class Nursery:
+    def __init__(self, boot: str) -> None:
+        self.origin = ""  # how the current run's ranks were made, for the user
+        self._boot = boot
+        self._template: Template | None = None
+        self._key: object = None
+        self._plan: Plan | None = None
+        self._environ: dict[str, str] = {}  # what all ranks of all such runs have in common
+        self._varying: set[str] = set()
+        self._count = 0
+        self._waiting: list[RankProcess] = []
+        self._learned: dict[str, None] = {}  # late modules that runs have imported
+        self._late_reads: set[str] = set()
+        self._no_late = False
+        self._failed: tuple[object, str] | None = None
+        self._calm_at: float | None = None
+
+    @property
+    def watched_modules(self) -> list[str]:
+        return self._plan.late if self._plan else []
+
+    @property
+    def _import_folders(self) -> list[str]:
+        """The first two are our own: pip's, and the one that holds `k8strain`."""
+        return self._environ.get("PYTHONPATH", "").split(os.pathsep)
+
+    def supply(self, ranks: list[RankProcess], plan: Plan | None) -> None:
+        """Each rank gets its process now, or in a later turn."""
+        self._waiting, self._count = list(ranks), len(ranks)
+        self._plan = plan if adopt_orphans() else None  # or nobody would hear of a fork's exit
+        if self._plan is None:
+            self._discard()
+            self._start_anew("this system cannot fork them safely" if plan else "%preload=false")
+            return
+        first, *others = (rank.environ for rank in ranks)
+        differing = (name for other in others for name in {*first, *other} if first.get(name) != other.get(name))
+        self._varying = {VARIABLE, *self._plan.per_run, *differing}
+        self._environ = {name: value for name, value in first.items() if name not in self._varying}
+        if self._template and self._template.has_changed_files():
+            self._discard()
+        if refusal := self._plan.refusal or self._clash(_packages(self._plan.statements), self._plan):
+            self._start_anew(refusal)
+        else:
+            self._fit_template(self._plan)
+            self._serve(self._plan)
+
+    def learn(self, modules: list[str], *, misled: bool) -> None:
+        """`misled`: a rank set a variable that a late module had read already."""
+        self._learned.update(dict.fromkeys(modules))
+        self._no_late |= misled
+
+    def watch(self, turn: Turn, *, busy: bool) -> None:
+        self._waiting = [rank for rank in self._waiting if rank.is_unborn]
+        if self._plan and self._waiting:
+            self._serve(self._plan)
+        if busy or self._waiting:
+            self._calm_at = time.monotonic() + _CALM_SECONDS
+        elif self._plan and self._calm_at is not None:
+            self._prepare_next_run(self._plan, turn, self._calm_at)
+        if self._template:
+            self._template.pause(busy and not self._waiting)
+            self._template.watch(turn)
+
+    def close(self) -> None:
+        self._plan = None
+        self._discard()
+
+    def _serve(self, plan: Plan) -> None:
+        template = self._template
+        if template and template.problem:
+            self._give_up(template, plan)
+            self._fit_template(plan)
+            template = self._template
+        if template is None:
+            self._start_anew(self._failed[1] if self._failed else "")
+        elif template.is_ready and template.late and template.late_reads & {*plan.mentioned, *self._varying}:
+            self._fit_template(plan)  # only now is it known what they read
+        elif template.is_ready and (doubt := self._doubt(template, plan)):
+            if template.late and not self._no_late and not self._clash(template.early_names, plan):
+                self._no_late = True
+                self._fit_template(plan)
+            else:
+                self._start_anew(doubt)
+        elif template.is_ready:
+            packages = _packages(plan.statements)
+            self.origin = f"forked, with {', '.join([*packages, *template.late]) or 'nothing'} preloaded"
+            for rank in list(self._waiting):
+                own = {name: value for name, value in rank.environ.items() if name in self._varying}
+                if pid := template.make_rank(rank.ends, own):
+                    rank.adopt(pid)
+                    self._waiting.remove(rank)
+            template.keep_spares(len(self._waiting))
+
+    def _start_anew(self, reason: str) -> None:
+        self.origin = f"new interpreters, because {reason}"
+        while self._waiting:
+            self._waiting.pop(0).start_anew()
+
+    def _prepare_next_run(self, plan: Plan, turn: Turn, calm_at: float) -> None:
+        if time.monotonic() < calm_at:
+            turn.wake_by(calm_at)
+            return
+        if self._template and self._template.problem:
+            self._give_up(self._template, plan)
+        self._fit_template(plan)
+        if (template := self._template) is None:
+            self._calm_at = None
+        elif template.is_ready:
+            template.keep_spares(self._count)
+            self._calm_at = None
+
+    def _fit_template(self, plan: Plan) -> None:
+        """Leaves a template that has been given the plan's statements and no others, unless such a one has failed."""
+        # Installing or removing a package changes the time of the folder that holds it.
+        watched = (*filter(_is_site, (*sys.path, *self._import_folders)), *plan.files)
+        marks = [mark(os.path.join(plan.cwd, os.path.expanduser(path))) for path in watched]
+        key = (self._environ, plan.cwd, marks)
+        if template := self._template:
+            self._late_reads |= template.late_reads
+            kept = template.binding_statements
+            is_too_much = not kept <= _implied(plan.statements) or not set(template.late) <= set(self._late(plan))
+            if key != self._key or is_too_much or _settings(template.statements) != _settings(plan.statements):
+                self._discard()
+        self._key = key
+        if self._template is None and (self._failed is None or self._failed[0] != (key, plan.statements)):
+            self._template = Template(self._boot, self._environ, plan.cwd)
+        if self._template and (new := [each for each in plan.statements if each not in self._template.statements]):
+            self._template.load(new)
+        if self._template and (late := [name for name in self._late(plan) if name not in self._template.late]):
+            self._template.load((), late)
+
+    def _late(self, plan: Plan) -> list[str]:
+        if self._no_late or self._late_reads & {*plan.mentioned, *self._varying}:
+            return []
+        return [name for name in plan.late if name in self._learned]
+
+    def _give_up(self, template: Template, plan: Plan) -> None:
+        if template.has_served:
+            pass  # something killed it, and a new one may well work
+        elif template.failed_late:
+            self._no_late = True
+        else:
+            self._failed = ((self._key, plan.statements), template.problem or "")
+        self._discard()
+
+    def _doubt(self, template: Template, plan: Plan) -> str | None:
+        if read := sorted(template.reads & self._varying):
+            return f"an import reads {read[0]}, which differs between ranks or runs"
+        return self._clash(template.names, plan)
+
+    def _clash(self, modules: list[str], plan: Plan) -> str | None:
+        names = set(modules)
+        on_the_path = (os.path.join(plan.cwd, folder) for folder in self._import_folders[2:])
+        for folder in (*plan.folders, *itertools.filterfalse(_is_site, on_the_path)):
+            try:
+                entries = os.listdir(folder)
+            except OSError:
+                continue
+            for entry in entries:
+                is_module = entry.endswith((".py", ".so"))
+                if entry.partition(".")[0] in names and (is_module or _holds_code(os.path.join(folder, entry))):
+                    return f"your {entry} has the name of a module that would be preloaded"
+        return None
+
+    def _discard(self) -> None:
+        if self._template:
+            self._template.close()
+        self._template = None
+
+
+def _packages(statements: list[str]) -> list[str]:
+    return list(dict.fromkeys(each.split()[1].partition(".")[0] for each in statements if not each.startswith("os.")))
+
+
+def _implied(statements: list[str]) -> set[str]:
+    return {*statements, *(f"import {each.split()[1]}" for each in statements if each.startswith("from "))}
+
+
+def _settings(statements: list[str]) -> list[str]:
+    """Where variables are set among the imports, their order matters."""
+    last = max((index for index, each in enumerate(statements) if each.startswith("os.")), default=-1)
+    return statements[: last + 1]
+
+
+def _holds_code(folder: str) -> bool:
+    try:
+        return any(name.endswith(".py") for name in os.listdir(folder))
+    except OSError:
+        return False

@@ -1,0 +1,124 @@
+"""The template: a process that imports what a run will, does nothing else, and is forked to make its ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+
+from ..protocol.wire import Frame, FrameReader, frame
+from ..rank import main as rank
+from ..system.launching import Ends, kill_group_on_close
+from .preloading import Preloader
+
+_OLD_VALUE = (
+    "K8sTrain: {name} was read when {modules} was preloaded, so its new value may have no effect. Set it with "
+    "%environ={name}=..., or run the header's cell again, which will not preload that."
+)
+
+
+def main(arguments: list[str]) -> None:
+    control = socket.socket(fileno=int(arguments[0]))
+    control.set_inheritable(False)
+    rank.prepare_interpreter()
+    preloader = Preloader()
+    with contextlib.suppress(ConnectionError):
+        for command, fds in _commands(control):
+            if command.type == "preload":
+                control.sendall(frame("preloaded", **preloader.run(command.header["statements"])).pack())
+            elif _fork_for_the_agent():
+                control.close()
+                os.close(int(arguments[1]))  # the template's lifeline
+                _wait_as_a_spare(socket.socket(fileno=fds[0]), preloader.unset_variables())
+            else:
+                os.close(fds[0])
+    os._exit(0)
+
+
+def _commands(control: socket.socket) -> Iterator[tuple[Frame, list[int]]]:
+    reader = FrameReader()
+    held: list[int] = []
+    while (received := socket.recv_fds(control, 1 << 16, len(Ends._fields)))[0]:
+        reader.feed(received[0])
+        held += received[1]
+        while command := reader.pop():
+            count = command.header.get("fds", 0)
+            fds, held = held[:count], held[count:]
+            for fd in fds:
+                os.set_inheritable(fd, False)
+            yield command, fds
+
+
+def _fork_for_the_agent() -> bool:
+    """True in the new process. It is forked twice over, so that the agent inherits it and hears of its exit."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # OpenBLAS has threads, and stops them for a fork
+        if middle := os.fork():
+            os.waitpid(middle, 0)
+            return False
+        middle = os.getpid()
+        try:
+            is_spare = os.fork() == 0
+        except OSError:
+            is_spare = False
+    if not is_spare:
+        os._exit(0)
+    os.setsid()
+    while os.getppid() == middle:
+        time.sleep(0.001)
+    return True
+
+
+def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
+    _reseed()
+    line.sendall(frame("born", pid=os.getpid()).pack())
+    if (order := next(_commands(line), None)) is None:
+        os._exit(0)
+    line.close()
+    fields, ends = order[0].header, Ends(*order[1])
+    kill_group_on_close(ends.lifeline, os.getpid())
+    for source, target in ((ends.stdout, 1), (ends.stderr, 2)):
+        os.dup2(source, target)
+        os.close(source)
+    os.environ.update(fields["environ"])
+    stale: set[str] = set()
+    if fields["reads"]:
+        _warn_of_changes(set(fields["reads"]) - set_again, fields["late"], stale)
+    rank.serve(socket.socket(fileno=ends.control), stale)
+
+
+def _reseed() -> None:
+    """`random` does this for itself at a fork. These keep the template's state."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()  # the CPU's alone: torch.seed() would reach for GPUs
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        multiprocessing.current_process().authkey = os.urandom(32)
+
+
+def _warn_of_changes(reads: set[str], modules: list[str], stale: set[str]) -> None:
+    """A module that was preloaded ahead of its turn may have read a variable that the run only now sets."""
+    putenv = os.putenv
+
+    def warning_putenv(key: str | bytes, value: str | bytes, /) -> None:
+        name = os.fsdecode(key)
+        is_news = name in reads and name not in stale and os.environ.get(name) != os.fsdecode(value)
+        if is_news and not _is_set_by(modules):
+            stale.add(name)
+            print(_OLD_VALUE.format(name=name, modules=" or ".join(modules)), file=sys.stderr)
+        putenv(key, value)
+
+    os.putenv = warning_putenv  # type: ignore[assignment]
+
+
+def _is_set_by(modules: list[str]) -> bool:
+    """A package knows when it reads its own variables."""
+    packages = {name.partition(".")[0] for name in modules}
+    callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(sys._getframe(2)))
+    return next((name for name in callers if name not in ("os", "collections.abc")), "").partition(".")[0] in packages

@@ -1,0 +1,1 @@
+"""What the pods of one run tell each other."""

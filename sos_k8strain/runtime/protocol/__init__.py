@@ -1,0 +1,1 @@
+"""What kernel, agent and ranks say to each other."""

@@ -1,0 +1,127 @@
+"""`display()` and a cell's last value, as in IPython but without it. Only the lead's are shown."""
+
+from __future__ import annotations
+
+import base64
+import builtins
+import contextlib
+import io
+import json
+import os
+import sys
+from typing import Any
+
+from ..protocol.wire import frame
+from .import_hooks import after_import
+from .reporting import post, seat
+
+DISPLAY_LIMIT = 4 << 20
+_TEXT_LIMIT = 64 << 10
+_LINE_WIDTH = 79
+_METHODS = {
+    "text/html": "_repr_html_",
+    "text/markdown": "_repr_markdown_",
+    "text/latex": "_repr_latex_",
+    "image/svg+xml": "_repr_svg_",
+    "image/png": "_repr_png_",
+    "image/jpeg": "_repr_jpeg_",
+    "application/json": "_repr_json_",
+}
+
+
+class DisplayHandle:
+    def __init__(self, display_id: str) -> None:
+        self.display_id = display_id
+
+    def update(self, value: object, **options: Any) -> None:
+        update_display(value, display_id=self.display_id, **options)
+
+
+def display(*values: object, display_id: str | bool | None = None, raw: bool = False, **options: Any) -> Any:
+    """Shows each value in the notebook, in the richest form that it offers."""
+    name = os.urandom(8).hex() if display_id is True else display_id or None
+    if options.get("clear"):
+        clear_output(wait=True)
+    for value in values:
+        show(value, "update" if options.get("update") else "display", name, raw=raw)
+    return DisplayHandle(name) if name else None
+
+
+def update_display(value: object, *, display_id: str, **options: Any) -> None:
+    display(value, display_id=display_id, **{**options, "update": True})
+
+
+def clear_output(wait: bool = False) -> None:
+    if is_lead():
+        post(frame("display", b"{}", kind="clear", name=None, wait=bool(wait)))
+
+
+def show(value: Any, kind: str, name: str | None = None, *, raw: bool = False) -> None:
+    if not is_lead():
+        return
+    forms = dict(value) if raw else _forms(value)
+    body = json.dumps(forms, default=_as_text).encode()
+    if len(body) > DISPLAY_LIMIT:
+        note = f"[Over {DISPLAY_LIMIT >> 20} MiB, so not shown. Save it in k8strain.output_dir.]"
+        body = json.dumps({"text/plain": f"{str(forms.get('text/plain', ''))[:_TEXT_LIMIT]}\n{note}"}).encode()
+    post(frame("display", body, kind=kind, name=name))
+
+
+def is_lead() -> bool:
+    return os.path.exists(seat().lead_flag)
+
+
+def install() -> None:
+    vars(builtins)["display"] = display
+    for module in ("IPython.core.display_functions", "IPython.core.display"):  # the second before IPython 8
+        after_import(module, _replace_in_ipython)
+    after_import("tqdm.notebook", _use_text_bars)
+
+
+def as_text(value: object) -> str:
+    text = repr(value)
+    if _LINE_WIDTH < len(text) <= _TEXT_LIMIT and type(value) in (list, tuple, dict, set):
+        import pprint
+
+        text = pprint.pformat(value, width=_LINE_WIDTH, compact=True, sort_dicts=False)
+    return text if len(text) <= _TEXT_LIMIT else f"{text[:_TEXT_LIMIT]}\n[... {len(text):,} characters in all]"
+
+
+def _replace_in_ipython(module: Any) -> None:
+    for function in (display, update_display, clear_output):
+        if function.__name__ in vars(module):
+            setattr(module, function.__name__, function)
+
+
+def _use_text_bars(module: Any) -> None:
+    """Its own are widgets, which cannot be shown."""
+    module.tqdm = module.tqdm_notebook = sys.modules["tqdm.std"].tqdm
+    module.trange = module.tnrange = sys.modules["tqdm.std"].trange
+
+
+def _forms(value: Any) -> dict[str, Any]:
+    forms: dict[str, Any] = {}
+    if getattr(sys.modules.get("matplotlib.figure"), "Figure", None) in type(value).__mro__:
+        picture = io.BytesIO()
+        value.savefig(picture, format="png", bbox_inches="tight")
+        forms["image/png"] = picture.getvalue()
+    if isinstance(bundle := _offered(value, "_repr_mimebundle_", include=None, exclude=None), dict):
+        forms.update(bundle)
+    for kind, method in _METHODS.items():
+        wanted = kind not in forms and not (kind == "image/jpeg" and "image/png" in forms)
+        if wanted and (form := _offered(value, method)) is not None:
+            forms[kind] = form
+    return forms if "text/plain" in forms else {**forms, "text/plain": as_text(value)}
+
+
+def _offered(value: object, method: str, **arguments: None) -> Any:
+    # Asked of the type: a class has its instances' methods, and some objects claim to have every attribute.
+    if hasattr(type(value), method):
+        with contextlib.suppress(Exception):  # the text is shown instead
+            form = getattr(value, method)(**arguments)
+            return form[0] if isinstance(form, tuple) else form
+    return None
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,80 @@
+"""Describes an exception, a crash or a stuck rank in the cell's own lines, with none of our frames."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import re
+import signal
+import traceback
+from typing import Any
+
+from ..protocol.rank_context import Seat
+
+# Makes a rank write its stack, even from inside C code. Libraries do not use this signal.
+STACK_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGVTALRM
+_TEXT_LIMIT = 64 << 10
+_OURS = re.compile(r".*/_k8strain/[\w/]+\.py")
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_DUMPED_ESCAPE = re.compile(r"\\(?:x(..)|u(....)|U(........))")
+
+
+class CommandFailed(Exception):
+    """A command of the cell's failed. Its message is all that the user needs."""
+
+
+def describe(error: BaseException, seat: Seat) -> dict[str, Any] | None:
+    """What the kernel needs to report a cell's exception; None for `sys.exit(0)`."""
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return None
+    whole = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = whole
+    while link:
+        link.stack[:] = [entry for entry in link.stack if not _OURS.fullmatch(entry.filename)]
+        link = link.__cause__ or link.__context__
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message cannot be printed)"
+    place = _place(whole.stack, seat)
+    text = f"CommandFailed: {message}" if isinstance(error, CommandFailed) else "".join(whole.format())
+    return {
+        "name": type(error).__name__,
+        "message": _for_the_user(message, seat),
+        "traceback": _for_the_user(text, seat),
+        "place": place or "the start of the cell",
+        "code": error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1,
+    }
+
+
+def last_stack(seat: Seat) -> dict[str, str]:
+    """The `place` and `traceback` of a rank that has died, from what faulthandler wrote. Either may be empty."""
+    text = ""
+    with contextlib.suppress(OSError), open(seat.stacks, errors="replace") as file:
+        text = file.read().rpartition("Fatal Python error")[2]
+    linecache.clearcache()  # the last run had files of the same names
+    threads = sorted(re.split(r"\n(?=Thread|Current thread)", text), key=lambda each: each.startswith("Current"))
+    for thread in reversed(threads):
+        frames = [(_unescape(file), int(line), name) for file, line, name in _DUMPED_FRAME.findall(thread)]
+        stack = [traceback.FrameSummary(*frame) for frame in reversed(frames) if not _OURS.fullmatch(frame[0])]
+        if place := _place(stack, seat):
+            lines = ["Traceback (most recent call last):\n", *traceback.format_list(stack)]
+            return {"place": place, "traceback": _for_the_user("".join(lines), seat)}
+    return {"place": "", "traceback": ""}
+
+
+def _place(stack: list[traceback.FrameSummary], seat: Seat) -> str:
+    in_cells = [entry for entry in stack if os.path.dirname(entry.filename) == seat.cells]
+    return f"{os.path.basename(in_cells[-1].filename)}, line {in_cells[-1].lineno}" if in_cells else ""
+
+
+def _unescape(path: str) -> str:
+    return _DUMPED_ESCAPE.sub(lambda found: chr(int(found[1] or found[2] or found[3], 16)), path)
+
+
+def _for_the_user(text: str, seat: Seat) -> str:
+    text = text.replace(f'File "{seat.cells}/', 'File "').replace(f'File "{seat.workspace}/', 'File "/')
+    text = text.encode(errors="backslashreplace").decode()
+    half = _TEXT_LIMIT // 2
+    return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[... shortened ...]\n{text[-half:]}"

@@ -1,0 +1,211 @@
+"""A rank: the process that runs the user's cells, one after another, in one `__main__`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import faulthandler
+import importlib
+import linecache
+import os
+import re
+import signal
+import site
+import socket
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from ..codec import CodecError, MissingLibrary, variables
+from ..protocol.wire import Frame, FrameReader, frame
+from . import displays, failures, queries, serving, sources, streams, torch_hooks
+from .import_hooks import after_import
+from .reporting import seat
+from .saving import save_values, user_names
+from .shutdown import leave
+
+_ANNOTATIONS_FLAG = 0x1000000  # `from __future__ import annotations`
+
+
+class Rank:
+    def __init__(self, control: socket.socket, stale_variables: set[str]) -> None:
+        self._control = control
+        self._stale_variables = stale_variables
+        self._pid = os.getpid()
+        self._cell_handler: Any = signal.default_int_handler
+        self._cells: list[str] = []
+        self._imports: str | None = None
+        self._is_set_up = False
+        self._inputs: dict[str, Frame] = {}  # bound when the next cell begins, where an interrupt can reach them
+        stacks = os.open(seat().stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        faulthandler.enable(stacks)
+        faulthandler.register(failures.STACK_SIGNAL, stacks)
+        self._namespace = vars(sys.modules["__main__"])
+        displays.install()
+        torch_hooks.install()
+        sources.find_shipped_folders(seat().workspace)
+        after_import("multiprocessing.spawn", self._adjust_spawning)
+        after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
+
+    def obey(self, command: Frame) -> None:
+        if command.type == "bind":
+            variables.unbind(self._namespace, command.header["name"])
+            self._inputs[command.header["name"]] = command
+        elif command.type == "move":
+            self._move(command.header["cwd"], command.header["imports"])
+        elif command.type == "ask":
+            self._control.sendall(self._answer(command).with_fields(to=command.header["id"]).pack())
+        elif command.type == "execute":
+            self._control.sendall(self._execute(command.header).pack())
+
+    def _move(self, cwd: str, imports: str) -> None:
+        os.chdir(cwd)
+        if self._imports in sys.path:
+            sys.path.remove(self._imports)
+        sys.path.insert(0, imports)
+        self._imports = imports
+
+    @contextlib.contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        try:
+            signal.signal(signal.SIGINT, self._cell_handler)
+            self._control.sendall(frame("began").pack())
+            yield
+        finally:
+            # Between cells an interrupt means nothing. A handler that the cell set is kept for the next.
+            self._cell_handler = signal.signal(signal.SIGINT, signal.SIG_IGN) or signal.default_int_handler
+
+    def _answer(self, question: Frame) -> Frame:
+        try:
+            with self._interruptible():
+                return queries.answer(self._namespace, question)
+        except BaseException as raised:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            return frame("reply", refusal=f"it ended with {type(raised).__name__}")
+
+    def _execute(self, fields: dict[str, Any]) -> Frame:
+        path = fields["file"]
+        self._cells.append(path)
+        # A script finds its files from its own place, which is not that of our copy.
+        self._namespace["__file__"] = (
+            path if fields["echo"] else os.path.join(self._imports or "", os.path.basename(path))
+        )
+        sys.argv = [path]
+        if fields["lead"] and not displays.is_lead():
+            open(seat().lead_flag, "w").close()
+        error = None
+        refused: dict[str, str] = {}
+        try:
+            with self._interruptible():
+                importlib.invalidate_caches()  # files may have been shipped a moment ago
+                self._prepare(fields.get("setup"), waits=fields.get("waits", False))
+                if fields.get("instead") is not None:
+                    serving.run(fields["instead"])
+                else:
+                    self._bind_inputs(refused)
+                    if not refused:
+                        self._run(path, echo=fields["echo"])
+        except BaseException as raised:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            error = failures.describe(raised, seat())
+        streams.flush()
+        if os.getpid() != self._pid:  # a child that the cell forked has run off the cell's end
+            sys.stderr.write(error["traceback"] if error else "")
+            os._exit(error["code"] if error else 0)
+        saved = save_values(self._namespace) if fields["lead"] else {}
+        return frame(
+            "done",
+            b"".join(parcel.data for parcel in saved.values()),
+            error=error,
+            refused=refused,
+            pip_lines=_take_pip_lines(),
+            imported=[name for name in fields["watched"] if name in sys.modules],
+            misled=bool(self._stale_variables),
+            saved={name: (len(parcel.data), parcel.paths) for name, parcel in saved.items()},
+            names=user_names(self._namespace) if fields["lead"] else None,
+        )
+
+    def _prepare(self, setup: str | None, *, waits: bool) -> None:
+        """A setup that failed is tried again by the next cell, which might otherwise run as a rank alone."""
+        if setup and not self._is_set_up:
+            serving.run(setup)
+            self._is_set_up = True
+        if waits:
+            serving.await_servers()
+
+    def _bind_inputs(self, refused: dict[str, str]) -> None:
+        for name, command in list(self._inputs.items()):
+            try:
+                if data := variables.mapped(file) if (file := command.header.get("file")) else command.body:
+                    variables.bind(
+                        self._namespace, name, variables.EncodedValue(data, command.header["paths"], pickles=True)
+                    )
+            except MissingLibrary as error:
+                refused[name] = f"{error}. Add %packages={error.library} to the header, or %sync a module of your own"
+            except (CodecError, OSError) as error:
+                refused[name] = str(error)
+            del self._inputs[name]
+
+    def _run(self, path: str, *, echo: bool) -> None:
+        with open(path, encoding="utf-8") as file:
+            source = file.read()
+        linecache.checkcache(path)
+        tree = ast.parse(source, path)
+        last = tree.body.pop() if echo and tree.body and _is_shown(tree.body[-1], source) else None
+        value = None
+        try:
+            code = compile(tree, path, "exec", dont_inherit=True)
+            exec(code, self._namespace)
+            if isinstance(last, ast.Expr):
+                flags = code.co_flags & _ANNOTATIONS_FLAG
+                value = eval(compile(ast.Expression(last.value), path, "eval", flags, True), self._namespace)
+            if value is not None and os.getpid() == self._pid:
+                displays.show(value, "result")
+        finally:
+            if (figures := sys.modules.get(f"{__package__}.figures")) and os.getpid() == self._pid:
+                figures.show(but=value)
+
+    def _adjust_spawning(self, spawn: Any) -> None:
+        from . import spawning
+
+        spawning.adjust(spawn, self._namespace, self._cells)
+
+
+def _take_pip_lines() -> list[list[str]]:
+    lines: list[list[str]] = getattr(sys.modules.get("_k8strain.shell"), "pip_lines", [])
+    taken, lines[:] = lines[:], []
+    return taken
+
+
+def _is_shown(statement: ast.stmt, source: str) -> bool:
+    """As in IPython, a semicolon hides the last value."""
+    if not isinstance(statement, ast.Expr):
+        return False
+    line = source.split("\n")[(statement.end_lineno or 1) - 1].encode()
+    return not re.match(rb"\s*;", line[statement.end_col_offset :])
+
+
+def main(arguments: list[str]) -> None:
+    prepare_interpreter()
+    serve(socket.socket(fileno=int(arguments[0])), set())
+
+
+def prepare_interpreter() -> None:
+    """All that is alike in every rank, and that an import could depend on. A template does this before its own."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    streams.set_up()
+    site.addsitedir(os.environ["PYTHONPATH"].partition(os.pathsep)[0])  # pip's, which may hold .pth files
+    sys.modules["__main__"] = types.ModuleType("__main__")
+
+
+def serve(control: socket.socket, stale_variables: set[str]) -> NoReturn:
+    control.set_inheritable(False)
+    rank = Rank(control, stale_variables)
+    reader = FrameReader()
+    with contextlib.suppress(ConnectionError):
+        while data := serving.await_command(control):
+            reader.feed(data)
+            while command := reader.pop():
+                rank.obey(command)
+    leave()

@@ -1,0 +1,72 @@
+"""What a rank answers between cells: a value, a preview, completions, or its versions."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ..codec import CodecError
+from ..codec.variables import NotSet, look_up, pack_or_write
+from ..protocol.wire import INLINE_LIMIT, Frame, frame
+from .displays import as_text
+from .reporting import seat
+
+_PREVIEW_LIMIT = 4000
+_MOST_MATCHES = 5000
+
+
+def answer(namespace: dict[str, Any], question: Frame) -> Frame:
+    try:
+        return _ANSWERERS[question.header["what"]](namespace, question.header)
+    except CodecError as error:
+        return frame("reply", refusal=str(error), unset=isinstance(error, NotSet))
+    except Exception as error:
+        return frame("reply", refusal=f"{type(error).__name__}: {str(error)[:300]}")
+
+
+def _value(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
+    value, file = look_up(namespace, fields["text"]), os.path.join(seat().scratch, "value")
+    parcel = pack_or_write(value, file, pickles=fields["pickles"], inline_limit=INLINE_LIMIT)
+    if parcel.file:
+        return frame("reply", paths=parcel.paths, file=file, size=os.path.getsize(file))
+    return frame("reply", bytes(parcel.data), paths=parcel.paths)
+
+
+def _preview(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
+    value = look_up(namespace, fields["text"])
+    kind = type(value).__name__
+    with contextlib.suppress(Exception):
+        kind += f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else f" of length {len(value)}"
+    text = as_text(value)
+    return frame("reply", kind=kind, text=text if len(text) <= _PREVIEW_LIMIT else text[:_PREVIEW_LIMIT] + " ...")
+
+
+def _complete(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
+    """The attributes of a dotted name. Nothing is called, though a property on the way is read."""
+    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", fields["text"]):
+        return frame("reply", matches=[])
+    return frame("reply", matches=[str(name) for name in dir(eval(fields["text"], namespace))][:_MOST_MATCHES])
+
+
+def _versions(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
+    versions = {"Python": sys.version}
+    for value in list(namespace.values()):
+        name = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
+        package = str(name).partition(".")[0]
+        version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
+        if version and package not in getattr(sys, "stdlib_module_names", ()):
+            versions[package] = str(version)
+    return frame("reply", versions=versions)
+
+
+_ANSWERERS: dict[str, Callable[[dict[str, Any], dict[str, Any]], Frame]] = {
+    "value": _value,
+    "preview": _preview,
+    "complete": _complete,
+    "versions": _versions,
+}

@@ -1,0 +1,1 @@
+"""The storage worker, which moves data between stores and this disk."""

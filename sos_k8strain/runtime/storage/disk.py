@@ -1,0 +1,91 @@
+"""A store's operations, on files that this process can open: a folder of the notebook's, or a claim in a pod."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+
+from .downloading import File, SourceChanged
+from .exports import version_of
+from .sinks import PARTIAL_SUFFIX
+from .web import CHUNK_BYTES
+
+FOLDER = "folder"  # in place of a version
+
+
+def status(path: str) -> File | None:
+    """Of a file or a folder, with links followed. Its name is its last part."""
+    try:
+        found = os.stat(path)
+    except OSError as error:
+        is_dead_link = os.path.islink(path) and not isinstance(error, PermissionError)
+        if is_dead_link or isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            return None
+        raise
+    if stat.S_ISDIR(found.st_mode):
+        return File(os.path.basename(path), 0, FOLDER, found.st_mtime)
+    is_file = stat.S_ISREG(found.st_mode)
+    return File(os.path.basename(path), found.st_size, str(version_of(found)), found.st_mtime) if is_file else None
+
+
+def children(path: str) -> list[File]:
+    found = (status(f"{path}/{name}") for name in sorted(os.listdir(path)) if name != "lost+found")
+    return [each for each in found if each]
+
+
+def walk(path: str, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[File]:
+    if (real := os.path.realpath(path)) in above:
+        return
+    for child in children(path):
+        if child.version == FOLDER:
+            yield from walk(f"{path}/{child.name}", f"{prefix}{child.name}/", above | {real})
+        else:
+            yield child._replace(name=prefix + child.name)
+
+
+def read(path: str, file: File) -> Iterator[bytes]:
+    """The last chunk comes only if the file is still the one that was listed."""
+    try:
+        source = open(path, "rb")  # noqa: SIM115 (a file that goes later can still be read)
+    except FileNotFoundError:
+        raise SourceChanged(file.name) from None
+    with source:
+        for _ in range(0, file.size, CHUNK_BYTES):
+            chunk = source.read(CHUNK_BYTES)
+            found = os.fstat(source.fileno())
+            if (found.st_size, str(version_of(found))) != (file.size, file.version):
+                raise SourceChanged(file.name)
+            yield chunk
+
+
+def write(path: str, size: int, chunks: Iterable[bytes]) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    partial = os.path.join(os.path.dirname(path), f".{os.urandom(6).hex()}{PARTIAL_SUFFIX}")
+    try:
+        with open(partial, "wb") as file:
+            file.writelines(chunks)
+            if file.tell() != size:
+                raise OSError(f"only {file.tell():,} of {size:,} bytes came")
+        os.replace(partial, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        raise
+
+
+def remove(path: str, names: Iterable[str], *, keep_root: bool) -> None:
+    """The names are below the path, or empty for the path itself. A link goes, and never what it leads to."""
+    for name in names:
+        place = path
+        for part in filter(None, name.split("/")):
+            if os.path.islink(place) and not (keep_root and place == path):
+                break
+            place = f"{place}/{part}"
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(place)
+    for folder, _, _ in os.walk(path, topdown=False) if keep_root or not os.path.islink(path) else ():
+        if not (keep_root and folder == path):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)

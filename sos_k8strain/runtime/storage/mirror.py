@@ -1,0 +1,219 @@
+"""Keeps a store like a run's `output_dir`, file by file, as they are made."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..protocol.paths import KEPT_FOLDER
+from ..system.trees import inside, mark, marks_below, remove_tree
+from .downloading import File, Filling, Stopped
+from .eviction import NoRoom
+from .signatures import Signatures
+from .sinks import Sink, sink_for
+from .snapshot import cost_of
+from .web import CHUNK_BYTES, Web, patiently
+
+LOOK_SECONDS = 1.0
+_RESTLESS_SECONDS = 30.0  # a file that is always being added to, as a log is, goes this often
+_HELD_BYTES = 16 << 20  # a smaller file is read at one go, so that a writer can hardly spoil its upload
+_TROUBLE_SECONDS = 10.0
+_DISK_SHARE = 0.8
+_Mark = tuple[int, int]
+
+
+class _Sent(NamedTuple):
+    mark: _Mark
+    version: str | None
+    found_at: float | None = None  # the store's time for it, unless this pod has written it in this run
+
+
+class _StillWritten(OSError):
+    pass
+
+
+class Mirror:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.run = ""
+        self.signatures = Signatures()
+        self._sent: dict[str, _Sent] = {}
+        self._unsent: dict[str, tuple[_Mark, float]] = {}  # the mark at the last look, and since when it has been due
+        self._bytes = 0
+        self._trouble = ""
+        self._asked = self._flushed = 0
+        self._alarm = threading.Event()
+        self._is_stopped = False
+        self._thread: threading.Thread | None = None
+
+    @property
+    def state(self) -> dict[str, Any]:
+        progress = {"bytes": self._bytes, "trouble": self._trouble, "left": len(self._unsent)}
+        return {**progress, "flushed": self._flushed == self._asked, "unsigned": self.signatures.wanted}
+
+    def begin(self, files: Sequence[File]) -> Filling:
+        """Of the store's files, those that are not here. What has not gone there yet stays, if it is newer."""
+        self.stop()
+        marks = marks_below(self.folder)
+        stored = {file.name: file for file in files}
+        changed = {
+            name
+            for name, found in marks.items()
+            if (name not in self._sent or self._sent[name].mark != found)
+            and (name not in stored or found[1] > stored[name].mark[1])
+        }
+        for name in [name for name in self._sent if name not in stored and not _is_kept(name)]:
+            del self._sent[name]
+            if name in marks and name not in changed:
+                os.unlink(inside(self.folder, name))
+                with contextlib.suppress(OSError):
+                    os.removedirs(os.path.dirname(inside(self.folder, name)))
+        here = {(name, sent.version) for name, sent in self._sent.items() if marks.get(name) == sent.mark}
+        wanted = [
+            at for at, file in enumerate(files) if (file.name, file.version) not in here and file.name not in changed
+        ]
+        remove_tree(draft := f"{self.folder}.partial")
+        os.makedirs(self.folder, exist_ok=True)
+        need, room = cost_of(files[at] for at in wanted), int(shutil.disk_usage(self.folder).free * _DISK_SHARE)
+        if need > room:
+            raise NoRoom(need=need, kept=0, quota=room, capacity=room, holders=[])
+        return Filling(draft, files, wanted)
+
+    def seal(self, request: Mapping[str, Any], filling: Filling) -> str:
+        filling.require_whole()
+        for file in filling.whole:
+            os.makedirs(os.path.dirname(path := inside(self.folder, file.name)), exist_ok=True)
+            os.replace(inside(filling.folder, file.name), path)
+            os.chmod(path, 0o644)
+            self._sent[file.name] = _Sent(mark(path) or file.mark, file.version)
+        for file in filling.files:
+            if file.name in self._sent:
+                self._sent[file.name] = self._sent[file.name]._replace(found_at=file.modified)
+        remove_tree(filling.folder)
+        self.run, self._is_stopped, self._trouble = request["run"], False, ""
+        self.signatures = Signatures()
+        sink = sink_for(request["target"], Web(), self.signatures.link)
+        is_signed_for = request["target"]["kind"] == "objects" and "keys" not in request["target"]
+        self._thread = threading.Thread(target=self._serve, args=(sink, is_signed_for), daemon=True)
+        self._thread.start()
+        return self.folder
+
+    def set_aside(self, filling: Filling, *, keep: bool) -> None:
+        remove_tree(filling.folder)
+
+    def flush(self) -> None:
+        """The state says when all that is here now has been tried."""
+        self._asked += 1
+        self._alarm.set()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self.signatures.close()
+        self._alarm.set()
+        if self._thread:
+            self._thread.join()
+        self._thread, self._flushed = None, self._asked
+
+    def _serve(self, sink: Sink, is_signed_for: bool) -> None:
+        while not self._is_stopped:
+            self._alarm.clear()
+            asked, began = self._asked, time.monotonic()
+            try:
+                due, gone = self._look(everything=asked > self._flushed)
+                looking = time.monotonic() - began
+                if is_signed_for:
+                    self.signatures.expect(
+                        [
+                            *(("PUT", name) for name in due),
+                            *((verb, name) for name in gone for verb in ("HEAD", "DELETE")),
+                        ]
+                    )
+                trouble = self._send(sink, due, gone)
+            except (OSError, ValueError) as error:
+                trouble, looking = str(error), 0
+            if trouble and trouble != self._trouble and not self._is_stopped:
+                print(f"output_dir is not reaching its store: {trouble}", file=sys.stderr, flush=True)
+            self._trouble, self._flushed = trouble, asked
+            self._alarm.wait(_TROUBLE_SECONDS if trouble else max(LOOK_SECONDS, 20 * looking))
+
+    def _look(self, *, everything: bool) -> tuple[dict[str, _Mark], list[str]]:
+        """What is due, the oldest first, so that a file that names a checkpoint never arrives before it."""
+        marks, now, before = marks_below(self.folder), time.monotonic(), self._unsent
+        self._unsent = {
+            name: (found, before.get(name, (found, now))[1])
+            for name, found in marks.items()
+            if name not in self._sent or self._sent[name].mark != found
+        }
+        due = {}
+        for name, (found, since) in sorted(self._unsent.items(), key=lambda each: each[1][0][1]):
+            has_settled = name in before and before[name][0] == found and not (_is_kept(name) and name.endswith(".log"))
+            if everything or has_settled or (now - since > _RESTLESS_SECONDS and found[0] <= _HELD_BYTES):
+                due[name] = found
+        # An old checkpoint stays until what may be the new one has gone up.
+        is_waiting = any(
+            now - self._unsent[name][1] <= _RESTLESS_SECONDS for name in self._unsent.keys() - due if not _is_kept(name)
+        )
+        is_waiting |= any(self._unsent[name][0][0] > _HELD_BYTES for name in self._unsent.keys() - due)
+        return due, [name for name in self._sent if name not in marks and (not is_waiting or _is_kept(name))]
+
+    def _send(self, sink: Sink, due: Mapping[str, _Mark], gone: Sequence[str]) -> str:
+        trouble, is_all_sent = "", True
+        for name, found in due.items():
+            try:
+                self._sent[name] = patiently(functools.partial(self._put, sink, name, found))
+                del self._unsent[name]
+            except (_StillWritten, FileNotFoundError):
+                is_all_sent = False
+            except (OSError, ValueError) as error:
+                trouble = trouble or f"{name}: {error}"
+                if isinstance(error, Stopped) or getattr(error, "may_pass", False):
+                    break
+        for name in gone if is_all_sent and not trouble else ():
+            patiently(functools.partial(self._delete, sink, name))
+            del self._sent[name]
+        return trouble
+
+    def _delete(self, sink: Sink, name: str) -> None:
+        """Every pod starts with all of the files, and another may have written this one anew."""
+        found_at = self._sent[name].found_at
+        if found_at is None or int(sink.modified(name) or 0) <= int(found_at):
+            sink.delete(name)
+
+    def _put(self, sink: Sink, name: str, found: _Mark) -> _Sent:
+        with open(inside(self.folder, name), "rb") as file:
+
+            def mark_now() -> _Mark:
+                status = os.fstat(file.fileno())
+                return status.st_size, status.st_mtime_ns
+
+            if found[0] <= _HELD_BYTES:
+                found = mark_now()
+                data = file.read(min(found[0], _HELD_BYTES))
+                if mark_now() != found or len(data) != found[0]:
+                    raise _StillWritten(name)
+
+            def content(offset: int, size: int) -> Iterator[bytes]:
+                for at in range(offset, offset + size, CHUNK_BYTES):
+                    end = min(at + CHUNK_BYTES, offset + size)
+                    chunk = data[at:end] if found[0] <= _HELD_BYTES else os.pread(file.fileno(), end - at, at)
+                    if self._is_stopped:
+                        raise Stopped("its run has ended")
+                    if found[0] > _HELD_BYTES and mark_now() != found:
+                        raise _StillWritten(name)  # the store drops an upload that breaks off
+                    self._bytes += len(chunk)
+                    yield chunk
+
+            version = sink.put(name, found[0], content)
+        self._bytes += 1  # so that empty files count as progress
+        return _Sent(found, version)
+
+
+def _is_kept(name: str) -> bool:
+    return name.startswith(f"{KEPT_FOLDER}/")

@@ -1,0 +1,1 @@
+"""What every other package of the session uses: requests, waits and the project's folder."""

@@ -1,0 +1,80 @@
+"""One request to the session, and the waits within it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import Interrupted, PoolError
+from sos_k8strain.core.screen import Screen
+
+TICK_SECONDS = 0.05  # the longest that any loop goes without looking for an interrupt
+_QUIET_SECONDS = 0.3  # a shorter wait is not worth a line
+
+
+@dataclass
+class Call:
+    """An interrupt only sets a flag, which waits look at: an exception at any line would leave state half changed."""
+
+    screen: Screen
+    interrupts: int = 0
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interrupts > 0
+
+    def interrupt(self) -> None:
+        self.interrupts += 1
+
+    @contextlib.contextmanager
+    def tidying(self) -> Iterator[None]:
+        """For work that follows an interrupt, and that only a further one stops."""
+        earlier, self.interrupts = self.interrupts, 0
+        try:
+            yield
+        finally:
+            self.interrupts += earlier
+
+    @contextlib.contextmanager
+    def wait(self, what: str, limit: float, advice: str, quiet: float = _QUIET_SECONDS) -> Iterator["Wait"]:
+        try:
+            yield Wait(self, what, limit, advice, quiet)
+        finally:
+            self.screen.waiting(None)
+
+
+class Wait:
+    """A wait with a deadline, that shows what it is for. `what` follows "Waiting for"."""
+
+    def __init__(self, call: Call, what: str, limit: float, advice: str, quiet: float) -> None:
+        self._quiet = quiet
+        self.what = what
+        self._call = call
+        self._limit = limit
+        self._advice = advice
+        self._began = self._renewed = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def renew(self) -> None:
+        """There was progress, so the deadline starts again."""
+        self._renewed = time.monotonic()
+
+    def pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while True:
+            self.tick()
+            time.sleep(TICK_SECONDS)
+            if time.monotonic() >= until:
+                return
+
+    def tick(self) -> None:
+        if self._call.interrupted:
+            raise Interrupted(f"Interrupted while waiting for {self.what}.")
+        if time.monotonic() - self._renewed > self._limit:
+            raise PoolError(f"Gave up after {phrases.duration(self._limit)} of waiting for {self.what}. {self._advice}")
+        if self.elapsed > self._quiet:
+            self._call.screen.waiting(f"Waiting for {self.what} [{phrases.duration(self.elapsed)}]")

@@ -1,0 +1,1 @@
+"""The commands of a cell, and the questions that a notebook asks between cells."""

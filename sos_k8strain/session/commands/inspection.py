@@ -1,0 +1,49 @@
+"""Questions about a run that come between cells: completions, previews and versions."""
+
+import contextlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.backends import BACKENDS
+from sos_k8strain.cell.completion import complete
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.project import Project
+from sos_k8strain.session.run.run import Run
+
+_COMPLETION_SECONDS = 2.0  # the notebook takes no other request meanwhile
+
+
+def completions(before: str, run: Run | None, inputs: Collection[str], call: Call) -> tuple[list[str], int]:
+    def attributes(owner: str) -> list[str]:
+        return list(_ask_the_lead(run, "complete", owner, call, _COMPLETION_SECONDS).get("matches", ()))
+
+    mounts = list(Project(Path.cwd()).mounts.all())
+    names = [*inputs, *mounts, *(run.results.names if run and not run.gone else ())]
+    return complete(before, names, {"framework": FRAMEWORKS, "backend": BACKENDS, "data": mounts}, attributes)
+
+
+def preview(expression: str, run: Run | None, call: Call) -> tuple[str, str] | None:
+    """The value's kind and its text, if the lead has it."""
+    answer = _ask_the_lead(run, "preview", expression, call)
+    return (str(answer["kind"]), str(answer["text"])) if "text" in answer else None
+
+
+def session_facts(run: Run | None, call: Call) -> dict[str, str]:
+    if run is None:
+        return {"Run": "none has started"}
+    facts = {"Run": f"{run.name} (gone: {run.gone})" if run.gone else run.name, "Where": run.pool.group.place}
+    facts |= {"Framework": run.spec.framework, "Ranks": str(len(run.ranks))}
+    if not run.pool.group.shares_files:
+        facts["Image"] = run.spec.image or run.spec.default_image
+    versions = _ask_the_lead(run, "versions", "", call).get("versions", {})
+    return facts | {str(name): str(version) for name, version in versions.items()}
+
+
+def _ask_the_lead(run: Run | None, what: str, text: str, call: Call, limit: float = 20.0) -> dict[str, Any]:
+    if run and run.lead and not run.gone:
+        with contextlib.suppress(K8sTrainError):
+            return run.ask([run.lead], what, text, call, limit)[0].header
+    return {}

@@ -1,0 +1,99 @@
+"""`%runs`: what this kernel, the pods, the supervisors and the history know, as one list."""
+
+import dataclasses
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.history.entries import UNSETTLED, Entry, Query
+from sos_k8strain.session.commands.search import Search
+from sos_k8strain.session.detached import tables
+from sos_k8strain.session.detached.tables import Row
+from sos_k8strain.session.recording import presenting
+from sos_k8strain.session.run.run import Run
+
+_LIMIT = 30
+_ENDINGS = {"succeeded": "succeeded", "failed": "failed", "timed out": "failed", "lost": "lost"}
+_ENDINGS |= dict.fromkeys(("interrupted", "stopped"), "interrupted")
+
+
+class _Request(NamedTuple):
+    text: str
+    limit: int  # of runs that only the history has
+    as_json: bool
+
+
+def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
+    request, names = _read(argument), {run.name for run in own}
+    found = [each for each in search.latest() if each.record.name not in names]
+    rows = tables.rows_of(own, found)
+    facts: dict[str, dict[str, Any]] = {each.record.name: {"seconds": each.seconds} for each in found}
+    for there in search.unattended:
+        rows |= there.rows(rows)
+        for name, standing in ((each.name, each.standing) for each in there.supervisors):
+            error = standing.error and f"{standing.error}: {standing.message}".partition("\n")[0]
+            facts[name] = facts.get(name, {}) | {
+                "error": error,
+                "results": standing.results,
+                "restarts": standing.attempt,
+            }
+    query, live = Query(request.text), list(rows)
+    none: tuple[list[Entry], list[Entry], int] = [], [], 0
+    of_the_live, earlier, count = search.history.ask(
+        lambda history: (history.among(live, query), history.entries(query, request.limit), history.count(query)), none
+    )
+    if search.is_narrowed:
+        earlier, count = [], 0
+    entries = {entry.name: entry for entry in (*of_the_live, *earlier)}
+    for entry in of_the_live:
+        if entry.status in UNSETTLED and (status := _ENDINGS.get(rows[entry.name].status)):
+            search.history.settle(entry.name, status=status, **facts.get(entry.name, {}))
+            entries[entry.name] = dataclasses.replace(entry, **facts.get(entry.name, {}))
+    words = request.text.lower().split()
+    rows = {name: row for name, row in rows.items() if name in entries or all(word in name for word in words)}
+    rows = {name: _row_of(entry) for name, entry in entries.items()} | rows
+    if request.as_json:
+        newest_first = sorted(rows.values(), key=lambda row: -row.started)
+        return json.dumps([_fields(row, entries.get(row.name)) for row in newest_first], indent=1)
+    if not rows:
+        return f"No run matches {request.text}." if words else "There are no runs."
+    more = count - len(entries)
+    return tables.of_rows(rows.values()) + f"\nThe history has {more:,} more. --limit {count} lists all." * (more > 0)
+
+
+def _row_of(entry: Entry) -> Row:
+    pods = "not found" if entry.status in UNSETTLED else "gone"
+    return Row(entry.name, entry.status, pods, entry.started, entry.owner, entry.place)
+
+
+def _fields(row: Row, entry: Entry | None) -> dict[str, object]:
+    started = presenting.moment(row.started).isoformat(timespec="seconds")
+    return presenting.as_fields(entry) | row._asdict() | {"started": started}
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:  # an apostrophe
+        return text.split()
+
+
+def _read(argument: str) -> _Request:
+    try:
+        words, limit = _words(argument.replace("--limit=", "--limit ")), _LIMIT
+        if "--limit" in words:
+            at = words.index("--limit")
+            if not re.fullmatch("[0-9]{1,9}", words[at + 1]):
+                raise ValueError
+            limit = int(words[at + 1])
+            del words[at : at + 2]
+        if any(word.startswith("--") and word != "--json" for word in words):
+            raise ValueError
+    except (ValueError, IndexError):
+        usage = "%runs [TEXT] [--limit N] [--json]"
+        raise CellError(f"Cannot read `%runs {phrases.excerpt(argument)}`. Write {usage}.") from None
+    return _Request(" ".join(word for word in words if word not in ("", "--json")), limit, "--json" in words)

@@ -1,0 +1,258 @@
+"""The commands that take a run's name: `%status`, `%runs`, `%logs`, `%wait`, `%attach` and `%stop`."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, PoolError, RunLost
+from sos_k8strain.frameworks.layout import ranks_of
+from sos_k8strain.history.entries import ENDED, Entry
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.commands.file_commands import name_and_rank, show_log
+from sos_k8strain.session.commands.listing import list_runs
+from sos_k8strain.session.commands.search import Search
+from sos_k8strain.session.detached import attaching, tables
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.detached.logs import log_of
+from sos_k8strain.session.recording import presenting
+from sos_k8strain.session.run import reports
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.run.runs import Runs
+from sos_k8strain.session.transfer.inputs import Inputs
+
+if TYPE_CHECKING:
+    from sos_k8strain.session.supervisor.supervised import Supervised
+
+
+class RunCommands:
+    def __init__(self, runs: Runs, inputs: Inputs, search: Search, call: Call) -> None:
+        self._runs = runs
+        self._inputs = inputs
+        self._search = search
+        self._call = call
+
+    def carry_out(self, command: str, argument: str) -> str | None:
+        """Returns the text to show, if the command has not shown it."""
+        if command == "runs":
+            return list_runs(argument, [run for run in self._runs.known if self._own(run.name)], self._search)
+        name, rank = name_and_rank(command, argument)
+        name = name.lstrip("= ").lower()
+        if command == "logs":
+            self._logs(name, rank)
+            return None
+        return {"status": self._status, "wait": self._wait, "attach": self._attach, "stop": self._stop}[command](name)
+
+    def _own(self, name: str) -> Run | None:
+        """A run of which this kernel knows more than any log."""
+        run = self._known(name)
+        return run if run and not (run.pool.is_detached or run.pool.is_anothers) else None
+
+    def _known(self, name: str) -> Run | None:
+        waited = self._runs.waited_for
+        return waited if waited and waited.name.startswith(name) else self._runs.named(name)
+
+    def _find(self, name: str) -> DiscoveredRun:
+        run = self._known(name)
+        return self._search.named(run.name if run else name)
+
+    def _supervised(self, name: str) -> "Supervised | None":
+        run = self._known(name)
+        return self._search.supervised(run.name if run else name)
+
+    def _ended_run(self, supervised: "Supervised") -> DiscoveredRun:
+        """Where no rank had the last attempt's cell, only the supervisor can tell why."""
+        with contextlib.suppress(CellError):
+            found = self._search.best_account(self._search.named(supervised.name, whole_name_only=True))
+            if found.has_begun and found.record.attempt == supervised.standing.attempt:
+                return found
+        raise supervised.without_pods()
+
+    def _status(self, name: str) -> str:
+        runs = self._runs
+        if run := self._own(name):
+            status = reports.status(run, runs.pools.current, self._inputs.names)
+            entry = self._search.recorded(run.name) if name and run.ended else None
+            return "\n".join([status, *(presenting.outcome_of(entry) if entry else ())])
+        if scheduled := self._search.schedule(name):
+            return scheduled[0].status_of(scheduled[1])
+        if (name or self._known(name)) and (supervised := self._supervised(name)):
+            return supervised.status()
+        if name or self._known(name):
+            try:
+                return tables.status_of(self._find(name))
+            except CellError:
+                if entry := self._search.recorded(name):
+                    return presenting.status_of(entry)
+                raise
+        status = reports.status(None, runs.pools.current, self._inputs.names)
+        with contextlib.suppress(CellError):  # a mistake in the configuration, which the first run tells of
+            if found := [each for each in self._search.latest(only_mine=True) if not each.is_watched]:
+                table = tables.of_rows(tables.rows_of([], found).values())
+                return f"{status}\nRuns from this folder that no kernel holds:\n{table}"
+        return status
+
+    def _logs(self, name: str, rank: int | None) -> None:
+        run = self._own(name)
+        if run and (run.saw_it_all or run.pool.closed):
+            run.transcript.gather(open_lines=True)
+            show_log(
+                run.transcript.journal, run.name, [each.label for each in run.ranks], rank, self._search.cwd, self._call
+            )
+            return
+        supervised = self._supervised(name)
+        try:
+            found = self._find(name := supervised.name if supervised else name)
+        except CellError:
+            if self._show_recorded_log(self._search.recorded(name), rank, at_least=bool(supervised)):
+                return
+            if not supervised:
+                raise
+            supervised.show_log()
+            return
+        journal, missing = awaited(self._call, "the pods' logs", lambda: log_of(found))
+        if missing and (kept := self._search.kept_copy(found)):
+            journal, missing = log_of(kept)
+        entry = self._search.recorded(found.record.name) if missing else None
+        if entry and entry.status in ENDED and self._show_recorded_log(entry, rank, journal.size + 1):
+            return
+        if missing:
+            self._call.screen.note(missing)
+        labels = [each.label for each in ranks_of(found.record.roles)]
+        show_log(journal, found.record.name, labels, rank, self._search.cwd, self._call)
+
+    def _show_recorded_log(self, entry: Entry | None, rank: int | None, at_least: int) -> bool:
+        """Returns whether the history had that many bytes of it."""
+        if not entry:
+            return False
+        journal, labels = self._search.history.log_of(entry)
+        if journal.size < at_least:
+            return False
+        if not (journal.size or entry.cells):
+            raise CellError(
+                f"No pods of {entry.name} were found, and no kernel followed it, so the history has none of its "
+                "output. If it had an %output=, put that line above the command."
+            )
+        if entry.status not in ENDED:
+            self._call.screen.note(f"This is as much as the history has of {entry.name}, which is {entry.status}.")
+        show_log(journal, entry.name, labels, rank, self._search.cwd, self._call)
+        return True
+
+    def _wait(self, name: str) -> str | None:
+        if run := self._own(name):
+            self._runs.waited_for = None if run is self._runs.current else self._runs.waited_for
+            return f"No cell of {run.name} is running. Its last one {_past(run.status)}."
+        if (supervised := self._supervised(name)) and not supervised.standing.is_final:
+            self._follow_supervised(supervised)
+            return None
+        found = self._ended_run(supervised) if supervised else self._find(name)
+        if found.is_watched:
+            raise attaching.held_by_another(found)
+        self._follow_detached(self._take_over(self._search.best_account(found)))
+        return None
+
+    def _attach(self, name: str) -> str | None:
+        if (run := self._own(name)) and not run.ended:
+            self._runs.waited_for = None
+            return f"Cells continue {run.name} already."
+        runs, call = self._runs, self._call
+        if supervised := self._supervised(name):
+            supervised.await_attaching()
+            found = supervised.latest_attempt() or self._ended_run(supervised)
+        else:
+            found = self._find(name)
+        run = self._take_over(self._search.best_account(found))
+        if run.gone:
+            call.screen.note(f"No cell can continue {run.name}: {run.gone}. This is what it left.")
+            self._follow_detached(run)
+            return None
+        try:
+            runs.pools.release(call, "%attach took another run in its place")
+            if supervised:
+                supervised.relieve(run)
+        except BaseException:
+            attaching.let_go(run, call)
+            raise
+        runs.add(run, None)
+        runs.pools.current, run.pool.is_detached = run.pool, False
+        call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt stops it, and a shutdown removes it.")
+        if names := self._inputs.names:
+            call.screen.note(f"It keeps its own variables. To give it {phrases.listing(names)}, %get again.")
+        with runs.tending(run, call):
+            run.follow(call, [])
+        return None
+
+    def _stop(self, name: str) -> str:
+        """Only this kernel's own runs go by part of their name, or by none."""
+        runs, call = self._runs, self._call
+        run = runs.named(name)
+        run = None if run and run.pool.is_anothers else run
+        whole_name = run.name if run else name
+        if run and run is runs.current and run.pool is runs.pools.current:
+            attaching.stop(run, call)
+            runs.pools.let_go(call)
+            runs.any_cell_starts |= runs.starting_line is None
+        elif run and not run.pool.is_detached:
+            return f"Run {run.name} has ended already: {run.ended}."
+        elif scheduled := self._search.schedule(name):
+            return scheduled[0].end(scheduled[1], self._stop, call)
+        elif (supervised := self._search.supervised(whole_name, whole_name_only=True)) and (
+            answer := supervised.call_off()
+        ):
+            return answer
+        elif not (found := self._search.named(whole_name, whole_name_only=True)).pool.running:
+            return f"Run {found.record.name} has ended already. Its status is {found.status}."
+        elif (run := self._stop_found(found)) is None:
+            return f"Removed the pods of {found.record.name}, with their logs, because they did not answer."
+        return f"Stopped {run.name}. %logs and %wait still show what it left."
+
+    def _stop_found(self, found: DiscoveredRun) -> Run | None:
+        try:
+            run = self._take_over(found)
+            try:
+                attaching.stop(run, self._call)
+            finally:
+                run.pool.close(self._call.screen)
+        except PoolError:
+            if found.record != found.pool.records[-1]:  # the pods may hold a later run
+                raise
+            awaited(self._call, "the cluster to note who holds the pods", found.pool.group.claim)
+            awaited(self._call, "the pods to be removed", found.pool.group.remove)
+            return None
+        return run
+
+    def _take_over(self, found: DiscoveredRun) -> Run:
+        run = attaching.take_over(found, self._search.cwd, self._call)
+        # What %get brought before now must not overwrite what the run has made of those names.
+        run.bound = self._inputs.newer_than({})
+        attaching.keep_uploading(run, found, lambda: self._search.desk(run.spec), self._call)
+        return run
+
+    def _follow_supervised(self, supervised: "Supervised") -> None:
+        call = self._call
+        run, error = supervised.follow(self._take_over)
+        self._runs.waited_for = run
+        attaching.let_go(run, call, keep_warm=not run.home.salvage(call))
+        if error:
+            raise error
+
+    def _follow_detached(self, run: Run) -> None:
+        call = self._call
+        if (earlier := self._runs.named(run.name)) and earlier.cells > run.cells and run.pool.farewells:
+            attaching.let_go(run, call)
+            raise RunLost(f"The last cell of {run.name} never began: {run.pool.loss()}. Run it again.")
+        self._runs.waited_for = run
+        call.screen.note(f"{reports.headline(run)}.")
+        try:
+            run.follow(call, [])
+        except RunLost as cause:
+            advice = "" if run.pool.is_anothers else f" `%logs {run.name}` shows what is left of its output."
+            advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not run.pool.is_anothers)
+            raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
+        finally:
+            has_more = not run.pool.abandoned and not run.home.salvage(call)
+            attaching.let_go(run, call, keep_warm=has_more)
+
+
+def _past(status: str) -> str:
+    return status if status in ("succeeded", "failed") else f"was {status}"

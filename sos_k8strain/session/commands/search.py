@@ -1,0 +1,231 @@
+"""Where to look for runs, and which one a name means."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sos_k8strain.backends import BACKENDS, load_backend
+from sos_k8strain.backends.contract import FoundPool
+from sos_k8strain.cell.settings import Layer
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, ClusterError
+from sos_k8strain.core.names import is_unique_name
+from sos_k8strain.core.spec import Output, RunSpec
+from sos_k8strain.core.user import this_user
+from sos_k8strain.history.entries import Entry
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.project import Project
+from sos_k8strain.session.datasets.datasets import Datasets
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.detached.outputs import pools_in
+from sos_k8strain.session.pool import sites
+from sos_k8strain.session.recording.history_reader import HistoryReader
+
+if TYPE_CHECKING:  # they load the Kubernetes client, which local runs do not wait for
+    from sos_k8strain.backends.supervisor.schedules import Scheduled
+    from sos_k8strain.session.supervisor.inventory import Inventory
+    from sos_k8strain.session.supervisor.supervised import Supervised
+
+_MOST_LISTED = 30
+_SITE_SETTINGS = {"backend", "context", "namespace"}
+
+
+class Search:
+    """Looks where the cell's settings say; with none, on this machine, in the configured back end and where this
+    folder's runs have gone."""
+
+    def __init__(self, header: Layer, working_folder: Callable[[], Path], datasets: Datasets, call: Call) -> None:
+        self._datasets = datasets
+        self._header = header
+        self._given = {each.setting.name for each in header.assignments}
+        self._working_folder = working_folder
+        self._call = call
+        self._places: dict[str, None] = {}
+        self._clusters: dict[str, RunSpec] = {}  # by place
+
+    @functools.cached_property
+    def cwd(self) -> Path:
+        return self._working_folder()
+
+    @functools.cached_property
+    def spec(self) -> RunSpec:
+        return Project(self.cwd).sound_spec(self._header)
+
+    @functools.cached_property
+    def history(self) -> HistoryReader:
+        return HistoryReader(self.spec, self._call)
+
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the cell names the place to look."""
+        return bool(self._given & {*_SITE_SETTINGS, "output"})
+
+    def recorded(self, name: str) -> Entry | None:
+        """For a name that no pods answer to. Part of one is not looked up while it could mean a run with pods."""
+        is_open = not self.is_narrowed and not any(
+            each.record.name.startswith(name) for each in self._all if each.pool.running
+        )
+        return self.history.named(name, str(self.cwd) if is_open else None)
+
+    def desk(self, site: RunSpec) -> "contextlib.closing[StoreContext]":
+        return self._datasets.desk(site, Project(self.cwd).mounts, None, self._call)
+
+    def latest(self, *, only_mine: bool = False) -> list[DiscoveredRun]:
+        """Each pool's last run, the newest first."""
+        found = _last_of_each_pool(self._with_claim(self._all, None))
+        found = [each for each in found if not only_mine or self._is_mine(each)]
+        listed = [each for at, each in enumerate(found) if at < _MOST_LISTED or each.pool.running]
+        return [each.held_run() for each in self._looked_at(listed)]
+
+    def named(self, name: str, *, whole_name_only: bool = False) -> DiscoveredRun:
+        """Part of a name, or none, means the newest of your own from this folder that no kernel is watching."""
+        found = self._all
+        if not (exact := [each for each in found if each.record.name == name]):
+            found = self._with_claim(found, name if is_unique_name(name) else None)
+            exact = [each for each in found if each.record.name == name]
+        if exact:
+            return self._looked_at(exact[:1])[0]
+        like = [each for each in _last_of_each_pool(found) if each.record.name.startswith(name)]
+        mine = [] if whole_name_only else [each for each in like if self._is_mine(each)]
+        if unwatched := next((each for each in mine if not self._looked_at([each])[0].is_watched), None):
+            return unwatched.held_run()
+        if plans := [each.name for there in self.unattended for each in there.schedules if each.name.startswith(name)]:
+            raise CellError(f"Give a run's or a schedule's whole name: {phrases.listing(plans, 'or')}.")
+        if like := [each for each in like if each.pool.running] or like:
+            raise CellError(f"Give the run's whole name: {phrases.listing((each.record.name for each in like), 'or')}.")
+        raise CellError(
+            f"There is no run {name or 'of yours'} on {phrases.listing(self._places, 'or')}. "
+            "%runs, %status and %logs also show runs whose pods have gone. "
+            "To look elsewhere, put %backend=, %namespace= or %output= above the command, or in k8strain.toml."
+        )
+
+    @functools.cached_property
+    def unattended(self) -> "list[Inventory]":
+        """The supervisors and schedules, in each cluster that is looked in."""
+        _ = self._all  # which finds the clusters that answer
+        if not self._clusters:
+            return []
+        from sos_k8strain.session.supervisor.inventory import Inventory
+
+        return awaited(
+            self._call, "word of supervisors", lambda: [Inventory.at(*each) for each in self._clusters.items()]
+        )
+
+    def schedule(self, name: str) -> "tuple[Inventory, Scheduled] | None":
+        places = self.unattended if name else []
+        return next(((there, each) for there in places for each in there.schedules if each.name == name), None)
+
+    def supervised(self, name: str, *, whole_name_only: bool = False) -> "Supervised | None":
+        """The run that a name means, if it has a supervisor."""
+        known = {each.name: (each, there) for there in self.unattended for each in there.supervisors}
+        if name not in known:
+            me = (this_user(), str(self.cwd))
+            like = [
+                each for each, _ in known.values() if each.name.startswith(name) and (each.owner, each.folder) == me
+            ]
+            if whole_name_only or not like or any(each.record.name == name for each in self._all):
+                return None
+            newest = max(like, key=lambda each: each.started)
+            rivals = (each.record for each in self._all if self._is_mine(each) and each.record.name not in known)
+            if any(each.name.startswith(name) and each.started > newest.started for each in rivals):
+                return None
+            name = newest.name
+        supervisor, there = known[name]
+        return there.run_of(supervisor, self._call)
+
+    def best_account(self, found: DiscoveredRun) -> DiscoveredRun:
+        """Where a pod's log has gone with it, the copy in the run's %output."""
+        has_gaps = any("run" not in found.states[label] for label in found.pool.fates)
+        return (has_gaps and self.kept_copy(found)) or found
+
+    def kept_copy(self, found: DiscoveredRun) -> DiscoveredRun | None:
+        if not found.record.output or found.pool.running:
+            return None
+        name, site = found.record.name, dataclasses.replace(found.site, image=found.record.image)
+        kept = [each for each in self._kept(found.record.output, site, name) if each.record.name == name]
+        return self._looked_at(kept)[0] if kept else None
+
+    def _with_claim(self, found: list[DiscoveredRun], name: str | None) -> list[DiscoveredRun]:
+        """Reading a claim or a store is slow, so one that is only configured is read only for a run's whole name."""
+        output = self.spec.output
+        if output and output.is_in_a_store and ("output" in self._given or name):
+            return _newest_first([*found, *self._kept(output, self.spec, name)])
+        if not (output and output.claim and ("output" in self._given or (name and self.spec.backend != "local"))):
+            return found
+        return _newest_first([*found, *self._kept(output, self._on_a_cluster(), name)])
+
+    def _on_a_cluster(self) -> RunSpec:
+        """For settings that mean nothing anywhere else."""
+        if self.spec.backend != "local" or "backend" in self._given:
+            return self.spec
+        remembered: list[Any] = [] if self._given & {"context", "namespace"} else sites.remembered()
+        return dataclasses.replace(self.spec, **(remembered[0] if len(remembered) == 1 else {"backend": "kubernetes"}))
+
+    def _is_mine(self, found: DiscoveredRun) -> bool:
+        return (found.record.owner, found.record.folder) == (this_user(), str(self.cwd))
+
+    def _looked_at(self, found: list[DiscoveredRun]) -> list[DiscoveredRun]:
+        def look() -> None:
+            with ThreadPoolExecutor(4) as threads:
+                list(threads.map(lambda each: each.states, found))
+
+        awaited(self._call, "word from the pods", look)
+        return found
+
+    @functools.cached_property
+    def _all(self) -> list[DiscoveredRun]:
+        found = [each for site in self._sites() for each in self._at(site)]
+        found.sort(key=lambda each: each.record.attempt, reverse=True)
+        output = self.spec.output
+        is_a_folder = output and not output.claim and not output.is_in_a_store
+        return _newest_first(found + (self._kept(output, self.spec, None) if output and is_a_folder else []))
+
+    def _sites(self) -> list[RunSpec]:
+        if self._given & _SITE_SETTINGS:
+            return [self._on_a_cluster()]
+        locators: list[Any] = [{"backend": "local"}, {}, *sites.remembered()]
+        specs = [
+            dataclasses.replace(self.spec, **each) for each in locators if each.get("backend", "local") in BACKENDS
+        ]
+        return [spec for at, spec in enumerate(specs) if spec not in specs[:at]]
+
+    def _at(self, site: RunSpec) -> list[DiscoveredRun]:
+        backend = load_backend(site.backend)
+        try:
+            place = backend.locate(dataclasses.replace(site, roles=()), "").place
+            if place in self._places:
+                return []
+            pools = awaited(self._call, f"the runs on {place}", lambda: backend.pools(site))
+        except ClusterError as error:
+            if self._given & _SITE_SETTINGS:
+                raise
+            self._call.screen.note(f"Runs on {site.backend} are left out. {error}")
+            return []
+        self._places[place] = None
+        self._clusters |= {} if site.backend == "local" else {place: site}
+        return _sightings(pools, site)
+
+    def _kept(self, output: Output, site: RunSpec, name: str | None) -> list[DiscoveredRun]:
+        self._places[str(output)] = None
+        with self.desk(site) as desk:
+            return _sightings(pools_in(output, name, site, self.cwd, desk), site)
+
+
+def _newest_first(found: list[DiscoveredRun]) -> list[DiscoveredRun]:
+    """Of those with one name, the first counts."""
+    by_name = {each.record.name: each for each in reversed(found)}
+    return sorted(by_name.values(), key=lambda each: each.record.started, reverse=True)
+
+
+def _last_of_each_pool(found: list[DiscoveredRun]) -> list[DiscoveredRun]:
+    return [each for each in found if each.record == each.pool.records[-1]]
+
+
+def _sightings(pools: list[FoundPool], site: RunSpec) -> list[DiscoveredRun]:
+    return [DiscoveredRun(record, pool, site) for pool in pools for record in pool.records]

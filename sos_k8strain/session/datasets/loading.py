@@ -1,0 +1,176 @@
+"""Brings a listing's files into a cache. Porters fetch them from the store where they can, and else are sent them."""
+
+import concurrent.futures
+import contextlib
+import json
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from sos_k8strain.core import phrases
+from sos_k8strain.data.copying import require_unchanged
+from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.place import Listing, Place, require_a_tree
+from sos_k8strain.runtime.storage.downloading import File
+from sos_k8strain.runtime.storage.web import CHUNK_BYTES
+from sos_k8strain.session.base.background import Background
+from sos_k8strain.session.base.call import TICK_SECONDS
+from sos_k8strain.session.datasets.caches import Cache, Full
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.pool.pool import NO_ANSWER
+
+PART_BYTES = 64 << 20  # one connection to a cloud store is slow, so a large file comes through several
+_BATCH_FILES = 500
+_LISTING_FILES = 5000
+_IN_FLIGHT = 4
+_SILENCE_SECONDS = 300.0
+_ASKING_SECONDS = 1.0
+
+
+class Stocked(NamedTuple):
+    folder: str  # the same in every pod
+    fetched: list[File]  # by the pod that had least
+    was_relayed: bool = False
+
+
+class _Batch(NamedTuple):
+    op: str
+    body: bytes
+    fields: dict[str, Any]
+
+
+class Stocking:
+    def __init__(self, cache: Cache, place: Place, listing: Listing, desk: StoreContext) -> None:
+        self._cache = cache
+        self._place = place
+        self._listing = listing
+        self._desk = desk
+        self._call = desk.call
+        store = place.store
+        self._is_direct = store.has_links and store.is_within_reach(of_pods=cache.is_in_pods)
+
+    def whole(self, run: str | None) -> Stocked:
+        """The copy stays for as long as that run lasts."""
+        request = {"digest": self._listing.digest, "run": run}
+        found = self._cache.ask(self._call, "find", **request)
+        if lacking := [pod for pod, answer in found.items() if not answer.header["folder"]]:
+            return self.fill(lacking, request)
+        return Stocked(str(found[self._cache.pods[0]].header["folder"]), [])
+
+    def fill(self, pods: Sequence[str], request: dict[str, Any], *, seal: bool = True) -> Stocked:
+        """What is not sealed is kept only so that it need not be fetched again."""
+        cache, files = self._cache, self._listing.files
+        require_a_tree(files)
+        try:
+            for at in range(0, len(files) or 1, _LISTING_FILES):
+                cache.send("listing", pods, json.dumps(files[at : at + _LISTING_FILES]).encode(), first=not at)
+            alike: dict[bytes, list[str]] = defaultdict(list)
+            for pod, answer in cache.ask(self._call, "begin", pods, **request).items():
+                alike[answer.body].append(pod)
+            wanted = {tuple(group): [int(at) for at in json.loads(body)] for body, group in alike.items()}
+            self._transfer_checked(wanted)
+            answers = cache.ask(self._call, "seal" if seal else "abort", pods, keep=True, **request)
+        except BaseException as error:
+            cache.send("abort", pods, keep=not isinstance(error, Full))
+            raise
+        fetched = [files[at] for at in max(wanted.values(), key=len)]
+        return Stocked(str(answers[pods[0]].header.get("folder")), fetched, not self._is_direct and bool(fetched))
+
+    def _transfer_checked(self, wanted: dict[tuple[str, ...], list[int]]) -> None:
+        place, files = self._place, [self._listing.files[at] for at in set().union(*wanted.values())]
+
+        def check() -> None:
+            if files and not place.store.checks_versions:
+                self._desk.do(f"{place} to be checked", lambda: require_unchanged(place, files))
+
+        try:
+            for pods, indexes in wanted.items():
+                self._transfer(pods, [at for at in indexes if self._listing.files[at].size])
+        except StoreError:
+            with contextlib.suppress(StoreError):
+                check()  # a change is the likelier cause of any failure, and the better one to name
+            raise
+        check()
+
+    def _transfer(self, pods: Sequence[str], indexes: list[int]) -> None:
+        cache, total = self._cache, sum(self._listing.files[at].size for at in indexes)
+        batches, maker = (self._to_fetch if self._is_direct else self._to_send)(indexes), Background()
+        coming: concurrent.futures.Future[_Batch | None] | None = maker.submit(lambda: next(batches, None))
+        in_flight: deque[dict[str, int]] = deque()
+        asked, asked_at, arrived = None, time.monotonic(), 0
+        try:
+            with self._call.wait("", _SILENCE_SECONDS, NO_ANSWER) as wait:
+                while coming or in_flight:
+                    share = f"{min(100 * arrived // max(total, 1), 100)}% of {phrases.size(total)}"
+                    wait.what = f"{self._place} to reach {cache.place}: {share}{cache.porters.trouble()}"
+                    wait.tick()
+                    if not asked and time.monotonic() > asked_at + _ASKING_SECONDS:
+                        asked, asked_at = cache.send("progress", pods), time.monotonic()
+                    elif asked and (answers := cache.answers(asked)):
+                        asked, arrived = None, min(int(answer.header["received"]) for answer in answers.values())
+                        wait.renew()  # a store that is silent is noticed by whoever reads from it
+                    if coming and coming.done() and len(in_flight) < _IN_FLIGHT:
+                        if batch := coming.result():
+                            in_flight.append(cache.send(batch.op, pods, batch.body, **batch.fields))
+                        coming = maker.submit(lambda: next(batches, None)) if batch else None
+                    elif done := next((each for each in in_flight if cache.answers(each)), None):
+                        in_flight.remove(done)
+                    elif (
+                        coming and len(in_flight) < _IN_FLIGHT and concurrent.futures.wait([coming], TICK_SECONDS).done
+                    ):
+                        continue
+                    else:
+                        cache.porters.listen()
+        finally:
+            maker.submit(lambda: None, last=True)
+
+    def _to_fetch(self, indexes: list[int]) -> Iterator[_Batch]:
+        store, listing = self._place.store, self._listing
+        for group in self._groups(indexes, 16 * PART_BYTES):
+            parts = []
+            for at, link in zip(group, store.links(listing.base, [listing.files[at] for at in group]), strict=True):
+                size = listing.files[at].size
+                spans = [(start, min(PART_BYTES, size - start)) for start in range(0, size, PART_BYTES)]
+                if len(spans) > 1 and store.part_of(link, *spans[0]):
+                    parts += [(at, *span, *(store.part_of(link, *span) or ())) for span in spans]
+                else:
+                    parts.append((at, 0, size, *link))
+            yield _Batch("fetch", json.dumps(parts).encode(), {})
+
+    def _to_send(self, indexes: list[int]) -> Iterator[_Batch]:
+        store, listing = self._place.store, self._listing
+
+        def content(at: int) -> bytes:
+            return b"".join(store.read(listing.base, listing.files[at]))
+
+        with ThreadPoolExecutor(8) as threads:
+            for group in self._groups(indexes, CHUNK_BYTES):
+                if len(group) > 1:
+                    contents = list(threads.map(content, group) if store.has_latency else map(content, group))
+                    pieces = [(at, 0, len(data)) for at, data in zip(group, contents, strict=True)]
+                    yield _Batch("write", b"".join(contents), {"pieces": pieces})
+                    continue
+                offset = 0
+                for chunk in store.read(listing.base, listing.files[group[0]]):
+                    yield _Batch("write", chunk, {"pieces": [(group[0], offset, len(chunk))]})
+                    offset += len(chunk)
+
+    def _groups(self, indexes: list[int], most_bytes: int) -> Iterator[list[int]]:
+        """A larger file is a group by itself."""
+        group: list[int] = []
+        size = 0
+        for at in indexes:
+            if group and (len(group) == _BATCH_FILES or size + self._listing.files[at].size > most_bytes):
+                yield group
+                group, size = [], 0
+            group.append(at)
+            size += self._listing.files[at].size
+        yield from [group] if group else []
+
+
+def told(name: str, listing: Listing, stocked: Stocked, cache: Cache) -> str:
+    amount = phrases.files([file.size for file in stocked.fetched])
+    rest = f" The other {phrases.count(len(listing.files) - len(stocked.fetched), 'file')} had not changed."
+    return f"{name}: copied {amount} to {cache.place}." + rest * (len(stocked.fetched) < len(listing.files))

@@ -1,0 +1,46 @@
+"""The claims and NFS exports that a run's pods mount. A running pod cannot gain one, so they get all that they can."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterable
+
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.errors import ClusterError
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.data.errors import explaining
+from sos_k8strain.data.fluid import Fluid
+from sos_k8strain.data.stores.volume import volume_of
+from sos_k8strain.session.datasets.store_context import StoreContext
+
+
+def with_volumes(spec: RunSpec, mounts: Iterable[Mount]) -> RunSpec:
+    volumes = (volume_of(mount, cached=True)[0] for mount in mounts if mount.is_volume)
+    return dataclasses.replace(spec, volumes=(*spec.volumes, *volumes))
+
+
+def attachable(used: Collection[Mount], desk: StoreContext) -> list[Mount]:
+    """Those that are used, and the others unless they would keep the pods from starting."""
+    volumes = [mount for mount in desk.mounts.all().values() if mount.is_volume]
+    for mount in (each for each in volumes if each in used and each.cache == "fluid"):
+        with explaining(f"Cannot use {mount.name} ({mount.location})"):
+            desk.do(f"Fluid to offer {mount.name}", Fluid(mount, desk.work_on(mount)).await_claim)
+    return [mount for mount in volumes if mount in used or _is_at_hand(mount, desk)]
+
+
+def advice_on(refusal: str, mounts: Iterable[Mount]) -> str:
+    for mount in mounts:
+        if f'"{volume_of(mount, cached=True)[0].claim}"' in refusal:
+            return f" That is the mount {mount.name}, which `%data unmount {mount.name}` takes out of your pods."
+    return ""
+
+
+def _is_at_hand(mount: Mount, desk: StoreContext) -> bool:
+    if mount.site not in (None, desk.site_of(mount).address):
+        return False
+    if mount.cache != "fluid":
+        return True
+    with contextlib.suppress(OSError, ClusterError):
+        return (desk.do(f"word of {mount.name}", Fluid(mount, desk.work_on(mount)).status) or {}).get(
+            "phase"
+        ) == "Bound"
+    return False

@@ -1,0 +1,135 @@
+"""Turns a run that has been found into one that this kernel can follow, and lets go of it or stops it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from sos_k8strain.backends.contract import SILENT_FATE
+from sos_k8strain.core.errors import CellError, DataError, Interrupted, PoolError, TransferError
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.frameworks.layout import ranks_of
+from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.datasets.stored_output import StoredOutput
+from sos_k8strain.session.detached.discovered import REPLACED, DiscoveredRun
+from sos_k8strain.session.pool.pool import BRIEFEST_IDLE, NO_ANSWER, Pool
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.transfer.downloads import Downloads
+from sos_k8strain.session.transfer.output_place import HOME_FOLDER, OutputPlace, folder_of, place_output
+from sos_k8strain.session.transfer.shipping import Shipment
+
+_STOP_SECONDS = 60.0
+
+
+def take_over(found: DiscoveredRun, cwd: Path, call: Call, *, gives_way: bool = False) -> Run:
+    """Its pool is still detached, so whatever goes wrong from here leaves the pods alone."""
+    run = run_of(found, cwd)
+    pool = run.pool
+    try:
+        pool.token = awaited(call, "the pool's token", pool.group.token)
+        run.recorder.learn_keys(pool.token)
+        run.take_over(found.pool.running, call, gives_way=gives_way)
+        pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.record.idle))
+    except BaseException:
+        pool.close(call.screen)
+        raise
+    pool.idle = run.record.idle
+    return run
+
+
+def held_by_another(found: DiscoveredRun) -> CellError:
+    return CellError(
+        f"Another kernel is attached to {found.record.name}, or waiting for it. %logs and %status show how it "
+        "is going, and %attach takes it from that kernel."
+    )
+
+
+def run_of(found: DiscoveredRun, cwd: Path) -> Run:
+    """With no connection to its pods."""
+    record, group = found.record, found.pool.group
+    if found.status == REPLACED:
+        raise CellError(f"Another run has replaced {record.name} in its pods. `%logs {record.name}` shows its output.")
+    # Only the user's own word lets pickles in, never a record that others can write.
+    spec = dataclasses.replace(
+        found.site,
+        framework=record.framework,
+        roles=record.roles,
+        image=record.image,
+        idle=record.idle,
+        stay_warm=True,
+        detach=False,
+        retries=0,
+    )
+    pool = Pool(group, record.pods)
+    pool.is_detached = True
+    home = Downloads(record.name, pool, cwd, _output_place(found, spec, cwd))
+    run = Run(record, spec, pool, ranks_of(record.roles), Shipment(), home)
+    run.folders = (Path(record.folder), Path(record.folder))
+    return run
+
+
+def keep_uploading(
+    run: Run, found: DiscoveredRun, open_desk: "Callable[[], contextlib.closing[StoreContext]]", call: Call
+) -> bool:
+    """Returns whether the run's output_dir goes to a store, and is now seen to from here."""
+    if not ((output := found.record.output) and output.is_in_a_store and found.pool.running):
+        return False
+    try:
+        with open_desk() as desk:
+            stored = StoredOutput(output, desk, shares_files=run.pool.group.shares_files)
+            if stored.has_been_written_by(run.name):
+                run.home.keep_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
+                return True
+    except DataError as error:
+        call.screen.note(f"This kernel cannot see to output_dir. {error}")
+    except BaseException:
+        run.pool.close(call.screen)
+        raise
+    return False
+
+
+def _output_place(found: DiscoveredRun, spec: RunSpec, cwd: Path) -> OutputPlace:
+    output, shares_files = found.record.output, found.pool.group.shares_files
+    if output and not output.claim and not shares_files:
+        folder = folder_of(output, cwd)
+        # A record from a cluster must not choose where files are written here: a colleague's may name your folder.
+        name = found.record.name
+        output = output if (folder / KEPT_FOLDER / name).is_dir() or folder == cwd / HOME_FOLDER / name else None
+    return place_output(dataclasses.replace(spec, output=output), found.record.name, cwd, shares_files=shares_files)
+
+
+def let_go(run: Run, call: Call, *, keep_warm: bool = False) -> None:
+    pool = run.pool
+    try:
+        if not (keep_warm or run.record.stay_warm or pool.down or pool.is_anothers):
+            with contextlib.suppress(PoolError, Interrupted), call.tidying():
+                pool.ask_the_living(call, "the pods to answer", frame("linger", idle=BRIEFEST_IDLE))
+    finally:
+        run.ended = run.ended or (pool.loss() if pool.lost else "it is detached")
+        pool.close(call.screen)
+
+
+def stop(run: Run, call: Call) -> None:
+    """The agents end themselves, so that their pods, logs and results stay."""
+    pool = run.pool
+    with call.wait("the ranks to stop", _STOP_SECONDS, NO_ANSWER) as wait:
+        pool.send_all(frame("interrupt", cause="user"))
+        while run.is_busy:
+            wait.tick()
+            pool.listen()
+    run.record_ending(call)
+    if not run.home.salvage(call):
+        raise TransferError("The ranks have stopped, but their pods are kept for the sake of output_dir.")
+    run.end("%stop ended it", call)
+    with call.wait("the pods to end", _STOP_SECONDS, NO_ANSWER) as wait:
+        pool.idle = 0
+        pool.send_all(frame("linger", idle=0))
+        while len(pool.lost) < len(pool.labels):
+            wait.tick()
+            pool.listen()
+    if any(fate.startswith(SILENT_FATE) for fate in pool.lost.values()):
+        raise PoolError(f"The run may not have stopped: {pool.loss()}. %release removes its pods.")

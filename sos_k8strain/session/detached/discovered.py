@@ -1,0 +1,79 @@
+"""A run that has been found, and where it stands. Looking disturbs nothing."""
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from sos_k8strain.backends.contract import FoundPool
+from sos_k8strain.backends.probing import peek
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.runtime.protocol.exit_record import read_mark
+
+REPLACED = "replaced"
+_GRAVEST_FIRST = ("lost", "timed out", "interrupted", "failed", "unreachable", "running", "starting", "succeeded")
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class DiscoveredRun:
+    record: RunRecord
+    pool: FoundPool
+    site: RunSpec  # with which it was found
+
+    @functools.cached_property
+    def states(self) -> dict[str, Mapping[str, Any]]:
+        """By pod. Slow the first time."""
+        token = ""
+        with contextlib.suppress(K8sTrainError):  # as when the pool is just being removed
+            token = self.pool.group.token() if self.pool.running else ""
+        with ThreadPoolExecutor(_THREADS) as threads:
+            labels = self.record.pods
+            return dict(zip(labels, threads.map(functools.partial(self._state, token), labels), strict=True))
+
+    @property
+    def status(self) -> str:
+        if any(state.get("run") not in (None, self.record.name) for state in self.states.values()):
+            return REPLACED
+        statuses = {state["status"] for state in self.states.values()}
+        status = next((status for status in _GRAVEST_FIRST if status in statuses), "unknown")
+        return "never began" if status == "starting" and not self.is_watched else status
+
+    def held_run(self) -> "DiscoveredRun":
+        """The last record is not the pods' run if the start that stored it was then refused."""
+        names = [state.get("run") for state in self.states.values()]
+        record = next((record for record in reversed(self.pool.records) if record.name in names), self.record)
+        held = DiscoveredRun(record, self.pool, self.site)
+        vars(held)["states"] = self.states
+        return held
+
+    @property
+    def seconds(self) -> float:
+        return max(float(state.get("seconds", 0)) for state in self.states.values())
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any pod is known to have had a cell."""
+        return any(state.get("cell") for state in self.states.values())
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a kernel is attached to it, or waiting for it."""
+        return any(state.get("watched") for state in self.states.values())
+
+    def _state(self, token: str, label: str) -> Mapping[str, Any]:
+        group = self.pool.group
+        if label in self.pool.running:
+            with contextlib.suppress(OSError, K8sTrainError):
+                return peek(group, label, token)
+        with contextlib.suppress(K8sTrainError):
+            marks = [read_mark(line.partition(" ")[2]) for line in group.log(label, 1)]
+            if marks and marks[-1] and "status" in marks[-1]:
+                return marks[-1]
+            if label not in self.pool.running:
+                return {"status": "lost"}
+        return {"status": "unreachable"}

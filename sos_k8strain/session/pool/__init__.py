@@ -1,0 +1,1 @@
+"""Pools of pods, and the connections to their agents."""

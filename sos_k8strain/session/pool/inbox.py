@@ -1,0 +1,35 @@
+"""Where the links' threads leave events for the session's."""
+
+import threading
+from collections import deque
+
+from sos_k8strain.runtime.protocol.wire import Frame
+
+_LIMIT = 16 << 20
+_OVERHEAD = 1000  # memory that an event takes beside its body
+
+
+class Inbox:
+    """Putting never blocks. Links stop reading while it is `full`, which leaves the rest in the agents' logs."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._events: deque[tuple[str, Frame]] = deque()
+        self._size = 0
+
+    @property
+    def full(self) -> bool:
+        return self._size > _LIMIT
+
+    def put(self, pod: str, event: Frame) -> None:
+        with self._changed:
+            self._events.append((pod, event))
+            self._size += len(event.body) + _OVERHEAD
+            self._changed.notify()
+
+    def take_all(self, timeout: float) -> deque[tuple[str, Frame]]:
+        with self._changed:
+            if not self._events:
+                self._changed.wait(timeout)
+            events, self._events, self._size = self._events, deque(), 0
+            return events

@@ -1,0 +1,268 @@
+"""A pool: a back end's pods, a link to each, and the ways to wait on them."""
+
+import concurrent.futures
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from sos_k8strain.backends.contract import DELETED_FATE, ENDED_FATE, IDLE_FATE, Pod, PodGroup
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CellError, K8sTrainError, PoolError, RunLost
+from sos_k8strain.core.screen import Screen
+from sos_k8strain.frameworks.layout import Host
+from sos_k8strain.runtime.protocol.wire import HEARTBEAT_SECONDS, TAKEN, Frame, frame
+from sos_k8strain.session.base.background import REQUEST_ADVICE, REQUEST_SECONDS, Background
+from sos_k8strain.session.base.call import TICK_SECONDS, Call, Wait
+from sos_k8strain.session.pool.inbox import Inbox
+from sos_k8strain.session.pool.link import REFUSED_FATE, Credentials, Link
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 60.0  # time to notice a dead connection and make a new one
+BRIEFEST_IDLE = 1.0  # long enough for a pod to answer the command that sets it
+NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
+_TAKEOVER_SECONDS = 120.0  # time for a link to conclude that a pod has stopped answering
+_REMOVAL_SECONDS = 15.0
+_GOODBYE_SECONDS = 2.0
+
+
+class Copy(NamedTuple):
+    folders: Mapping[str, str]  # by pod
+    source: Path | None  # None for a value
+
+
+class Folders(NamedTuple):
+    """An agent's own, its run's output_dir, and the one that shipped files lie below."""
+
+    root: str
+    output: str
+    workspace: str
+
+    @classmethod
+    def told_in(cls, fields: Mapping[str, Any]) -> "Folders":
+        return cls(*(str(fields.get(key, "/")) for key in cls._fields))
+
+
+class Pool:
+    """Only `close` may be called from another thread."""
+
+    def __init__(self, group: PodGroup, labels: list[str]) -> None:
+        self.group = group
+        self.labels = labels
+        self.pods: Mapping[str, Pod] = {}
+        self.down: dict[str, str] = {}  # pods with no connection now, and why
+        self.lost: dict[str, str] = {}  # pods that have ended, and how
+        self.unheard = 0.0  # the longest that a lost pod had been out of reach, in seconds
+        self.folders: dict[str, Folders] = {}
+        self.copies: dict[str, Copy] = {}  # by key
+        self.shipped: dict[str, int] = {}  # the version of each file in the workspace
+        self.requirements: object = None  # what %packages last installed
+        self.pip_lines: set[tuple[str, ...]] = set()
+        self.has_servers = False  # in the latest run; they miss its cells' pip lines
+        self.abandoned = False  # a cell was given up, and may still be running in it
+        self.is_detached = False  # whether its pods stay when it is closed
+        self.idle = 0.0
+        self.active_at = time.monotonic()
+        self.listener: Callable[[str, Frame], None] = lambda pod, event: None
+        self.token = secrets.token_hex(32)
+        self._inbox = Inbox()
+        self._links: dict[str, Link] = {}
+        self._greeted: set[str] = set()
+        self.farewells: dict[str, Mapping[str, Any]] = {}
+        self._replies: dict[tuple[str, int], Frame] = {}
+        # One thread, so that a removal comes after a creation that was interrupted.
+        self._requests = Background()
+        self._closing = threading.Lock()
+        self._removal: Future[None] | None = None
+
+    @property
+    def closed(self) -> bool:
+        return self._removal is not None
+
+    @property
+    def is_anothers(self) -> bool:
+        return any(link.is_displaced for link in self._links.values())
+
+    @property
+    def may_have_finished(self) -> bool:
+        """Whether the lost pods could have ended their cell, and then themselves, with nobody there to hear it."""
+        endings = {IDLE_FATE, DELETED_FATE} if self.unheard >= self.idle else {IDLE_FATE}
+        return bool(self.lost) and set(self.lost.values()) <= endings
+
+    def connect(self, pods: Mapping[str, Pod], *, takes_over: str | None = None, gives_way: bool = False) -> None:
+        self.pods = pods
+        credentials = Credentials(self.token, secrets.token_hex(8), takes_over, gives_way)
+        with self._closing:
+            self._require_open()
+            self._links = {label: Link(self.group, label, credentials, self._inbox) for label in self.labels}
+
+    def take_over(
+        self, run: str, pods: Mapping[str, Pod], call: Call, *, gives_way: bool
+    ) -> dict[str, Mapping[str, Any]]:
+        """Replays each pod's latest cell to the listener, and returns where it stands. Pods may have ended."""
+        self.connect(pods, takes_over=run, gives_way=gives_way)
+        with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
+            while len(self._greeted | self.lost.keys()) < len(self.labels):
+                wait.what = "the pods to answer" + self.trouble()
+                wait.tick()
+                self.listen()
+        if refusal := next((f"{pod} {fate}" for pod, fate in self.lost.items() if fate.startswith(REFUSED_FATE)), None):
+            raise CellError(f"{run} cannot be reached: {refusal}. %runs shows what the pods hold.")
+        if len(self.lost) < len(self.labels) and not gives_way:
+            self.request(call, "the cluster to note who holds the pods", self.group.claim)
+        states = self.ask_the_living(call, "the run's output", frame("recall")) | self.farewells
+        self.folders = {pod: Folders.told_in(states.get(pod, {})) for pod in self.labels}
+        return states
+
+    def ask_the_living(self, call: Call, what: str, command: Frame) -> dict[str, Mapping[str, Any]]:
+        asked = {pod: self.send(pod, command) for pod in self.labels if pod not in self.lost}
+        answers = {}
+        for pod, number in asked.items():
+            with contextlib.suppress(RunLost):
+                answers[pod] = self.collect(call, what, {pod: number})[pod].header
+        return dict(answers)
+
+    def prepare(self, call: Call, idle: float) -> dict[str, Host]:
+        """Checks that every agent answers, and learns what a new run needs to know."""
+        self._replies.clear()  # to requests that were interrupted
+        self.active_at = time.monotonic()
+        asked = {
+            pod: self.send(pod, frame("prepare", idle=idle, ballast=self.pods[pod].ballast)) for pod in self.labels
+        }
+        answers = self.collect(call, "the pods to answer", asked)
+        self.idle = idle
+        for pod, answer in answers.items():
+            self.folders[pod] = Folders.told_in(answer.header)
+            self.shipped |= {name: 0 for name in answer.header["altered"] if name in self.shipped}
+        for key in {key for answer in answers.values() for key in answer.header["changed"]} & self.copies.keys():
+            del self.copies[key]
+            call.screen.note("The last run wrote into the read-only copy of a Path. Those changes are dropped.")
+        return {
+            pod: Host(
+                self.pods[pod].address, *(answer.header[key] for key in ("port", "cpus", "machine", "spare_ports"))
+            )
+            for pod, answer in answers.items()
+        }
+
+    def send(self, pod: str, command: Frame) -> int:
+        return self._links[pod].send(command)
+
+    def send_all(self, command: Frame) -> dict[str, int]:
+        self.active_at = time.monotonic()
+        return {pod: link.send(command) for pod, link in self._links.items()}
+
+    def discard(self, keys: set[str]) -> None:
+        if held := [key for key in keys if self.copies.pop(key, None)]:
+            self.send_all(frame("discard", keys=held))
+
+    def collect(
+        self, call: Call, what: str, asked: Mapping[str, int], limit: float = ANSWER_SECONDS
+    ) -> dict[str, Frame]:
+        with call.wait(what, limit, NO_ANSWER) as wait:
+            while (answers := self.answers(asked)) is None:
+                wait.what = what + self.trouble()
+                wait.tick()
+                self.listen()
+        return answers
+
+    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
+        """The replies to commands, once all are in."""
+        if awaited := {pod for pod, number in asked.items() if (pod, number) not in self._replies}:
+            if awaited & self.lost.keys():
+                raise RunLost(self.loss())
+            return None
+        answers = {pod: self._replies.pop((pod, number)) for pod, number in asked.items()}
+        for pod, answer in answers.items():
+            if "error" in answer.header:
+                raise PoolError(f"{pod} failed: {answer.header['error']}. Mend that, and run the cell again.")
+        return answers
+
+    def listen(self) -> None:
+        """Waits a moment for events, as part of work that keeps the pool from being idle."""
+        self._keep_warm()
+        self.catch_up(TICK_SECONDS)
+
+    def catch_up(self, timeout: float = 0) -> None:
+        for pod, event in self._inbox.take_all(timeout):
+            if event.type == "reply":
+                self._replies[pod, event.header["to"]] = event
+            elif event.type == "farewell":
+                self.farewells[pod] = event.header
+            elif event.type == "up":
+                self._greeted.add(pod)
+                self.down.pop(pod, None)
+            elif event.type == "down":
+                self.down[pod] = event.header["reason"]
+            elif event.type == "lost":
+                self.down.pop(pod, None)
+                self.lost[pod] = event.header["reason"]
+                self.unheard = max(self.unheard, event.header["unheard"])
+            self.listener(pod, event)
+
+    def trouble(self) -> str:
+        return next((f" (no connection to {pod}: {reason})" for pod, reason in self.down.items()), "")
+
+    def loss(self) -> str:
+        pod, fate = min(self.lost.items(), key=lambda each: each[1] == IDLE_FATE)
+        if fate == TAKEN:
+            return fate
+        if fate in (IDLE_FATE, ENDED_FATE) and self.is_detached:
+            return "its pods have ended" if len(self.lost) == len(self.labels) else f"{pod} has ended"
+        if fate == IDLE_FATE:
+            return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
+        return f"{pod} {fate}"
+
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        with self._closing:
+            self._require_open()
+            return self._requests.submit(work)
+
+    def request(self, call: Call, what: str, work: Callable[[], T]) -> T:
+        """Does slow back-end work in another thread, so that the wait can be shown and interrupted."""
+        with call.wait(what, REQUEST_SECONDS, REQUEST_ADVICE) as wait:
+            return self.outcome(self.submit(work), wait)
+
+    def outcome(self, future: Future[T], wait: Wait) -> T:
+        while not concurrent.futures.wait([future], TICK_SECONDS).done:
+            wait.tick()
+            self._keep_warm()
+        return future.result()
+
+    def close(self, screen: Screen) -> str | None:
+        """Removes the pods, unless they are detached or taken. Returns why that could not be seen done, if so."""
+        with self._closing:
+            if self._removal is None:
+                they_stay = self.is_detached or self.is_anothers
+                for link in self._links.values():
+                    link.close(says_goodbye=they_stay)
+                self._removal = self._requests.submit(self._await_goodbyes if they_stay else self.group.remove)
+                self._requests.submit(self.group.hang_up, last=True)
+                self.listener = lambda pod, event: None  # or run and pool would keep each other alive
+        # A call of its own, because cleaning up after an interrupt must not be cut short by it.
+        try:
+            with Call(screen).wait("the pods to be removed", _REMOVAL_SECONDS, "") as wait:
+                while not concurrent.futures.wait([self._removal], TICK_SECONDS).done:
+                    wait.tick()
+            self._removal.result()
+        except K8sTrainError as error:
+            return str(error).rstrip()
+        return None
+
+    def _await_goodbyes(self) -> None:
+        deadline = time.monotonic() + _GOODBYE_SECONDS
+        for link in self._links.values():
+            link.await_goodbye(deadline)
+
+    def _keep_warm(self) -> None:
+        """An agent whose own ranks have finished cannot know that the rest of the pool is still at work."""
+        if self.idle and time.monotonic() - self.active_at > min(self.idle / 4, HEARTBEAT_SECONDS):
+            self.send_all(frame("keep"))
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise RunLost("its pods were released")

@@ -1,0 +1,91 @@
+"""The pool that a session holds, and its replacement by another."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from sos_k8strain.backends.contract import PodGroup
+from sos_k8strain.core.errors import PoolError, RunLost
+from sos_k8strain.core.screen import NoScreen
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.frameworks.layout import Host
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool import sites
+from sos_k8strain.session.pool.pool import Pool
+from sos_k8strain.session.pool.startup import start_pool
+
+T = TypeVar("T")
+
+
+class Pools:
+    """Only `close` may be called from another thread."""
+
+    def __init__(self, on_release: Callable[[Pool, str, Call], None]) -> None:
+        """`on_release` is told why, while the pods are still there. By raising, it keeps them."""
+        self.current: Pool | None = None
+        self._next: Pool | None = None  # starts beside the current one, which a failed start leaves alone
+        self._on_release = on_release
+
+    def ready(
+        self, group: PodGroup, spec: RunSpec, call: Call, furnish: Callable[[Pool], T]
+    ) -> tuple[Pool, dict[str, Host], T]:
+        """Does all that can be refused, `furnish` included, and only then gives up the current pool."""
+        if self.current and self.current.group.shape == group.shape:
+            try:
+                return self.current, self.current.prepare(call, spec.idle), furnish(self.current)
+            except RunLost:
+                self.notice_loss(call)
+        pool = self._next = Pool(group, spec.pods)
+        sites.remember(group.locator)
+        make_room = functools.partial(self.release, call, "its pods made room for a new run's")
+        try:
+            start_pool(pool, call, self.current, make_room)
+            hosts = pool.prepare(call, spec.idle)
+            # Before inputs are copied, which can take longer than the pods' start-up deadline.
+            pool.request(call, "the cluster to keep the pods", group.confirm)
+            if self.current is None and spec.stay_warm:
+                self.current = pool  # no run is at stake, so these pods are worth keeping whatever comes
+            furnished = furnish(pool)
+            if pool is not self.current:
+                self.release(call, "a new run replaced it")
+                self.current = pool
+        except BaseException as error:
+            if pool is not self.current:
+                _close(pool, call)
+            if isinstance(error, RunLost):
+                raise PoolError(f"The run did not start: {error}. Mend that, and run the cell again.") from None
+            raise
+        finally:
+            self._next = None
+        return pool, hosts, furnished
+
+    def notice_loss(self, call: Call) -> None:
+        if self.current:
+            self.current.catch_up()
+            if self.current.lost:
+                self.release(call, self.current.loss())
+
+    def release(self, call: Call, reason: str) -> bool:
+        """Returns whether the pods were seen to go."""
+        if (pool := self.current) is None:
+            return True
+        self._on_release(pool, reason, call)
+        self.current = None
+        return _close(pool, call)
+
+    def let_go(self, call: Call) -> None:
+        """The current pool goes on by itself."""
+        if pool := self.current:
+            pool.is_detached, self.current = True, None
+            _close(pool, call)
+
+    def close(self) -> None:
+        for pool in (self.current, self._next):
+            if pool:
+                pool.close(NoScreen())
+
+
+def _close(pool: Pool, call: Call) -> bool:
+    if trouble := pool.close(call.screen):
+        call.screen.note(f"Any pods that are left will end by themselves once idle. {trouble}")
+    return not trouble

@@ -1,0 +1,56 @@
+"""Starts a pool's pods and waits for them, beside the pool that they are to replace."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from sos_k8strain.backends.contract import QUEUE_SECONDS, START_SECONDS, Pod
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import PoolError
+from sos_k8strain.session.base.call import TICK_SECONDS, Call
+from sos_k8strain.session.pool.pool import Pool
+
+_WARNING_SECONDS = 10.0  # for the user to see that %memory=8000Gi is about to cost the current run
+_HANDOVER_SECONDS = 90.0  # for released pods to leave a quota, and for the Job controller to try again
+_ADVICE = "Ask for less, or find out from the cluster's administrator what holds them up."
+_QUEUE_ADVICE = "Ask for less, choose another %queue=, or find out from the cluster's administrator what is ahead."
+
+
+def start_pool(pool: Pool, call: Call, current: Pool | None, release_current: Callable[[], object]) -> None:
+    """The current pool is released only if it holds what the new pods are short of."""
+    pool.request(call, f"{pool.group.place} to take the pods", lambda: pool.group.create(pool.token))
+    rivals = current.pods.values() if current and current.group.site == pool.group.site else ()
+    pool.connect(_await_pods(pool, call, {thing for pod in rivals for thing in pod.holds}, release_current))
+
+
+def _await_pods(pool: Pool, call: Call, held: set[str], release_current: Callable[[], object]) -> Mapping[str, Pod]:
+    count = len(pool.labels)
+    unblocked_at = unrefused_at = handover_ends = 0.0
+    with call.wait(phrases.count(count, "pod"), START_SECONDS, _ADVICE) as wait:
+        while len((progress := pool.outcome(pool.submit(pool.group.progress), wait)).running) < count:
+            now = wait.elapsed
+            wait.what = f"pods ({len(progress.running)} of {count} running): {progress.waiting}"
+            if progress.is_queued:
+                if now > QUEUE_SECONDS:
+                    waited = phrases.duration(QUEUE_SECONDS)
+                    raise PoolError(f"Gave up after {waited} of waiting for {wait.what}. {_QUEUE_ADVICE}")
+                wait.renew()  # the time for a start counts from the end of the queue
+                if held and not progress.short_of:
+                    wait.what += ". Your last run's pods may count against the queue, until %release"
+            wanted = phrases.listing(sorted(held & progress.short_of))
+            if not wanted:
+                unblocked_at = now
+            elif (left := unblocked_at + _WARNING_SECONDS - now) > 0:
+                wait.what += f". The current run holds {wanted}, and ends in {left:.0f}s unless you interrupt"
+            else:
+                call.screen.note(f"The new pods are short of {wanted}, so the last run's are released first.")
+                release_current()
+                held, handover_ends = set(), now + _HANDOVER_SECONDS
+            if wanted or not progress.refusal or (progress.short_of and now < handover_ends):
+                unrefused_at = now
+            elif now - unrefused_at >= progress.patience:
+                raise PoolError(progress.refusal)
+            # Often at first, when pods are about to run, and less often the longer they take.
+            for _ in range(1 + int(min(now / 30, 2.0) / TICK_SECONDS)):
+                wait.tick()
+                time.sleep(TICK_SECONDS)
+    return progress.running

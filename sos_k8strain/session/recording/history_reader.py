@@ -1,0 +1,83 @@
+"""Asks the history on behalf of a command, which goes on without it if it has to."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.core.user import this_user
+from sos_k8strain.history.entries import Entry
+from sos_k8strain.history.instalments import Instalment
+from sos_k8strain.history.place import HistoryError, Place
+from sos_k8strain.history.scribe import scribe_for
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.output.journal import Journal
+
+if TYPE_CHECKING:
+    from sos_k8strain.history.reading import History
+
+T = TypeVar("T")
+
+_FLUSH_SECONDS = 5.0
+_LOADING_SECONDS = 3.0  # which is no sign of trouble
+_ANSWER_SECONDS = 90.0
+
+
+class HistoryReader:
+    def __init__(self, spec: RunSpec, call: Call) -> None:
+        self.place = Place.of(spec)
+        self._call = call
+        self._has_failed = False
+
+    def require(self, question: "Callable[[History], T]", otherwise: T) -> T:
+        """`otherwise` is the answer of a history that is off, or that no run has made yet. Raises HistoryError."""
+        if not (place := self.place):
+            return otherwise
+
+        def ask() -> T:
+            scribe_for(place).flush(_FLUSH_SECONDS)
+            if place.file and not os.path.exists(place.file):
+                return otherwise
+            from sos_k8strain.history.reading import History
+
+            with contextlib.closing(History(place)) as history:
+                return question(history)
+
+        advice = "Check its server, or set `history` to off."
+        with self._call.wait(f"the history in {place}", _ANSWER_SECONDS, advice, _LOADING_SECONDS) as wait:
+            return awaited(self._call, wait.what, ask, within=wait)
+
+    def ask(self, question: "Callable[[History], T]", otherwise: T) -> T:
+        try:
+            return otherwise if self._has_failed else self.require(question, otherwise)
+        except HistoryError as error:
+            self._has_failed = True
+            self._call.screen.note(f"Earlier runs are left out. {error}")
+            return otherwise
+
+    def named(self, name: str, folder: str | None) -> Entry | None:
+        """With a `folder`, part of a name or none means your latest from there."""
+
+        def find(history: "History") -> Entry | None:
+            return history.entry(name) or (history.latest(name, this_user(), folder) if folder else None)
+
+        return self.ask(find, None)
+
+    def log_of(self, entry: Entry) -> tuple[Journal, list[str]]:
+        """With the ranks' labels."""
+
+        def read(history: "History") -> tuple[Journal, list[str]]:
+            journal = Journal()
+            for text in history.whole_log(entry.name):
+                journal.add("stdout", text)
+            return journal, history.labels(entry.name)
+
+        nothing: tuple[Journal, list[str]] = Journal(), []
+        return self.require(read, nothing)
+
+    def settle(self, run: str, **facts: Any) -> None:
+        """For a run that has been found to have ended while no kernel followed it."""
+        if self.place:
+            scribe_for(self.place).submit(Instalment(run, None, facts))

@@ -1,0 +1,1 @@
+"""A run: its start, its cells, its state and its end."""

@@ -1,0 +1,168 @@
+"""One cell, from the moment that it is sent to the ranks until each has finished it or gone."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from sos_k8strain.core import phrases
+from sos_k8strain.core.board import State
+from sos_k8strain.core.errors import Interrupted, PoolError
+from sos_k8strain.frameworks.layout import RankPlan
+from sos_k8strain.runtime.agent.local_ranks import STRAGGLER_SECONDS
+from sos_k8strain.runtime.protocol.rank_role import START_PATIENCE_SECONDS
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.monitoring.monitor import Monitor
+from sos_k8strain.session.output.transcript import Transcript
+from sos_k8strain.session.pool.pool import ANSWER_SECONDS, NO_ANSWER, Pool
+from sos_k8strain.session.run.outcome import Ending
+from sos_k8strain.session.run.progress import Progress
+
+_UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
+RECONNECT_SECONDS = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
+Asked = list[Mapping[str, int]]  # commands whose reply may be an error
+_STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted", "stuck": "ended"}
+
+
+class Execution:
+    def __init__(
+        self,
+        pool: Pool,
+        ranks: Sequence[RankPlan],
+        dead: Mapping[int, Ending],
+        file: str | None,
+        starters: Collection[int] = (),
+    ) -> None:
+        """Other ranks begin when the `starters` serve."""
+        self._starters = set(starters)
+        self.file = file  # None, where another kernel sent it
+        self.endings: dict[int, Ending] = {}  # in the order of their arrival
+        self.busy = {rank.rank for rank in ranks if rank.rank not in dead}
+        self.interrupt_sent = False
+        self.seconds = 0.0  # before it is followed, how long it has run already
+        self._pool = pool
+        self._ranks = ranks
+        self._proceeding: Mapping[str, int] = {}
+        self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
+
+    def hear_from(self, rank: int) -> None:
+        if rank in self.busy:
+            self._heard_at = time.monotonic()
+
+    def settle(self, rank: int, ending: Ending) -> None:
+        if rank in self.busy or ending.fatal:
+            self.busy.discard(rank)
+            self.endings[rank] = ending
+
+    def state(self, call: Call) -> State:
+        causes = {ending.cause for ending in self.endings.values()}
+        if self.busy:
+            return "detached" if self._pool.is_detached and not self.is_cut_short else "lost"
+        if "timeout" in causes:
+            return "failed"
+        if all(ending.kind == "finished" for ending in self.endings.values()):
+            return "finished"
+        return "interrupted" if call.interrupted or "user" in causes else "failed"
+
+    @property
+    def is_cut_short(self) -> bool:
+        """A pod that goes after its ranks have finished does not end the cell for the others."""
+        if not (self._pool.lost and self.busy):
+            return False
+        needed = self.busy | {rank for rank, ending in self.endings.items() if ending.serves}
+        return any(self._ranks[rank].pod in self._pool.lost for rank in needed)
+
+    @property
+    def has_trouble(self) -> bool:
+        return any(ending.kind != "finished" for ending in self.endings.values())
+
+    def await_starters(self, asked: Asked, call: Call) -> bool:
+        """For a cell that will not be followed. Returns whether all ranks could begin."""
+        for each in asked:
+            self._pool.collect(call, "the pods to take the cell", each)
+        with call.wait("the servers", START_PATIENCE_SECONDS + ANSWER_SECONDS, NO_ANSWER) as wait:
+            while awaited := self._let_the_rest_begin():
+                if self.has_trouble or self.is_cut_short:
+                    return False
+                wait.what = awaited
+                wait.tick()
+                self._pool.listen()
+        self._pool.collect(call, "the pods to take the cell", self._proceeding)
+        return True
+
+    def follow(
+        self,
+        asked: Asked,
+        transcript: Transcript,
+        monitor: Monitor,
+        call: Call,
+        activity: str | None,
+        chore: Callable[[Call], None],
+    ) -> None:
+        """A cell of our own has an `activity`, which is shown in place of the live display."""
+        progress = Progress(
+            transcript, call.screen, self._rank_states, monitor, has_board=not activity, seconds=self.seconds
+        )
+        try:
+            self._wait(asked, progress, call, activity, chore)
+        finally:
+            call.screen.waiting(None)
+            self.seconds = progress.seconds
+            progress.finish(self.state(call))
+
+    def _wait(
+        self, asked: Asked, progress: Progress, call: Call, activity: str | None, chore: Callable[[Call], None]
+    ) -> None:
+        pool = self._pool
+        failed_at = user_at = None
+        connected_at = time.monotonic()
+        while self.busy and not self.is_cut_short:
+            pool.listen()
+            if self.busy:
+                chore(call)
+                progress.tick("stopping" if self.interrupt_sent else "running")
+            asked = [each for each in asked if not pool.lost and pool.answers(each) is None]
+            now = time.monotonic()
+            awaited = self._let_the_rest_begin()
+            if failed_at is None and self.has_trouble:
+                failed_at = now
+            if call.interrupted and pool.is_detached:
+                raise Interrupted("Stopped waiting, and the run goes on. %stop, with its name, would end it.")
+            if user_at is None and call.interrupted:
+                user_at = now
+            if not self.interrupt_sent and (user_at or (failed_at and now - failed_at > STRAGGLER_SECONDS)):
+                self.interrupt_sent = True
+                pool.send_all(frame("interrupt", cause="failure" if failed_at else "user"))
+            if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
+                raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
+            if not pool.down:
+                connected_at = now
+            elif now - connected_at > RECONNECT_SECONDS:
+                pool.is_detached = True
+                waited = phrases.duration(RECONNECT_SECONDS) + pool.trouble()
+                raise PoolError(f"Left the run detached after {waited}. Once your network is back, %wait follows it.")
+            if now - connected_at > 1:
+                call.screen.waiting(f"Reconnecting{pool.trouble()} [{phrases.duration(now - connected_at)}]")
+            elif awaited and not failed_at and progress.seconds > 1:
+                call.screen.waiting(f"Waiting for {awaited} [{phrases.duration(progress.seconds)}]")
+            else:
+                call.screen.waiting(activity and f"{activity} [{phrases.duration(progress.seconds)}]")
+
+    def _let_the_rest_begin(self) -> str:
+        """Does so once the starters serve. Until then, returns what is awaited."""
+        if self._starters and not self._starters & self.busy and not self.has_trouble:
+            self._starters.clear()
+            self._proceeding = self._pool.send_all(frame("proceed"))
+        labels = [self._ranks[rank].label for rank in sorted(self._starters & self.busy or self._starters)]
+        return f"{phrases.listing(labels)} to start serving" if labels else ""
+
+    def _rank_states(self) -> dict[str, State]:
+        return {rank.label: self._state_of(rank) for rank in self._ranks}
+
+    def _state_of(self, rank: RankPlan) -> State:
+        if ending := self.endings.get(rank.rank):
+            if ending.serves and ending.kind == "finished":
+                return "lost" if rank.pod in self._pool.lost and self.busy else "serving"
+            return _STATES.get(ending.kind, "failed")
+        if rank.rank not in self.busy or self.is_cut_short:
+            return "lost" if rank.pod in self._pool.lost else "ended"
+        return "reconnecting" if rank.pod in self._pool.down else "stopping" if self.interrupt_sent else "running"

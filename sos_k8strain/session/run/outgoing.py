@@ -1,0 +1,92 @@
+"""Values that leave a run: the lead's, every rank's, and the run's own."""
+
+from pathlib import Path
+
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import TransferError
+from sos_k8strain.frameworks.layout import RankPlan
+from sos_k8strain.runtime.codec import VALUE_LIMIT, CodecError, Encoded, encode
+from sos_k8strain.runtime.codec.variables import EncodedValue, mapped, pack
+from sos_k8strain.runtime.rank.saving import SAVED_EACH, SAVED_IN_ALL
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.transfer.retrieval import read_value
+
+BY_RANK = "by_rank."
+OUTPUT_DIR = "k8strain.output_dir"
+
+
+def take(run: Run, expression: str, call: Call) -> EncodedValue:
+    """Raises TransferError with text that completes "x cannot leave K8sTrain: ..."."""
+    if run.status == "detached" and expression != "run_info":
+        raise TransferError(f"the run is detached, and its cell has not been seen to end. Run `%wait {run.name}` first")
+    try:
+        if expression.startswith(BY_RANK):
+            return _of_every_rank(run, expression.removeprefix(BY_RANK), call)
+        if expression == "run_metrics" and expression not in run.results.names:
+            return EncodedValue(encode(run.transcript.metrics.table()))
+        if expression == "run_info" and expression not in run.results.names:
+            facts = {"name": run.name, "status": run.status, "backend": run.spec.backend}
+            return EncodedValue(encode({**facts, "seconds": round(run.seconds, 3)}))
+    except CodecError as error:
+        raise TransferError(str(error)) from None
+    pod, parcel = of_the_lead(run, expression, call)
+    return parcel._replace(
+        paths=run.home.localise(pod, parcel.paths, expression, call, run.absence), pickles=run.pickles
+    )
+
+
+def of_the_lead(run: Run, expression: str, call: Call) -> tuple[str, EncodedValue]:
+    """The pod that the value is from, and the value, with the paths that it has there."""
+    if expression == OUTPUT_DIR:
+        pod = (run.lead or run.ranks[0]).pod
+        return pod, pack(Path(run.pool.folders[pod].output), pickles=False)
+    if expression in run.results.saved and (run.gone or not run.results.evaluated):
+        return run.results.lead_pod, run.results.saved[expression]
+    if run.gone or run.lead is None:
+        raise TransferError(
+            f"{run.absence}, and its last cell saved no such value. Only variables of up to "
+            f"{phrases.size(SAVED_EACH)} each and {phrases.size(SAVED_IN_ALL)} in all outlive a run, "
+            "and files in k8strain.output_dir"
+        )
+    return run.lead.pod, _ask(run, [run.lead], expression, call)[0]
+
+
+def _of_every_rank(run: Run, expression: str, call: Call) -> EncodedValue:
+    if run.gone:
+        raise TransferError(f"{run.absence}, and only the lead's values outlive it")
+    if dead := phrases.listing(rank.label for rank in run.clients if rank.rank in run.dead):
+        raise TransferError(f"{dead} died, so there is no value for every rank. Ask for the lead's alone")
+    parts = [
+        Encoded(bytes(parcel.data), run.home.localise(rank.pod, parcel.paths, expression, call, None))
+        for rank, parcel in zip(run.clients, _ask(run, run.clients, expression, call), strict=True)
+    ]
+    return EncodedValue(encode(parts), pickles=run.pickles)
+
+
+def _ask(run: Run, ranks: list[RankPlan], expression: str, call: Call) -> list[EncodedValue]:
+    run.results.evaluated |= not expression.isidentifier()
+    answers = run.ask(ranks, "value", expression, call)
+    for rank, answer in zip(ranks, answers, strict=True):
+        who = rank.label if len(ranks) > 1 else "the lead rank"
+        if answer.header.get("unset"):
+            guess = phrases.nearest(expression, run.results.names, cutoff=0.75)
+            advice = f"Did you mean {guess}" if guess and guess != expression else "Run the cell that sets it"
+            raise TransferError(f"{who} has no such variable. {advice}{'?' * advice.startswith('Did')}")
+        if "refusal" in answer.header:
+            raise TransferError(f"on {who}, " * (len(ranks) > 1) + answer.header["refusal"])
+    if sum(answer.header.get("size", len(answer.body)) for answer in answers) > VALUE_LIMIT:
+        raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Save it to a file and send its Path")
+    parcels = []
+    for rank, (fields, data) in zip(ranks, answers, strict=True):
+        if "file" not in fields:
+            parcels.append(EncodedValue(data, fields["paths"]))
+        elif run.pool.group.shares_files:
+            parcels.append(EncodedValue(mapped(fields["file"]), fields["paths"], file=fields["file"]))
+        else:
+            parcels.append(
+                EncodedValue(
+                    read_value(run.pool, rank.pod, fields["file"], fields["size"], expression, call), fields["paths"]
+                )
+            )
+    return parcels

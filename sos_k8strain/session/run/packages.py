@@ -1,0 +1,63 @@
+"""What pip has to do in a pool before a run's first cell."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from sos_k8strain.cell.escapes import pip_call
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import CodeFailed
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.pool import Pool
+from sos_k8strain.session.run.run import Code, Run
+from sos_k8strain.session.transfer.shipping import files_for_pip, survey
+
+Arguments = tuple[str, ...]
+
+
+class Packages:
+    """A `%pip install` is repeated in later pools, because the next cell's header often replaces the one it ran in."""
+
+    def __init__(self, remembered: Iterable[Arguments] = ()) -> None:
+        self._remembered = dict.fromkeys(remembered)
+
+    @property
+    def remembered(self) -> list[Arguments]:
+        return list(self._remembered)
+
+    def remember(self, lines: Iterable[Arguments], pool: Pool) -> None:
+        for line in lines:
+            if {"install", "uninstall"} & set(line) and "--dry-run" not in line:
+                self._remembered.pop(line, None)
+                self._remembered[line] = None
+                if not pool.has_servers:  # or the next run repeats it
+                    pool.pip_lines.add(line)
+                pool.requirements = None  # it may have changed what %packages installed
+
+    def due(self, spec: RunSpec, pool: Pool, cwd: Path) -> list[Arguments]:
+        lines = [line for line in self._remembered if line not in pool.pip_lines]
+        if spec.packages and (lines or pool.requirements != _requirements(spec, cwd)):
+            lines.append(("install", *spec.packages))
+        return lines
+
+    def install(self, lines: list[Arguments], run: Run, cwd: Path, call: Call) -> None:
+        pool = run.pool
+        for number, line in enumerate(lines):
+            what = phrases.excerpt(" ".join(word for word in line if "://" not in word))  # a URL may hold a password
+            activity = f"Waiting for pip {what} in {phrases.each_pod(len(pool.labels))}"
+            pool.requirements = None
+            try:
+                run.execute(Code(f"packages-{number}.py", pip_call(line, quiet=True), activity=activity), call)
+            except CodeFailed:
+                if self._remembered.pop(line, True) is None:
+                    call.screen.note(f"An earlier cell's `%pip {what}` fails in these pods, and is not tried again.")
+                raise
+            pool.pip_lines.add(line)
+            call.screen.note(f"Ran pip {what} in {phrases.each_pod(len(pool.labels))}.")
+        if lines:
+            pool.requirements = _requirements(run.spec, cwd)
+
+
+def _requirements(spec: RunSpec, cwd: Path) -> object:
+    """Changes when a requirements file or a wheel does. A folder is left out: building in it changes it."""
+    return spec.packages, list(survey(path for path in files_for_pip(spec.packages, cwd) if path.is_file()))

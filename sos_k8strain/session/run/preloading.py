@@ -1,0 +1,93 @@
+"""Works out, from a starting cell and its modules, what the pods' templates may import ahead of its ranks."""
+
+import functools
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.cell.imports import imports_of
+from sos_k8strain.cell.prologue import Step, prologue_of, variables_named_in
+from sos_k8strain.core import phrases
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.frameworks import FRAMEWORKS, PRELOADABLE, Preloadable
+from sos_k8strain.session.transfer.modules import resolve
+
+
+@dataclass(frozen=True)
+class Preload:
+    plan: dict[str, Any] | None  # for the agents
+    advice: str = ""  # how more could be preloaded
+
+
+def plan_preload(spec: RunSpec, code: str, roots: Sequence[Path], modules: Sequence[Path], installs: bool) -> Preload:
+    if not spec.preload:
+        return Preload(None)
+    statements: list[str] = []
+    framework = FRAMEWORKS[spec.framework]
+    safe = {**PRELOADABLE, **framework.preloadable}
+    obstacle = _follow(prologue_of(code, is_main=True), None, list(roots), safe, set(), statements)
+    while statements and statements[-1].startswith("os."):
+        statements.pop()  # no import follows
+    packages = dict.fromkeys(_package(each.split()[1]) for each in statements if not each.startswith("os."))
+    mentioned = variables_named_in(code).union(*(_read(file)[1] for file in modules if file.suffix == ".py"))
+    plan = {
+        "statements": statements,
+        "late": [name for package in packages for name in safe[package].late],
+        "mentioned": sorted(mentioned - variables_named_in("\n".join(statements))),
+        "per_run": framework.per_run,
+        "files": [file for package in packages for file in safe[package].files],
+        "folders": [str(root) for root in roots],
+        "own_folders": sorted(each for each in imports_of(code).folders if each.startswith("/")),
+        "refusal": "packages were installed for this run" if installs else None,
+    }
+    wanted = {name for name in map(_package, imports_of(code).modules) if name in safe and not safe[name].by_each_rank}
+    missed = sorted(wanted - packages.keys())
+    if not missed or not obstacle:
+        return Preload(plan)
+    return Preload(plan, f"To be preloaded, {phrases.listing(missed)} must be imported above {obstacle}.")
+
+
+def _follow(
+    steps: Sequence[Step],
+    file: Path | None,
+    roots: list[Path],
+    safe: Mapping[str, Preloadable],
+    seen: set[Path],
+    found: list[str],
+) -> str | None:
+    """Adds the safe statements to `found`, and returns the place of the first that is not."""
+    for line, statement, module in steps:
+        own = list(resolve(module, roots, file.parent if file else roots[0])) if module else []
+        for each in own:
+            if each not in seen:
+                seen.add(each)
+                if _follow(_read(each)[0], each, roots, safe, seen, found):
+                    return f"line {line}"
+        package = _package(module or "")
+        if own or package in sys.stdlib_module_names or package == "k8strain":
+            continue
+        if package in safe and safe[package].by_each_rank:
+            continue
+        if statement is None or (module and package not in safe):
+            return f"line {line}"  # another package could set variables, or want to be imported first
+        found += [] if module and statement in found else [statement]
+    return None
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _read(file: Path) -> tuple[tuple[Step, ...], set[str]]:
+    try:
+        return _read_version(file, file.stat().st_ctime_ns)
+    except OSError:
+        return (Step(1),), set()
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_version(file: Path, version: int) -> tuple[tuple[Step, ...], set[str]]:
+    source = file.read_bytes()
+    return prologue_of(source, is_main=False), variables_named_in(source.decode(errors="replace"))

@@ -1,0 +1,364 @@
+"""A run: one set of rank processes, and the cells that they execute."""
+
+import contextlib
+import dataclasses
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from sos_k8strain.backends.contract import STARVED_FATE, Pod
+from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError, RunLost
+from sos_k8strain.core.record import RunRecord
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.frameworks.layout import RankPlan
+from sos_k8strain.runtime.agent.folder import OUTPUT
+from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
+from sos_k8strain.runtime.protocol.wire import Frame, frame
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.monitoring.monitor import Monitor, scope_of
+from sos_k8strain.session.output.transcript import Transcript
+from sos_k8strain.session.pool.pool import ANSWER_SECONDS, Pool
+from sos_k8strain.session.recording.recorder import Recorder
+from sos_k8strain.session.run import hints, outcome, warnings
+from sos_k8strain.session.run.execution import Asked, Execution
+from sos_k8strain.session.run.outcome import Ending
+from sos_k8strain.session.run.preloading import Preload
+from sos_k8strain.session.run.results import Results
+from sos_k8strain.session.transfer.downloads import Downloads
+from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
+from sos_k8strain.session.transfer.shipping import Shipment
+
+_BRIEF_SECONDS = 0.1
+_EXIT_SECONDS = 12.0  # beyond their grace, for killed ranks to give back their memory
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    file: str
+    text: str
+    delivery: Delivery = NOTHING
+    echo: bool = False  # whether its last value is shown
+    activity: str | None = None  # what code of our own is doing
+    timeout: float | None = None
+
+
+class Run:
+    def __init__(
+        self,
+        record: RunRecord,
+        spec: RunSpec,
+        pool: Pool,
+        ranks: Sequence[RankPlan],
+        shipment: Shipment,
+        home: Downloads,
+    ) -> None:
+        self.record = record
+        self.name = record.name
+        self.spec = spec
+        self.pool = pool
+        self.ranks = ranks
+        self.shipment = shipment
+        self.home = home
+        self.transcript = Transcript(labelled=len(ranks) > 1)
+        self.recorder = Recorder(record, spec, pool.group, [rank.label for rank in ranks])
+        self.monitor = Monitor(
+            ranks, self.recorder, lambda: self.transcript.metrics.curves.snapshot(single_values=False)
+        )
+        self.saw_it_all = True  # whether the transcript has all that the run printed
+        self.fault: str | None = None  # what ended its last cell, if running it again might help
+        self.preload_advice = ""
+        self.cells = 0
+        self.seconds = 0.0
+        self.status = "failed"  # of its last cell
+        self.broken = False
+        self.pickles = spec.pickles
+        self.ended: str | None = None  # why its processes have gone
+        self.dead: dict[int, Ending] = {}
+        self.servers = {rank.rank for rank in ranks if rank.duty.serves}  # others join them as they say so
+        self.bound: dict[str, Input] = {}
+        self.results = Results(pool.labels[0])
+        self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
+        self._execution = Execution(pool, ranks, {}, None)
+        self._has_left = False
+        self._unanswered: Asked = []
+
+    @property
+    def clients(self) -> list[RankPlan]:
+        """The ranks that cells are for, living or not."""
+        return [rank for rank in self.ranks if rank.rank not in self.servers]
+
+    @property
+    def survivors(self) -> list[RankPlan]:
+        return [rank for rank in self.clients if rank.rank not in self.dead]
+
+    @property
+    def lead(self) -> RankPlan | None:
+        """Rank 0, or else the first survivor: stopping a training loop often costs a rank that is in a collective."""
+        return next(iter(self.survivors), None)
+
+    @property
+    def gone(self) -> str | None:
+        """Why no rank can be asked anything, if so."""
+        if self.ended or self.pool.lost:
+            return self.ended or self.pool.loss()
+        if self.lead:
+            return None
+        return "only servers are left of its ranks" if self.servers - self.dead.keys() else "none of its ranks is left"
+
+    @property
+    def absence(self) -> str | None:
+        """The same, as a clause."""
+        if self.pool.is_detached and not self.pool.lost:
+            return f"the run is detached (`%attach {self.name}` reaches its ranks)"
+        return self.gone and f"the run is gone ({self.gone})"
+
+    @property
+    def is_busy(self) -> bool:
+        return self.cells > 0 and any(self.ranks[rank].pod not in self.pool.lost for rank in self._execution.busy)
+
+    def start(self, copies: frozenset[str], preload: Preload, cwd: Path, call: Call) -> None:
+        """Waits only for a lasting output_dir. Otherwise the first cell follows at once, and hears of any failure."""
+        pool = self.pool
+        pool.listener = self._hear
+        self.recorder.listen_to(self.transcript)
+        pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
+        command = frame(
+            "start", run=self.name, world_size=len(self.ranks), attempt=self.record.attempt, copies=sorted(pool.copies)
+        )
+        command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
+        pulses = list(dict.fromkeys(rank.pulse for rank in self.ranks if rank.pulse))
+        command = command.with_fields(key=secrets.token_hex(16), pulses=pulses if len(pool.labels) > 1 else [])
+        command = command.with_fields(alarms=list(dict.fromkeys(rank.alarm for rank in self.ranks if rank.alarm)))
+        command = command.with_fields(usage=scope_of(self.spec, in_pods=not pool.group.shares_files))
+        self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
+        plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
+        place = self.home.place
+        asked = {
+            pod: pool.send(pod, command.with_fields(ranks=ranks, **place.start_fields(self.record, pod)))
+            for pod, ranks in plans.items()
+        }
+        for pod, folders in pool.folders.items():
+            pool.folders[pod] = folders._replace(output=place.in_pod or f"{folders.root}/{OUTPUT}")
+        if not place.as_output:
+            self._unanswered = [asked]
+            return
+        pool.collect(call, "the pods to open output_dir", asked)
+        self.home.restore(call)
+
+    def take_over(self, pods: Mapping[str, Pod], call: Call, *, gives_way: bool) -> None:
+        """Catches up with a cell that another kernel, or an earlier life of this run, sent."""
+        self.pool.listener, self.saw_it_all = self._hear, False
+        self.recorder.listen_to(self.transcript)
+        states = self.pool.take_over(self.name, pods, call, gives_way=gives_way)
+        self.cells = max([1, *(int(state["cell"]) for state in states.values())])
+        self._execution.seconds = max((float(state["seconds"]) for state in states.values()), default=0)
+        self.recorder.begin_cell(self.cells, self._execution.seconds)
+        self.monitor.cell = self.cells
+        for rank in self.ranks:
+            if rank.pod in states and states[rank.pod]["cell"] < self.cells:
+                self._execution.settle(rank.rank, outcome.never_began(rank.label))
+                self.ended = "its last cell never began"
+                if rank.pod == self.results.lead_pod:
+                    self.results.begin_cell()  # what it has is an earlier cell's
+
+    def move(self, cwd: Path, imports: Path) -> None:
+        """Only a change is passed on, so that a cell's own chdir lasts."""
+        if self.folders != (cwd, imports):
+            self.folders = (cwd, imports)
+            self.pool.send_all(frame("move", cwd=str(cwd), imports=str(imports), shared=self.pool.group.shares_files))
+
+    def execute(self, code: Code, call: Call, advise: Callable[[Ending], str] = lambda _: "") -> None:
+        """Returns when every rank has finished the cell or gone."""
+        told = self.state() if self.cells else ""
+        self.follow(call, self._send(code), code.activity, advise, told)
+
+    def hand_over(self, code: Code, call: Call) -> None:
+        """Returns once every pod has the cell, and its servers have started."""
+        asked = self._send(code)
+        if not self._execution.await_starters(asked, call):
+            self.follow(call, [])  # to the server's error
+        self.status, self.saw_it_all = "detached", False
+        self.recorder.leave_untold()
+
+    def _send(self, code: Code) -> Asked:
+        is_first = self.cells == 0 and not code.activity
+        starters = [rank.rank for rank in self.ranks if is_first and rank.duty.starts_first]
+        self._execution = Execution(self.pool, self.ranks, self.dead, code.file, starters)
+        if self.cells == 0:  # a rank that died as it started has failed this cell
+            self._execution.endings.update(self.dead)
+        self.cells += not code.activity
+        self.recorder.begin_cell(self.cells)
+        self.monitor.cell = self.cells
+        if not code.activity:
+            given = {name: each.parcel for name, each in code.delivery.inputs.items() if each.parcel}
+            self.recorder.describe(self.spec, given, self.cells, code.text)
+        self.results.begin_cell()
+        self.bound |= code.delivery.inputs
+        self.transcript.begin_cell()
+        self.home.begin_cell()
+        for pod, commands in code.delivery.commands.items():
+            for command in commands:
+                self.pool.send(pod, command)
+        command = frame("execute", code.text.encode(), file=code.file, number=self.cells, timeout=code.timeout)
+        asked = self.pool.send_all(command.with_fields(lead=self.lead and self.lead.rank, echo=code.echo))
+        unanswered, self._unanswered = [*self._unanswered, asked], []
+        return unanswered
+
+    def follow(
+        self,
+        call: Call,
+        asked: Asked,
+        activity: str | None = None,
+        advise: Callable[[Ending], str] = lambda _: "",
+        told: str = "",
+    ) -> None:
+        """`told` is the run's state as the user knew it before this cell."""
+        error = None
+        try:
+            self._follow(call, asked, activity, advise, told)
+        except K8sTrainError as failure:
+            error = failure
+            raise
+        finally:
+            self.record_ending(call, error)
+
+    def record_ending(self, call: Call, error: K8sTrainError | None = None) -> None:
+        state = "detached" if self.pool.is_anothers else self._execution.state(call)
+        self.transcript.gather(open_lines=True)
+        self.monitor.digest()
+        status = "succeeded" if state == "finished" else state
+        self.recorder.end_cell(status, None if state == "detached" else error, self.results.saved)
+
+    def _follow(
+        self, call: Call, asked: Asked, activity: str | None, advise: Callable[[Ending], str], told: str
+    ) -> None:
+        execution, pool = self._execution, self.pool
+        try:
+            execution.follow(asked, self.transcript, self.monitor, call, activity, self._while_running)
+        except BaseException:  # the ranks may still be in this cell, and the next would take their results
+            pool.abandoned = True
+            raise
+        finally:
+            state = execution.state(call)
+            self.status = "succeeded" if state == "finished" else state
+            self.seconds += execution.seconds
+            if execution.seconds > _BRIEF_SECONDS:
+                pool.send_all(frame("keep"))  # the idle time counts from here in every pod
+        if execution.busy:
+            raise RunLost(pool.loss())
+        if self.results.copy_written:
+            call.screen.note(warnings.COPY_WRITTEN)
+        endings = list(execution.endings.values())
+        self.broken |= outcome.is_broken(endings)
+        self.fault = outcome.fault_of(endings)
+        stopped, several = state == "interrupted", len(self.ranks) > 1
+        is_news = not activity and self.state() != told  # a cell of a broken run begins by saying so
+        last_words = self._warning() if is_news else ""
+        if stopped and self._goes_on and not self.broken:
+            last_words = warnings.of_an_interrupt(len(self.clients))
+
+        def explain(ending: Ending) -> str:
+            return hints.for_framework(self.spec, ending, in_pods=not pool.group.shares_files) or advise(ending)
+
+        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=last_words, advise=explain):
+            raise error
+
+    def note_loss(self) -> None:
+        pool = self.pool
+        is_starved = any(fate.startswith(STARVED_FATE) for fate in pool.lost.values())
+        self.fault = None if is_starved or pool.may_have_finished or pool.is_anothers or not pool.lost else pool.loss()
+        had_the_cell = all(state["cell"] == self.cells for state in pool.farewells.values())
+        if pool.may_have_finished and self._execution.busy and had_the_cell:
+            pool.is_detached = True  # its logs may have the results
+
+    def ask(
+        self, ranks: Sequence[RankPlan], what: str, text: str, call: Call, limit: float = ANSWER_SECONDS
+    ) -> list[Frame]:
+        """Between cells. All are asked at once, because an expression may be a collective."""
+        question = frame("ask", what=what, text=text, pickles=self.pickles)
+        asked = [{rank.pod: self.pool.send(rank.pod, question.with_fields(rank=rank.rank))} for rank in ranks]
+        try:
+            return [answer for each in asked for answer in self.pool.collect(call, text or what, each, limit).values()]
+        except (Interrupted, PoolError):
+            self.pool.send_all(frame("interrupt", cause=None))
+            raise
+
+    def state(self) -> str:
+        """What a user should know before running another cell; empty if all is well."""
+        return (warning := self._warning()) and warnings.of_servers(self.dead.values()) + warning
+
+    def end(self, reason: str, call: Call, grace: float = GRACE_SECONDS) -> None:
+        """Ends the ranks, and brings home what they leave. If that fails at first, it raises and ends nothing."""
+        pool = self.pool
+        try:
+            if pool.abandoned or self._has_left or pool.is_anothers:
+                pass
+            elif pool.lost:
+                pool.send_all(frame("interrupt", cause="failure"))  # the survivors' files settle, and their pods idle
+                if not self.home.salvage(call):
+                    pool.is_detached, self.fault = True, None  # a retry would start from older files
+            else:
+                self.home.rescue_output(call, ranks_have_ended=False)
+                self.ended = self.ended or reason
+                self._dismiss_ranks(call, grace)
+                self.home.rescue_output(call, ranks_have_ended=True)
+        except RunLost:
+            pass  # there is nothing left to save
+        if not (self._has_left or pool.is_anothers):
+            self.transcript.gather(open_lines=True)
+            self.recorder.add_event(f"Its ranks ended: {self.ended or reason}.", is_trouble=bool(pool.lost))
+            self.recorder.flush()
+        self.ended, self._has_left = self.ended or reason, True
+
+    def _while_running(self, call: Call) -> None:
+        self.home.while_running(call)
+        self.recorder.tick()
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether cells can follow."""
+        return self.spec.stay_warm and not self.pool.lost and not self.pool.is_detached
+
+    def _warning(self) -> str:
+        return warnings.of_a_break(self.survivors) if self.broken and self._goes_on else ""
+
+    def _dismiss_ranks(self, call: Call, grace: float) -> None:
+        """They run their exit handlers and close their files."""
+        if self.pool.down:
+            return
+        with contextlib.suppress(PoolError, Interrupted), call.tidying():
+            asked = self.pool.send_all(frame("end", grace=grace))
+            for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
+                self.home.notice(pod, answer.header["has_output"])
+
+    def _hear(self, pod: str, event: Frame) -> None:
+        fields, execution = event.header, self._execution
+        if event.type == "gap":
+            self.transcript.add_gap(pod)
+        if event.type == "usage" and fields.get("run") == self.name:
+            self.monitor.hear(pod, fields.get("cell"), fields.get("samples"))
+            return
+        if fields.get("run") != self.name or "rank" not in fields:
+            return
+        rank = self.ranks[fields["rank"]]
+        execution.hear_from(rank.rank)
+        if fields.get("serves"):
+            self.servers.add(rank.rank)
+            self.pool.has_servers = True
+        if event.type == "output":
+            self.transcript.add_output(rank, event)
+        elif event.type == "display":
+            self.transcript.add_display(event)
+        elif event.type == "exited" or fields.get("late"):
+            ending = self.dead.setdefault(rank.rank, outcome.ending_of(rank.label, fields))
+            self.broken = True
+            if fields.get("earlier"):
+                execution.busy.discard(rank.rank)
+            else:
+                execution.settle(rank.rank, ending)
+        elif event.type == "done" and execution.file in (None, fields["file"]):  # a farewell repeats the last cell's
+            execution.settle(rank.rank, outcome.ending_of(rank.label, fields))
+            self.results.add(pod, event)
+            self.home.lead_pods.add(self.results.lead_pod)
+        if "has_output" in fields:
+            self.home.notice(pod, fields["has_output"])

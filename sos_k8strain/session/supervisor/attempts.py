@@ -1,0 +1,45 @@
+"""Finds one attempt of a supervised run, and writes down how it ended."""
+
+import contextlib
+
+from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.supervisor.supervisors import Supervisor
+from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError
+from sos_k8strain.core.job_status import RUNNING, JobStatus
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.recording.small_results import small_results
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.supervisor.attempt_result import verdict
+
+
+def find_attempt(name: str, attempt: int, site: RunSpec, call: Call) -> DiscoveredRun | None:
+    def look() -> DiscoveredRun | None:
+        for pool in load_backend(site.backend).pools(site):
+            for record in pool.records:
+                if (record.name, record.attempt) == (name, attempt) and (
+                    found := DiscoveredRun(record, pool, site)
+                ).states:
+                    return found
+        return None
+
+    return awaited(call, f"word of {name}", look)
+
+
+def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call: Call) -> JobStatus:
+    """For an attempt that has been seen to end, or to be lost."""
+    results = small_results(run.results.saved)
+
+    def change(standing: JobStatus) -> JobStatus:
+        is_this_one = standing.phase == RUNNING and standing.attempt == run.record.attempt
+        return verdict(standing, error, run.fault, results, run.recorder.censor) if is_this_one else standing
+
+    with call.tidying():
+        if run.is_busy:  # nothing else would stop the ranks of the pods that are left
+            with contextlib.suppress(PoolError, Interrupted):
+                run.pool.send_all(frame("interrupt", cause="failure"))
+                run.pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.pool.idle))
+        return awaited(call, "the cluster to note how the run ended", lambda: supervisor.amend(change))

@@ -1,0 +1,125 @@
+"""A kernel follows a supervised run from one attempt to the next. Meanwhile the supervisor gives way."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sos_k8strain.backends.contract import START_SECONDS
+from sos_k8strain.backends.supervisor.supervisors import Supervisor
+from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError, RunLost
+from sos_k8strain.core.job_status import PENDING, RUNNING, STARTING, JobStatus
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.kube.api import ApiError
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.detached import attaching
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.run import reports
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.supervisor.attempts import conclude, find_attempt
+
+_ADVICE = "`kubectl describe job {}` shows its supervisor."
+
+
+class Outcome(NamedTuple):
+    """Of the last attempt, whose pods this kernel is still connected to."""
+
+    run: Run
+    error: K8sTrainError | None
+
+
+def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] = (PENDING, STARTING)) -> JobStatus:
+    """A start has deadlines of its own, so this one counts only while no supervisor runs."""
+    attempt = supervisor.standing.attempt
+
+    def look() -> tuple[JobStatus, str]:
+        try:
+            standing = supervisor.refresh()
+            hindrance = supervisor.hindrance() if standing.phase in beyond else None
+        except ApiError as error:
+            if not error.may_pass:
+                raise
+            return supervisor.standing, str(error)
+        if hindrance and hindrance.is_lasting and standing.phase == PENDING:
+            raise PoolError(f"The supervisor of {supervisor.name} cannot start: {hindrance.text}.")
+        return standing, hindrance.text if hindrance else ""
+
+    with call.wait("the supervisor", START_SECONDS, _ADVICE.format(supervisor.name)) as wait:
+        while True:
+            standing, hindrance = awaited(call, wait.what, look, within=wait)
+            if standing.attempt > attempt:
+                attempt = standing.attempt
+                call.screen.note(standing.restart_note)
+            if standing.phase not in beyond:
+                return standing
+            if hindrance:
+                wait.what = f"the supervisor: {hindrance}"
+            elif standing.phase != PENDING:
+                wait.renew()
+                _, is_a_wait, what = standing.message.partition("Waiting for ")
+                wait.what = what if is_a_wait else "the supervisor to start the pods"
+            wait.pause(min(0.1 + wait.elapsed / 20, 2.0))
+
+
+def follow(
+    supervisor: Supervisor, site: RunSpec, take_over: Callable[[DiscoveredRun], Run], call: Call, *, is_own: bool
+) -> Outcome:
+    """An interrupt stops a cell that `is_own`, and otherwise only the waiting."""
+    while True:
+        standing = await_phase(supervisor, call)
+        found = find_attempt(supervisor.name, standing.attempt, site, call)
+        if standing.is_final and not (found and found.has_begun):
+            raise without_pods(supervisor)
+        if found is None:  # the supervisor will see that too
+            _await_news(supervisor, standing, call)
+            continue
+        if found.is_watched and not is_own:
+            raise attaching.held_by_another(found)
+        run = take_over(found)
+        try:
+            error = _follow_attempt(run, call, is_own=is_own)
+            if run.pool.is_anothers:
+                raise RunLost(f"The run {run.name} goes on, but {run.pool.loss()}.")
+            if conclude(supervisor, run, error, call).attempt == standing.attempt:
+                return Outcome(run, error)
+        except BaseException:
+            attaching.let_go(run, call)
+            raise
+        attaching.let_go(run, call)
+        call.screen.note(supervisor.standing.restart_note)
+
+
+def _follow_attempt(run: Run, call: Call, *, is_own: bool) -> K8sTrainError | None:
+    call.screen.note(f"{reports.headline(run)}.")
+    run.pool.is_detached = not is_own
+    try:
+        run.follow(call, [])
+    except RunLost as cause:
+        run.note_loss()
+        return RunLost(f"The run {run.name} was lost: {cause}.")
+    except K8sTrainError as error:
+        if run.pool.abandoned and not (is_own and isinstance(error, Interrupted)):
+            raise
+        return error
+    finally:
+        run.pool.is_detached = True
+    return None
+
+
+def _await_news(supervisor: Supervisor, known: JobStatus, call: Call) -> None:
+    with call.wait("the supervisor to miss the run's pods", START_SECONDS, _ADVICE.format(supervisor.name)) as wait:
+        while (standing := awaited(call, wait.what, supervisor.refresh, within=wait)).phase == RUNNING:
+            if standing.attempt != known.attempt:
+                break
+            wait.pause(0.5)
+    if standing.attempt > known.attempt:
+        call.screen.note(standing.restart_note)
+
+
+def without_pods(supervisor: Supervisor) -> K8sTrainError:
+    standing = supervisor.standing
+    if standing.error:
+        return standing.as_error()
+    summary = f"{standing.phase.lower()}. {standing.message}".rstrip()
+    return RunLost(
+        f"The run {supervisor.name} has no pods. Its status is {summary} `%logs {supervisor.name}` shows more."
+    )

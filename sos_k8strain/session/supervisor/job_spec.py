@@ -1,0 +1,151 @@
+"""A starting cell as a supervisor's order, and that order as a starting cell again."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from sos_k8strain.backends.supervisor import boot, manifests
+from sos_k8strain.backends.supervisor.manifests import JobSpec
+from sos_k8strain.cell import configuration, values
+from sos_k8strain.cell.names import uses_of
+from sos_k8strain.cell.parser import parse_cell
+from sos_k8strain.cell.table import as_table
+from sos_k8strain.core import phrases
+from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.user import this_user
+from sos_k8strain.data.mounts import fields_of, mount_from
+from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.runtime.codec.variables import EncodedValue
+from sos_k8strain.session.base.project import Project
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.recording.secret_values import censor_for
+from sos_k8strain.session.run.launch import Start
+from sos_k8strain.session.run.packages import Packages
+from sos_k8strain.session.supervisor import input_bundle
+from sos_k8strain.session.supervisor.input_bundle import InputBundle
+from sos_k8strain.session.supervisor.portable import portable_history, portable_mounts
+from sos_k8strain.session.transfer.inputs import Inputs
+from sos_k8strain.session.transfer.shipping import PackedShipment, Shipment
+
+
+@dataclasses.dataclass(frozen=True)
+class Unpacked:
+    start: Start
+    inputs: dict[str, EncodedValue]
+    packages: Packages
+    root: Path
+    shipped: list[str]
+
+    @property
+    def censor(self) -> Censor:
+        return censor_for(self.start.spec, self.inputs)
+
+    def shipment(self) -> Shipment:
+        return PackedShipment(self.root, self.shipped)
+
+
+def write_order(
+    name: str, start: Start, inputs: Inputs, packages: Packages, desk: StoreContext
+) -> tuple[JobSpec, bytes]:
+    """Refuses what cannot work without this machine."""
+    spec, cell, cwd = start.spec, start.cell, start.cwd
+    if not (spec.supervisor_image or spec.backend == "operator" or FRAMEWORKS.is_built_in(spec.framework)):
+        raise CellError(
+            f"A supervisor needs the package that adds {spec.framework}. Name an image with %supervisorImage=."
+        )
+    if len(cell.code.encode()) > manifests.MOST_CODE:
+        limit = phrases.size(manifests.MOST_CODE)
+        raise CellError(f"A cell that runs with no notebook may have {limit}. Move some of it into a module.")
+    known = desk.mounts.all()
+    used = [known[each] for each in uses_of(cell.code, known).taken if each not in (*inputs.names, *inputs.refused)]
+    mounts = portable_mounts(used, spec.output, desk)
+    shipment = Shipment()
+    shipment.add_synced(spec.sync, cwd)
+    shipment.add_imports(cell.code, start.imports, cwd)
+    for arguments in (*packages.remembered, spec.packages, *cell.pip_lines):
+        shipment.add_for_pip(arguments, cwd)
+    table = as_table(spec, FRAMEWORKS[spec.framework].implied_roles)
+    table |= {"backend": spec.backend} if spec.backend not in ("kubernetes", "operator") else {}
+    table |= {"podTemplate": manifests.joined_patch(spec.pod_patches)} if spec.pod_patches else {}
+    table |= {"mounts": {each.name: _public_fields(each) for each in mounts}} if mounts else {}
+    carried = InputBundle(
+        environ=spec.environ,
+        packages=spec.packages,
+        queries={each.name: each.location.query for each in mounts if each.location.query},
+        default_image=spec.default_image,
+        script=str(start.script) if start.script else None,
+        pip_lines=cell.pip_lines,
+        earlier_pip_lines=packages.remembered,
+        shipped=shipment.due_files(),
+        history_days=spec.history_days,
+        history_size=spec.history_size,
+    )
+    image = spec.supervisor_image or FRAMEWORKS["python"].image
+    order = JobSpec(name, table, cell.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec))
+    return order, input_bundle.pack(carried, inputs.parcels)
+
+
+def read_order(folder: Path, cwd: Path, work: Path) -> Unpacked:
+    """`cwd` is the notebook's folder, and need not exist here. Its mounts are stored as this user's."""
+    stored = json.loads((folder / manifests.SETTINGS_FILE).read_bytes())
+    if stored["format"] != manifests.ORDER_FORMAT:
+        raise CellError(f"The order is in format {stored['format']}. Upgrade sos-k8strain.")
+    table: dict[str, Any] = {"backend": "kubernetes", **stored["settings"], "detach": True}
+    has_baggage = (file := folder / manifests.BAGGAGE_FILE).exists()
+    carried, inputs = input_bundle.unpack(file, work) if has_baggage else (InputBundle(), {})
+    project = Project(cwd)
+    for name, fields in table.pop("mounts", {}).items():
+        project.mounts.add(_mount(name, fields, carried.queries.get(name, "")))
+
+    cell = parse_cell((folder / manifests.CODE_FILE).read_bytes().decode())
+    problems = []
+    if cell.header.assignments or cell.command or cell.data_commands:
+        problems.append("The code has a header. Put its settings in spec, and its mounts in spec.mounts.")
+    layer = configuration.from_table(table, "spec")
+    problems += layer.problems
+    spec = project.spec(layer, problems)
+    if refusal := cell.refusal(problems):
+        raise refusal
+    spec = dataclasses.replace(
+        spec,
+        environ={**spec.environ, **carried.environ},
+        packages=(*spec.packages, *carried.packages),
+        default_image=carried.default_image or spec.default_image,
+        history=_history(),
+        history_days=carried.history_days,
+        history_size=carried.history_size,
+    )
+    cell = dataclasses.replace(cell, pip_lines=(*cell.pip_lines, *map(tuple, carried.pip_lines)))
+    start = Start(cell, spec, cwd, Path(carried.script) if carried.script else None, project)
+    packages = Packages(map(tuple, carried.earlier_pip_lines))
+    return Unpacked(start, inputs, packages, work / "files", list(carried.shipped))
+
+
+def _history() -> str:
+    try:
+        return values.database(boot.history_url())
+    except ValueError as need:
+        print(f"This run is not recorded: the Secret {manifests.SITE_HISTORY[0]} needs {need}.", file=sys.stderr)
+        return "off"
+
+
+def _public_fields(mount: Mount) -> dict[str, Any]:
+    """As a TrainingJob spells them."""
+    fields = fields_of(dataclasses.replace(mount, pinned=False)) | {"uri": str(mount.location)}
+    return {"readOnly" if name == "read_only" else name: value for name, value in fields.items()}
+
+
+def _mount(name: str, fields: dict[str, Any], query: str) -> Mount:
+    try:
+        mount = mount_from(name, {**fields, "read_only": fields.get("readOnly", False)})
+        if not name.isidentifier():
+            raise ValueError("its name has to be a variable's")
+        if mount.location.scheme == "file" and not mount.is_in_alluxio:
+            raise ValueError("a folder is no place that a cluster has. Give a URI, such as pvc://CLAIM/folder")
+    except ValueError as mistake:
+        raise CellError(f"spec.mounts.{name}: {mistake}.") from None
+    return dataclasses.replace(mount, location=dataclasses.replace(mount.location, query=query or mount.location.query))

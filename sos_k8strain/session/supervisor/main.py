@@ -1,0 +1,244 @@
+"""The supervisor: it starts a detached run, follows it whenever no kernel does, and starts it again after a fault.
+
+It keeps nothing itself. Each step is written on its Job before it is taken, so a successor can repeat any of them.
+"""
+
+import contextlib
+import dataclasses
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sos_k8strain.backends import load_backend
+from sos_k8strain.backends.probing import peek
+from sos_k8strain.backends.supervisor import manifests
+from sos_k8strain.backends.supervisor.supervisors import Supervisor
+from sos_k8strain.core.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
+from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, JobStatus
+from sos_k8strain.core.names import unique_name
+from sos_k8strain.core.ownership import reference_to
+from sos_k8strain.core.user import act_for
+from sos_k8strain.history import scribe
+from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.kube.api import Api, ApiError
+from sos_k8strain.kube.target import find_target
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.datasets.datasets import Datasets
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.detached import attaching
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.run.launch import REFUSED_PAUSE_SECONDS, AttemptPlan, Launch
+from sos_k8strain.session.run.runs import Runs
+from sos_k8strain.session.supervisor.attempt_result import verdict
+from sos_k8strain.session.supervisor.attempts import conclude, find_attempt
+from sos_k8strain.session.supervisor.job_spec import Unpacked, read_order
+from sos_k8strain.session.transfer.inputs import Inputs
+
+_LOOK_SECONDS = 2.0
+_REMOVAL_SECONDS = 60.0  # the pods of a dead node never go
+_EXIT_FAILED = 86
+_REFUSAL_SECONDS = 900.0  # time for an administrator to undo a mistake
+_EXIT_ENDED = 143  # by a signal, with the run unfinished
+_ELAPSED = re.compile(r" \[[\dhms]+\]$")
+
+
+def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *, is_trial: bool) -> int:
+    """Returns the pod's exit code. A trial starts nothing, and only shows that a start could be made."""
+    if not (job := os.environ.get(manifests.JOB_VARIABLE)):
+        raise CellError("Only a supervisor's pod can run this. %detach with %retries, or %schedule, makes one.")
+    if not (supervisor := Supervisor.named(Api(find_target(None, None)), job)):
+        return 0
+    act_for(supervisor.owner)
+    pod = os.environ[manifests.POD_VARIABLE]
+    censor = Censor()
+    try:
+        order = read_order(folder, Path(supervisor.folder), Path.cwd())
+        censor = order.censor
+        with contextlib.closing(_Duty(supervisor, pod, order, call)) as duty:
+            duty.try_out() if is_trial else duty.see_through(waiting_for)
+    except Interrupted:
+        pass
+    except K8sTrainError as error:
+        if isinstance(error, ApiError) and error.may_pass:
+            raise  # to be replaced
+        supervisor.amend(lambda standing, error=error: standing.failed_with(error, censor))  # type: ignore[misc]
+    finally:
+        scribe.flush_all()
+    standing = supervisor.refresh()
+    if not standing.is_final:
+        return _EXIT_ENDED
+    call.screen.note(f"{standing.phase}. {standing.report or standing.message}".rstrip())
+    if standing.phase != FAILED:
+        return 0
+    supervisor.forgo_successors()
+    return _EXIT_FAILED
+
+
+class _Duty:
+    def __init__(self, supervisor: Supervisor, pod: str, order: Unpacked, call: Call) -> None:
+        self._supervisor = supervisor
+        self._pod = pod
+        self._order = order
+        self._spec = order.start.spec
+        self._call = call
+        self._datasets = Datasets()
+        self._is_over = threading.Event()
+
+    def close(self) -> None:
+        self._is_over.set()
+        self._datasets.close()
+
+    def try_out(self) -> None:
+        if fault := next((each for each in load_backend(self._spec.backend).check(self._spec) if each.is_fault), None):
+            raise ClusterError(f"As {manifests.ACCOUNT}: {fault.text}. {fault.remedy}")
+        self._launch(Runs(), "").survey()
+        self._supervisor.amend(lambda standing: standing.but(phase=SUCCEEDED))
+
+    def see_through(self, waiting_for: Callable[[], str | None]) -> None:
+        def take_up(standing: JobStatus) -> JobStatus:
+            phase = STARTING if standing.phase == PENDING else standing.phase
+            return standing.but(phase=phase, pod=self._pod, retries=self._spec.retries)
+
+        self._supervisor.amend(take_up)
+        threading.Thread(target=self._keep_in_touch, args=(waiting_for,), daemon=True).start()
+        refused_since: float | None = None
+        while True:
+            try:
+                standing = self._amend(lambda standing: standing)
+                self._start(standing) if standing.phase == STARTING else self._follow(standing)
+                refused_since = None
+            except (ApiError, PoolError) as error:  # a start's own failures are verdicts, so the run may be going on
+                is_refusal = isinstance(error, ApiError) and not error.may_pass
+                refused_since = (refused_since or time.monotonic()) if is_refusal else None
+                if refused_since and time.monotonic() - refused_since > _REFUSAL_SECONDS:
+                    raise
+                self._call.screen.note(f"{error} Trying again.")
+                self._pause(_LOOK_SECONDS)
+
+    def _amend(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
+        """Raises Interrupted once there is no more for this pod to do."""
+        standing = self._supervisor.amend(lambda old: change(old) if old.pod == self._pod else old)
+        if standing.is_final or standing.pod != self._pod or self._call.interrupted:
+            raise Interrupted("The supervisor's work has ended.")
+        return standing
+
+    def _keep_in_touch(self, waiting_for: Callable[[], str | None]) -> None:
+        """Tells what a start is waiting for, and hears of a stop."""
+        own = Supervisor(self._supervisor.api, self._supervisor.job)
+
+        def tell(standing: JobStatus) -> JobStatus:
+            is_news = standing.phase == STARTING and standing.pod == self._pod and (text := waiting_for())
+            return standing.but(message=_ELAPSED.sub("", str(text))) if is_news else standing
+
+        while not self._is_over.wait(_LOOK_SECONDS):
+            with contextlib.suppress(K8sTrainError):
+                if (standing := own.amend(tell)).is_final or standing.pod != self._pod:
+                    self._call.interrupt()
+                    return
+
+    def _start(self, standing: JobStatus) -> None:
+        attempt = standing.attempt
+        if standing.pool:
+            found = find_attempt(self._supervisor.name, attempt, self._spec, self._call)
+            if found and all(state.get("cell") for state in found.states.values()):  # a predecessor got that far
+                self._amend(lambda old: old.but(phase=RUNNING, message=""))
+                return
+            self._remove(standing.pool)
+        if attempt:
+            self._call.screen.note(standing.restart_note)
+        pool = unique_name("k8strain")
+        self._amend(lambda old: old.but(pool=pool))
+        runs = Runs()
+        launch = self._launch(runs, pool, standing.restart_note * bool(attempt))
+        try:
+            with contextlib.closing(runs.pools):
+                launch.attempt(attempt)
+        except K8sTrainError as error:
+            if self._call.interrupted or (isinstance(error, ApiError) and error.may_pass):
+                raise
+            fault = launch.fault_behind(error, attempt)
+            self._amend(lambda old, error=error: verdict(old, error, fault, {}, self._order.censor))  # type: ignore[misc]
+            self._pause(0 if launch.got_ranks(attempt) else REFUSED_PAUSE_SECONDS)
+            return
+        self._amend(lambda old: old.but(phase=RUNNING, message=""))
+
+    def _launch(self, runs: Runs, pool: str, restart_note: str = "") -> Launch:
+        order, inputs = self._order, Inputs()
+        for name, parcel in order.inputs.items():
+            inputs.accept(name, parcel)
+        mandate = AttemptPlan(
+            self._supervisor.name, pool, reference_to(self._supervisor.job), order.shipment(), restart_note
+        )
+        start = dataclasses.replace(order.start, mandate=mandate)
+        return Launch(start, runs, inputs, self._datasets, order.packages, self._call)
+
+    def _remove(self, pool: str) -> None:
+        """And waits, so that two attempts never write one checkpoint."""
+        group = load_backend(self._spec.backend).locate(self._spec, pool)
+        try:
+            group.claim()
+            group.remove()
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        with self._call.wait("the last attempt's pods to go", 2 * _REMOVAL_SECONDS, "") as wait:
+            while wait.elapsed < _REMOVAL_SECONDS and not self._supervisor.has_left_nothing_of(pool):
+                wait.tick()
+                time.sleep(0.25)
+
+    def _follow(self, standing: JobStatus) -> None:
+        call = self._call
+        if not (found := find_attempt(self._supervisor.name, standing.attempt, self._spec, call)):
+            loss = RunLost("Its pods went while no supervisor ran. It may have finished, so it is not started again.")
+            self._amend(lambda old: old.failed_with(loss, str) if old == standing else old)
+        elif found.is_watched:
+            self._give_way(found)
+        else:
+            self._follow_to_the_end(found)
+
+    def _follow_to_the_end(self, found: DiscoveredRun) -> None:
+        call = self._call
+        error: K8sTrainError | None = None
+        run = attaching.take_over(found, self._order.start.cwd, call, gives_way=True)
+        try:
+            is_stored = attaching.keep_uploading(run, found, self._desk, call)
+            try:
+                run.follow(call, [])
+            except RunLost as cause:
+                run.note_loss()
+                error = RunLost(f"The run {run.name} was lost: {cause}.")
+            except PoolError:
+                raise
+            except K8sTrainError as failure:
+                error = failure
+            if run.pool.is_anothers or call.interrupted:
+                return
+            if is_stored and not run.home.salvage(call):
+                error = error or PoolError(f"The cell has ended, but output_dir is not all in {found.record.output}.")
+            conclude(self._supervisor, run, error, call)
+        finally:
+            attaching.let_go(run, call)
+            scribe.flush_all()
+            if trouble := run.recorder.news_of_trouble():
+                call.screen.note(trouble)
+
+    def _desk(self) -> "contextlib.closing[StoreContext]":
+        return self._datasets.desk(self._spec, self._order.start.project.mounts, None, self._call)
+
+    def _give_way(self, found: DiscoveredRun) -> None:
+        """For as long as a kernel follows the run."""
+        group, pod = found.pool.group, next(label for label, state in found.states.items() if state.get("watched"))
+        token = group.token()
+        with contextlib.suppress(OSError):
+            while peek(group, pod, token).get("watched"):
+                self._pause(_LOOK_SECONDS / 2)
+
+    def _pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self._call.interrupted and time.monotonic() < until:
+            time.sleep(0.05)
+        if self._call.interrupted:
+            raise Interrupted("The supervisor's work has ended.")

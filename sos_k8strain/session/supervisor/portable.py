@@ -1,0 +1,75 @@
+"""The mounts and the history that a supervisor can use, with no notebook's machine to hold keys or files."""
+
+import contextlib
+import dataclasses
+import os
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from sos_k8strain.core.dataset import OBJECT_SCHEMES, Location, Mount
+from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.spec import Output, RunSpec
+from sos_k8strain.data.errors import StoreError, explaining
+from sos_k8strain.data.stores.keys import find_access
+from sos_k8strain.history.place import SQLITE
+from sos_k8strain.runtime.storage.web import is_loopback
+from sos_k8strain.session.datasets.store_context import StoreContext
+
+_OUTPUT_MOUNT = "k8strain_output"
+
+
+def portable_mounts(used: list[Mount], output: Output | None, desk: StoreContext) -> list[Mount]:
+    """Those that the cell uses, one for its output, and the claims that any run from here would have."""
+    mounts = []
+    for mount in used:
+        with explaining(f"A run with no notebook cannot use {mount.name} ({mount.location})"):
+            mounts.append(_portable(mount, desk))
+    for mount in desk.mounts.all().values():
+        if mount.is_volume and mount not in used and mount.site in (None, desk.site_of(mount).address):
+            mounts.append(dataclasses.replace(mount, site=None))
+    if output and output.is_in_a_store:
+        with explaining(f"A run with no notebook cannot use %output={output}"):
+            mount = _portable(desk.mounts.at(Location.of(output.path, Path("/")))[0], desk)
+            if mount.location.scheme in OBJECT_SCHEMES and not (mount.location.scheme == "s3" and mount.secret):
+                raise StoreError("only S3 with a Secret's keys takes uploads unattended", "Use that, or a claim")
+        mounts += [] if mount in mounts else [dataclasses.replace(mount, name=mount.name or _OUTPUT_MOUNT)]
+    elif output and not output.claim:
+        raise CellError(
+            f"%output={output} is a folder of this machine, which a run with no notebook cannot reach. "
+            "Name a claim or a bucket, as in %output=pvc://CLAIM/folder."
+        )
+    return mounts
+
+
+def portable_history(spec: RunSpec) -> str | None:
+    """None for a file, or a server, of this machine."""
+    if spec.history is None or spec.history == "off":
+        return spec.history
+    if spec.history.startswith(SQLITE):
+        return None
+    host = re.split("[/?]", spec.history.partition("://")[2].rpartition("@")[2])[0]
+    with contextlib.suppress(ValueError):
+        return spec.history if (name := urlsplit(f"//{host}").hostname) and not is_loopback(name) else None
+    return None
+
+
+def _portable(mount: Mount, desk: StoreContext) -> Mount:
+    """What this machine's variables would supply is written into it."""
+    location, changes = mount.location, {}
+    if location.scheme == "file" and not mount.is_in_alluxio:
+        raise StoreError("it lies on this machine", "`%data cp` it to a claim or a bucket, and mount that")
+    if location.scheme in OBJECT_SCHEMES:
+        if not (mount.secret or mount.anonymous):
+            raise StoreError("its keys are on this machine", "Put them in a Secret, and mount it with --secret NAME")
+        access = desk.do(f"the keys of {location}", lambda: find_access(mount, desk.work_on(mount)))
+        changes = {"endpoint": access.endpoint, "region": access.region}
+    elif "webhdfs" in location.scheme:
+        changes = {"user": mount.user or os.environ.get("HADOOP_USER_NAME")}
+    mount = dataclasses.replace(mount, site=None, **changes)  # type: ignore[arg-type]
+    address = mount.endpoint or f"//{location.host}"
+    if mount.is_in_alluxio:
+        address = mount.alluxio or desk.spec.alluxio or address
+    if not mount.is_volume and is_loopback(urlsplit(address).hostname or ""):
+        raise StoreError(f"{address.lstrip('/')} is this machine's own address", "Give one that pods can reach")
+    return mount

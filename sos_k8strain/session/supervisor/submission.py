@@ -1,0 +1,228 @@
+"""Hands a starting cell to a supervisor: at once, on a schedule, or through the operator."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+from sos_k8strain.backends.supervisor import manifests, permissions
+from sos_k8strain.backends.supervisor.backend import INSTALL
+from sos_k8strain.backends.supervisor.manifests import JobSpec, Json
+from sos_k8strain.backends.supervisor.schedules import find_schedules
+from sos_k8strain.backends.supervisor.source import boot_files
+from sos_k8strain.backends.supervisor.supervisors import Supervisor
+from sos_k8strain.core import phrases
+from sos_k8strain.core.errors import ClusterError, K8sTrainError
+from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, SUCCEEDED
+from sos_k8strain.core.names import slug, unique_name
+from sos_k8strain.core.ownership import owned_by
+from sos_k8strain.core.schedule import Schedule, local_zone
+from sos_k8strain.kube.api import Api, ApiError, plural_of
+from sos_k8strain.kube.target import find_target
+from sos_k8strain.session.base.background import Background, awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.datasets.bindings import Bindings
+from sos_k8strain.session.datasets.datasets import Datasets
+from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.detached import attaching
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.pool import sites
+from sos_k8strain.session.run import reports
+from sos_k8strain.session.run.launch import Start
+from sos_k8strain.session.run.packages import Packages
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.run.runs import Runs
+from sos_k8strain.session.supervisor.attempts import find_attempt
+from sos_k8strain.session.supervisor.following import await_phase, follow
+from sos_k8strain.session.supervisor.job_spec import write_order
+from sos_k8strain.session.supervisor.supervised import Supervised
+from sos_k8strain.session.transfer.inputs import Inputs
+
+OPERATOR_SECONDS = 30.0
+_TRIAL_TTL = 60.0  # should the kernel die
+
+
+class Submission:
+    def __init__(
+        self, start: Start, runs: Runs, inputs: Inputs, datasets: Datasets, packages: Packages, call: Call
+    ) -> None:
+        self._start, self._spec = start, start.spec
+        self._runs = runs
+        self._inputs = inputs
+        self._datasets = datasets
+        self._packages = packages
+        self._call = call
+        self._name = unique_name(start.spec.name)
+        self._is_followed = not (start.spec.detach or start.spec.schedule)
+
+    def manifests(self) -> list[Json]:
+        order, _ = self._order()
+        if self._spec.backend == "operator" and not self._spec.schedule:
+            objects = [manifests.training_job(order)]
+        else:
+            owner = self._cron_job(order) if self._spec.schedule else self._job(order)
+            objects = [owner, manifests.order_config_map(order, {"boot.py": "<starts sos-k8strain>"}, {})]
+        secret = {**manifests.baggage_secret(order, b""), "data": {manifests.BAGGAGE_FILE: "<inputs, files, environ>"}}
+        for each in [*objects, secret] if self._spec.namespace else ():
+            each["metadata"]["namespace"] = self._spec.namespace
+        return [*objects, secret]
+
+    def carry_out(self) -> None:
+        spec, call = self._spec, self._call
+        order, baggage = self._order()
+        self._api = api = Api(target := find_target(spec.context, spec.namespace))
+        by_operator = spec.backend == "operator" and not spec.schedule
+        further = permissions.TO_SCHEDULE if spec.schedule else permissions.TO_USE_THE_OPERATOR if by_operator else ()
+        awaited(call, "word of your rights", lambda: permissions.require(api, further))
+        sites.remember({"backend": "kubernetes", "context": target.context, "namespace": target.namespace})
+        if spec.retries and not spec.output:
+            call.screen.note("With no %output on a claim or in a bucket, a retry starts with an empty output_dir.")
+        if order.history is None and not self._is_followed:
+            call.screen.note(
+                "A supervisor cannot reach this machine's history, so only %wait records a run's output there. "
+                f"A database server, as `history` or in the Secret {manifests.SITE_HISTORY[0]}, gets it all."
+            )
+        if spec.schedule:
+            self._schedule(order, baggage)
+            return
+        with self._created(manifests.training_job(order) if by_operator else self._job(order), order, baggage) as made:
+            supervisor = self._await_operator() if by_operator else Supervisor(api, made)
+            if not await_phase(supervisor, call, beyond=(PENDING,)).is_final:
+                self._runs.pools.release(call, "its pods made room for a supervised run's")
+            standing = await_phase(supervisor, call)
+            found = find_attempt(self._name, standing.attempt, spec, call)
+            if standing.phase == FAILED and not (found and found.has_begun):
+                raise standing.as_error()
+        self._datasets.bindings = Bindings()
+        self._follow(supervisor) if self._is_followed else self._leave(found)
+
+    def _order(self) -> tuple[JobSpec, bytes]:
+        # A cell that is followed gets its pods at the end, and nobody comes for a scheduled run's.
+        stay_warm = self._is_followed or (self._spec.stay_warm and not self._spec.schedule)
+        start = dataclasses.replace(self._start, spec=dataclasses.replace(self._spec, stay_warm=stay_warm))
+        with self._desk() as desk:
+            return write_order(self._name, start, self._inputs, self._packages, desk)
+
+    def _desk(self) -> "contextlib.closing[StoreContext]":
+        return self._datasets.desk(self._spec, self._start.project.mounts, None, self._call)
+
+    def _job(self, order: JobSpec) -> Json:
+        return manifests.job(order, self._spec.idle + self._spec.ttl)  # its pods go with it
+
+    def _cron_job(self, order: JobSpec) -> Json:
+        return manifests.cron_job(order, self._when, self._spec.ttl)
+
+    @property
+    def _when(self) -> Schedule:
+        return Schedule(str(self._spec.schedule), self._spec.time_zone or local_zone())
+
+    @contextlib.contextmanager
+    def _created(self, owner: Json, order: JobSpec, baggage: bytes) -> Iterator[Json]:
+        """With what it needs. All is removed again if the block fails."""
+        api, requests = self._api, Background()  # one thread, so that a removal comes after the creation
+
+        def create() -> Json:
+            try:
+                made = api.create(owner)
+            except ApiError as error:
+                if error.is_unknown_kind:
+                    raise ClusterError(
+                        f"The cluster has no {owner['kind']} resource, so no operator. {INSTALL}"
+                    ) from None
+                raise
+            api.create(owned_by(manifests.baggage_secret(order, baggage), made))
+            if owner["kind"] != manifests.KIND:
+                api.create(owned_by(manifests.order_config_map(order, *boot_files(order.table)), made))
+            return made
+
+        try:
+            yield awaited(self._call, f"the cluster to take the {owner['kind']}", requests.submit(create).result)
+        except BaseException:
+            removal = requests.submit(lambda: api.delete(plural_of(owner), order.name))
+            try:
+                awaited(Call(self._call.screen), f"the {owner['kind']} to be removed", removal.result)
+            except K8sTrainError as error:
+                self._call.screen.note(f"The {owner['kind']} {order.name} may be left. {error}")
+            raise
+        finally:
+            requests.submit(lambda: None, last=True)
+
+    def _await_operator(self) -> Supervisor:
+        call = self._call
+
+        def look() -> Supervisor | None:
+            status = self._api.get(manifests.TRAINING_JOBS, self._name).get("status", {})
+            if status and "run" not in status:
+                raise ClusterError(f"The operator could not start {self._name}: {status.get('message')}")
+            return Supervisor.named(self._api, self._name)
+
+        with call.wait("the operator", 2 * OPERATOR_SECONDS, "") as wait:
+            while not (supervisor := awaited(call, wait.what, look, within=wait)):
+                if wait.elapsed > OPERATOR_SECONDS:
+                    raise ClusterError(
+                        f"The cluster has the {manifests.KIND} resource, but no operator took this one up within "
+                        f"{phrases.duration(OPERATOR_SECONDS)}. `kubectl get pods -n k8strain-system` shows whether "
+                        "it runs. %backend=kubernetes needs no operator."
+                    )
+                wait.pause(0.1)
+        return supervisor
+
+    def _leave(self, found: DiscoveredRun | None) -> None:
+        spec, call = self._spec, self._call
+        if found:
+            run = attaching.run_of(found, self._start.cwd)
+            run.pool.close(call.screen)
+            self._describe(run)
+            run.status, run.cells, run.ended, run.saw_it_all = "detached", 1, "it is detached", False
+            self._runs.add(run, self._start.cell.starting_line)
+            call.screen.note(f"{reports.headline(run)}.")
+        restarts = f", and a supervisor restarts it up to {phrases.count(spec.retries, 'time')}" * bool(spec.retries)
+        call.screen.note(
+            f"It is detached{restarts}. %wait, %logs, %attach and %stop take its name, {self._name}, in any kernel."
+        )
+
+    def _describe(self, run: Run) -> None:
+        """The supervisor may not reach this kernel's history."""
+        run.recorder.describe(self._spec, self._inputs.parcels, 1, self._start.cell.code)
+        run.recorder.flush()
+
+    def _follow(self, supervisor: Supervisor) -> None:
+        """To the end of the cell. The run is then this kernel's, as under any other back end."""
+        runs, call = self._runs, self._call
+        bound = self._inputs.newer_than({})
+
+        def take_over(found: DiscoveredRun) -> Run:
+            run = attaching.take_over(found, self._start.cwd, call)
+            run.spec, run.bound, run.saw_it_all = self._spec, dict(bound), not found.record.attempt
+            self._describe(run)
+            attaching.keep_uploading(run, found, self._desk, call)
+            return run
+
+        run, error = follow(supervisor, self._spec, take_over, call, is_own=True)
+        runs.add(run, self._start.cell.starting_line)
+        runs.pools.current, run.pool.is_detached = run.pool, False
+        with runs.tending(run, call):
+            if not run.pool.lost:
+                Supervised(supervisor, self._spec, call).relieve(run)
+            self._packages.remember(run.results.pip_lines, run.pool)
+            if error:
+                raise error
+
+    def _schedule(self, order: JobSpec, baggage: bytes) -> None:
+        """A supervisor is tried now, so that what would fail at night fails here."""
+        call, api = self._call, self._api
+        cron_job = self._cron_job(order)
+        awaited(call, "the cluster to check the schedule", lambda: api.create(cron_job, dry_run=True))
+        trial = dataclasses.replace(order, name=f"{order.name}-trial", baggage=f"{order.name}-trial-inputs")
+        with self._created(manifests.job(trial, _TRIAL_TTL, is_trial=True), trial, baggage) as made:
+            if (standing := await_phase(Supervisor(api, made), call, beyond=(PENDING, RUNNING))).phase != SUCCEEDED:
+                raise standing.as_error()
+            awaited(call, "the trial to be removed", Supervisor(api, made).remove)
+        others = awaited(call, "word of other schedules", lambda: find_schedules(api))
+        with self._created(cron_job, order, baggage):
+            call.screen.note(
+                f"Scheduled {order.name}: {self._when}, first on {self._when.next_time()}. "
+                f"%runs lists it and its runs, and `%stop {order.name}` ends it."
+            )
+        mine = (each for each in others if (each.owner, each.folder) == (order.owner, order.folder))
+        if alike := [each.name for each in mine if each.name.rpartition("-")[0] == slug(self._spec.name)]:
+            call.screen.note(f"It does not replace {phrases.listing(alike)}, which `%stop {alike[0]}` would end.")

@@ -1,0 +1,96 @@
+"""What the commands that take a run's name do for one that has a supervisor."""
+
+import json
+from collections.abc import Callable
+
+from sos_k8strain.backends.contract import Ownable
+from sos_k8strain.backends.supervisor.supervisors import Supervisor
+from sos_k8strain.core.errors import CellError, K8sTrainError
+from sos_k8strain.core.job_status import ATTACHED, RUNNING, STOPPED, JobStatus
+from sos_k8strain.core.spec import RunSpec
+from sos_k8strain.session.base.background import awaited
+from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.detached import tables
+from sos_k8strain.session.detached.discovered import DiscoveredRun
+from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.supervisor import following
+from sos_k8strain.session.supervisor.attempts import find_attempt
+
+
+class Supervised:
+    """It may have no pods: not yet, between attempts, or no longer."""
+
+    def __init__(self, supervisor: Supervisor, site: RunSpec, call: Call) -> None:
+        self.name = supervisor.name
+        self._supervisor = supervisor
+        self._site = site
+        self._call = call
+
+    @property
+    def standing(self) -> JobStatus:
+        return self._supervisor.standing
+
+    def latest_attempt(self) -> DiscoveredRun | None:
+        return find_attempt(self.name, self.standing.attempt, self._site, self._call)
+
+    def without_pods(self) -> K8sTrainError:
+        return following.without_pods(self._supervisor)
+
+    def await_attaching(self) -> None:
+        if self.standing.is_final:
+            return
+        if schedule := self._supervisor.schedule:
+            raise CellError(
+                f"{self.name} is a run of the schedule {schedule}, whose next would start beside it if it were "
+                f"attached. `%wait {self.name}` follows it."
+            )
+        following.await_phase(self._supervisor, self._call)
+
+    def follow(self, take_over: Callable[[DiscoveredRun], Run]) -> following.Outcome:
+        return following.follow(self._supervisor, self._site, take_over, self._call, is_own=False)
+
+    def status(self) -> str:
+        standing, look = self.standing, self._supervisor.hindrance
+        hindrance = None if standing.is_final else awaited(self._call, "word of the supervisor", look)
+        attempt = f", at retry {standing.attempt} of {standing.retries} ({standing.fault})" * bool(standing.attempt)
+        parts = [
+            f"Supervised run {self.name}: {standing.phase.lower()}{attempt}.",
+            f"{standing.error}: {standing.message}" if standing.error else standing.message,
+            hindrance and f"Its supervisor is not running: {hindrance.text}.",
+            standing.results and f"Results: {json.dumps(standing.results)}",
+        ]
+        line = " ".join(str(part) for part in parts if part)
+        return f"{line}\n{tables.status_of(found)}" if (found := self.latest_attempt()) else line
+
+    def show_log(self) -> None:
+        """For a run whose pods have gone, or never came."""
+        call = self._call
+        call.screen.note(f"{self.name} has no pods. This is its supervisor's log.")
+        call.screen.write("stdout", awaited(call, "the supervisor's log", lambda: "".join(self._supervisor.log())))
+
+    def call_off(self) -> str | None:
+        """Returns what to say, unless there are ranks to stop. A run with no cell yet goes with its supervisor."""
+        phases = []
+
+        def stopped(standing: JobStatus) -> JobStatus:
+            phases.append(standing.phase)
+            return standing.but(phase=STOPPED, message="It was stopped.")
+
+        awaited(self._call, "the supervisor to be told", lambda: self._supervisor.amend(stopped))
+        if phases and phases[-1] != RUNNING:
+            awaited(self._call, "the supervisor to be removed", self._supervisor.remove)
+            return f"Stopped {self.name}, whose ranks were not running."
+        if self.latest_attempt():
+            return None
+        return f"Run {self.name} has no pods. Its status is {self.standing.phase.lower()}."
+
+    def relieve(self, run: Run) -> None:
+        """The run is this kernel's from now on."""
+
+        def take() -> None:
+            self._supervisor.amend(lambda standing: standing.but(phase=ATTACHED, message="A kernel took it over."))
+            if isinstance(run.pool.group, Ownable):
+                run.pool.group.belong_to(None)
+
+        with self._call.tidying():
+            run.pool.request(self._call, "the supervisor to give up the pods", take)
