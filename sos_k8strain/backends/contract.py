@@ -6,20 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from sos_k8strain.backends.pod_exit import PodExit
 from sos_k8strain.core.finding import Finding
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.core.stream import Stream
-from sos_k8strain.runtime.agent.main import EXIT_IDLE
 
 START_SECONDS = 15 * 60  # a new node and a 10 GB image
 QUEUE_SECONDS = 24 * 3600  # a night behind other people's runs, and a working day
-# How a pod's fate begins, where that decides what is done next.
-IDLE_FATE = "ended itself"  # when idle, or when told to
-ENDED_FATE = "has ended"  # and nothing tells how
-DELETED_FATE = "was deleted"
-STARVED_FATE = "ran out of memory"
-SILENT_FATE = "stopped answering"  # which may yet pass
 RUNTIME_FOLDER = Path(str(importlib.resources.files("sos_k8strain.runtime")))
 
 
@@ -73,13 +67,13 @@ class PodGroup(Protocol):
         """Until `confirm`, the pods may go by themselves if this is not called every minute."""
 
     def connect(self, label: str) -> Stream:
-        """May also raise OSError. Each pod's own thread calls this and `fate`."""
+        """May also raise OSError. Each pod's own thread calls this and `exit_of`."""
 
     def confirm(self) -> None:
         """All agents answer, so from now on their idle time ends the pods."""
 
-    def fate(self, label: str) -> str | None:
-        """What ended the pod, to follow its label in a sentence; None if it still runs."""
+    def exit_of(self, label: str) -> PodExit | None:
+        """What ended the pod; None if it still runs."""
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
         """Stores a run's record and its first cell beside the pods."""
@@ -124,12 +118,12 @@ class Ownable(Protocol):
 
 @dataclass(frozen=True)
 class FoundPool:
-    """A pool that any kernel may have made. A pod that is not `running` has a fate."""
+    """A pool that any kernel may have made. Each pod is in either `running` or `exits`."""
 
     group: PodGroup
     records: list[RunRecord]  # the oldest first
     running: Mapping[str, Pod]
-    fates: Mapping[str, str]
+    exits: Mapping[str, PodExit]
 
 
 class Backend(Protocol):
@@ -150,7 +144,3 @@ class Backend(Protocol):
 
     def check(self, spec: RunSpec) -> list[Finding]:
         """For `k8strain doctor`."""
-
-
-def describe_exit(code: int) -> str:
-    return IDLE_FATE if code == EXIT_IDLE else f"ended with exit code {code}"

@@ -2,7 +2,8 @@
 
 import pytest
 
-from sos_k8strain.backends.kubernetes.diagnosis import fate_of, fate_told_by, job_delay, pod_delay, silence_of
+from sos_k8strain.backends.kubernetes.diagnosis import exit_from_events, exit_of, job_delay, node_outage, pod_delay
+from sos_k8strain.backends.pod_exit import ExitKind
 
 
 @pytest.mark.parametrize(
@@ -37,8 +38,9 @@ def test_a_container_that_is_killed_whole_for_memory_names_its_limit():
     """As under cgroup v2. The test cluster's v1 kills the one process."""
     ended = {"name": "k8strain", "state": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}}
     spec = {"containers": [{"name": "k8strain", "resources": {"limits": {"memory": "2Gi"}}}]}
-    fate = fate_of({"metadata": {}, "spec": spec, "status": {"containerStatuses": [ended]}})
-    assert fate == "ran out of memory (OOMKilled, at its limit of 2Gi); raise %memory="
+    ended = exit_of({"metadata": {}, "spec": spec, "status": {"containerStatuses": [ended]}})
+    assert ended.kind is ExitKind.OUT_OF_MEMORY
+    assert str(ended) == "ran out of memory (OOMKilled, at its limit of 2Gi); raise %memory="
 
 
 @pytest.mark.parametrize(
@@ -46,10 +48,11 @@ def test_a_container_that_is_killed_whole_for_memory_names_its_limit():
 )
 def test_a_lost_node_is_told_from_a_sidecar_that_is_not_ready(containers, words):
     conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": containers}]
-    assert silence_of({"spec": {"nodeName": "a"}, "status": {"conditions": conditions}}) == words
+    outage = node_outage({"spec": {"nodeName": "a"}, "status": {"conditions": conditions}})
+    assert (outage and str(outage)) == words
 
 
 def test_a_pod_that_has_gone_is_explained_by_its_events():
     events = [{"reason": "Killing"}, {"reason": "Preempted", "message": "Preempted by pod a"}]
-    assert fate_told_by(events) == "was evicted (Preempted: Preempted by pod a)"
-    assert fate_told_by(events[:1]) == "was deleted"
+    assert str(exit_from_events(events)) == "was evicted (Preempted: Preempted by pod a)"
+    assert exit_from_events(events[:1]).kind is ExitKind.DELETED

@@ -3,15 +3,7 @@
 import re
 from collections.abc import Callable
 
-from sos_k8strain.backends.contract import (
-    DELETED_FATE,
-    IDLE_FATE,
-    SILENT_FATE,
-    STARVED_FATE,
-    Pod,
-    Progress,
-    describe_exit,
-)
+from sos_k8strain.backends.contract import Pod, Progress
 from sos_k8strain.backends.kubernetes.manifests import (
     BALLAST_FOLDER,
     CONTAINER,
@@ -21,6 +13,7 @@ from sos_k8strain.backends.kubernetes.manifests import (
     ROLE_LABEL,
     Json,
 )
+from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core import phrases
 from sos_k8strain.kube.api import quantity
 from sos_k8strain.runtime.agent.main import EXIT_IDLE
@@ -67,13 +60,13 @@ def our_container(pod: Json) -> Json:
 
 
 def as_running(pod: Json) -> Pod | None:
-    if "running" not in _container_state(pod) or not pod["status"].get("podIP") or fate_of(pod):
+    if "running" not in _container_state(pod) or not pod["status"].get("podIP") or exit_of(pod):
         return None
     return as_pod(pod, pod["status"]["podIP"])
 
 
 def may_be_running(pod: Json) -> bool:
-    return bool(pod["spec"].get("nodeName")) and not fate_of(pod)
+    return bool(pod["spec"].get("nodeName")) and not exit_of(pod)
 
 
 def as_pod(pod: Json, address: str) -> Pod:
@@ -85,49 +78,55 @@ def as_pod(pod: Json, address: str) -> Pod:
     return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", address, frozenset(holds), ballast)
 
 
-def fate_of(pod: Json) -> str | None:
+def exit_of(pod: Json) -> PodExit | None:
     status = pod["status"]
-    if _container_state(pod).get("terminated", {}).get("exitCode") == EXIT_IDLE:
-        return IDLE_FATE
+    ended = _container_state(pod).get("terminated", {})
+    if ended.get("exitCode") == EXIT_IDLE:
+        return PodExit(ExitKind.IDLE)
     if disruption := _condition(pod, "DisruptionTarget", "True"):
-        return f"was evicted ({words_of(disruption)})"
+        return PodExit(ExitKind.EVICTED, words_of(disruption))
     if pod["metadata"].get("deletionTimestamp"):
-        return DELETED_FATE
+        return PodExit(ExitKind.DELETED)
     if status.get("phase") == "Failed" and status.get("reason"):
-        return f"failed ({words_of(status)})"
-    if ended := _container_state(pod).get("terminated"):
-        if ended.get("reason") == "OOMKilled" and ended["exitCode"] == _KILLED:
-            limit = our_container(pod)["resources"].get("limits", {}).get("memory")
-            return f"{STARVED_FATE} (OOMKilled{f', at its limit of {limit}' if limit else ''}); raise %memory="
-        if "executable file not found" in ended.get("message", ""):
-            return f"has no python3 on its image's PATH; choose another with %image=. If only root sees it, {_AS_ROOT}"
-        if ended.get("reason") == "StartError" and "permission denied" in ended.get("message", "").lower():
-            return f"cannot run its image's python3 as a user other than root; {_AS_ROOT}"
-        last_words = ended.get("message", "").strip().rpartition("\n")[2]
-        last_words = "" if last_words.startswith(MARK) else last_words
-        return describe_exit(ended["exitCode"]) + (f": {phrases.excerpt(last_words, 300)}" if last_words else "")
-    return "failed before its agent started" if status.get("phase") == "Failed" else None
+        return PodExit(ExitKind.FAILED, f"failed ({words_of(status)})")
+    if ended:
+        return _container_exit(pod, ended)
+    return PodExit(ExitKind.FAILED, "failed before its agent started") if status.get("phase") == "Failed" else None
 
 
-def fate_told_by(events: list[Json]) -> str:
+def _container_exit(pod: Json, ended: Json) -> PodExit:
+    message = ended.get("message", "")
+    if ended.get("reason") == "OOMKilled" and ended["exitCode"] == _KILLED:
+        limit = our_container(pod)["resources"].get("limits", {}).get("memory")
+        return PodExit(ExitKind.OUT_OF_MEMORY, f"OOMKilled, at its limit of {limit}" if limit else "OOMKilled")
+    if "executable file not found" in message:
+        detail = f"has no python3 on its image's PATH; choose another with %image=. If only root sees it, {_AS_ROOT}"
+        return PodExit(ExitKind.FAILED, detail)
+    if ended.get("reason") == "StartError" and "permission denied" in message.lower():
+        return PodExit(ExitKind.FAILED, f"cannot run its image's python3 as a user other than root; {_AS_ROOT}")
+    last_line = message.strip().rpartition("\n")[2]
+    return PodExit.from_code(ended["exitCode"], "" if last_line.startswith(MARK) else phrases.excerpt(last_line, 300))
+
+
+def exit_from_events(events: list[Json]) -> PodExit:
     """For a pod that has gone. An eviction through the API, as by a drain, leaves no event."""
-    told = (each for each in events if each.get("reason") in ("Preempted", "TaintManagerEviction", "Evicted"))
-    return next((f"was evicted ({words_of(each)})" for each in told), DELETED_FATE)
+    evictions = (each for each in events if each.get("reason") in ("Preempted", "TaintManagerEviction", "Evicted"))
+    return next((PodExit(ExitKind.EVICTED, words_of(each)) for each in evictions), PodExit(ExitKind.DELETED))
 
 
-def silence_of(pod: Json) -> str | None:
+def node_outage(pod: Json) -> PodExit | None:
     """When a node stops reporting, the cluster marks its pods as not ready, and can say nothing new of containers."""
     is_marked = _condition(pod, "Ready", "False") and _condition(pod, "ContainersReady", "True")
     if is_marked and not pod["spec"].get("readinessGates"):
-        return f"{SILENT_FATE} (its node {pod['spec']['nodeName']} is NotReady)"
+        return PodExit(ExitKind.UNRESPONSIVE, f"its node {pod['spec']['nodeName']} is NotReady")
     return None
 
 
 def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     """`latest_event` costs a request, so it is called only when the status says too little."""
     label, name = label_of(pod), pod["metadata"]["name"]
-    if fate := fate_of(pod):
-        return Progress(refusal=f"{label} {fate.rstrip('.')}.")
+    if ended := exit_of(pod):
+        return Progress(refusal=f"{label} {str(ended).rstrip('.')}.")
     for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
         waiting = status["state"].get("waiting", {})
         if waiting.get("reason") in _HOPELESS:

@@ -10,13 +10,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from sos_k8strain.backends.contract import DELETED_FATE, FoundPool, Pod, Progress
+from sos_k8strain.backends.contract import FoundPool, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, permissions, submission
 from sos_k8strain.backends.kubernetes.agent_ports import Dial
 from sos_k8strain.backends.kubernetes.delays import Delays, events_of
 from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
+from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.backends.probing import peek
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError
@@ -121,13 +122,13 @@ class KubernetesPods:
         }
         self._api.patch("jobs", self._jobs[0], {"metadata": metadata, "spec": {"activeDeadlineSeconds": None}})
 
-    def fate(self, label: str) -> str | None:
+    def exit_of(self, label: str) -> PodExit | None:
         if not (dial := self._dials.get(label)):
-            return DELETED_FATE
+            return PodExit(ExitKind.DELETED)
         for pod in self._api.find("pods", fieldSelector=f"metadata.name={dial.name}"):
             if pod["metadata"]["uid"] == dial.uid:
-                return diagnosis.fate_of(pod) or diagnosis.silence_of(pod)
-        return diagnosis.fate_told_by(events_of(self._api, dial.name))
+                return diagnosis.exit_of(pod) or diagnosis.node_outage(pod)
+        return diagnosis.exit_from_events(events_of(self._api, dial.name))
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
         self._create(manifests.run_config_map(self._pool, record, {file: code}, self._workload.backend))
@@ -173,7 +174,7 @@ class KubernetesPods:
 
     def _dial(self, label: str) -> Dial:
         if label not in self._dials:
-            raise ConnectionError(f"it {DELETED_FATE}")
+            raise ConnectionError("it was deleted")
         return self._dials[label]
 
     def _root_metadata(self) -> Json:
@@ -195,14 +196,14 @@ class KubernetesPods:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
         uids = {pod["metadata"]["uid"] for pod in found}
         if vanished := sorted(label for label, dial in self._dials.items() if dial.uid not in uids):
-            return Progress(refusal=f"{vanished[0]} {DELETED_FATE}.")
+            return Progress(refusal=f"{vanished[0]} was deleted.")
         pods = {diagnosis.label_of(pod): pod for pod in found}
         self._dials = {label: self._dials.get(label) or Dial(pod) for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
         if time.time() - self._created_at < _KNOCKING_SECONDS:
             self._knock({label: pod for label, pod in pods.items() if label not in running})
         running = {
-            label: each for label, each in self._answered.items() if not diagnosis.fate_of(pods[label])
+            label: each for label, each in self._answered.items() if not diagnosis.exit_of(pods[label])
         } | running
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
         return dataclasses.replace(self._delays.gravest(pods, late), running=running)
@@ -255,7 +256,9 @@ def find_pools(api: Api, spec: RunSpec) -> list[FoundPool]:
         running = {
             label: diagnosis.as_pod(pod, "") for label, pod in pods[pool].items() if diagnosis.may_be_running(pod)
         }
-        fates = {label: diagnosis.fate_of(pod) for label, pod in pods[pool].items()}
-        ended = {label: fates.get(label) or DELETED_FATE for label in runs[-1].pods if label not in running}
+        exits = {label: diagnosis.exit_of(pod) for label, pod in pods[pool].items()}
+        ended = {
+            label: exits.get(label) or PodExit(ExitKind.DELETED) for label in runs[-1].pods if label not in running
+        }
         found.append(FoundPool(group, runs, running, ended))
     return found

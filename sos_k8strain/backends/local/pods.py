@@ -13,8 +13,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sos_k8strain.backends.contract import ENDED_FATE, RUNTIME_FOLDER, FoundPool, Pod, Progress, describe_exit
+from sos_k8strain.backends.contract import RUNTIME_FOLDER, FoundPool, Pod, Progress
 from sos_k8strain.backends.local.files import PoolFiles, known_pools
+from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.errors import PoolError
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
@@ -54,9 +55,9 @@ class LocalPods:
         group = cls(list(facts["agents"]), files, facts["ttl"])
         group.shape = object()  # what has been staged and installed in it is not known
         group._agents = {label: _Agent(**fields) for label, fields in facts["agents"].items()}
-        fates = {label: fate for label in group._labels if (fate := group.fate(label))}
-        running = {label: pod for label, pod in group.progress().running.items() if label not in fates}
-        return FoundPool(group, records, running, fates)
+        exits = {label: ended for label in group._labels if (ended := group.exit_of(label))}
+        running = {label: pod for label, pod in group.progress().running.items() if label not in exits}
+        return FoundPool(group, records, running, exits)
 
     def create(self, token: str) -> None:
         try:
@@ -80,17 +81,17 @@ class LocalPods:
     def confirm(self) -> None:
         """Agents need no word: nothing else would end them."""
 
-    def fate(self, label: str) -> str | None:
+    def exit_of(self, label: str) -> PodExit | None:
         if self._is_alive(label):
             return None
         if label not in self._children:
-            return ENDED_FATE
+            return PodExit(ExitKind.ENDED)
         if (code := self._children[label].returncode) < 0:
-            return f"was killed by {signal.Signals(-code).name}"
+            return PodExit(ExitKind.FAILED, f"was killed by {signal.Signals(-code).name}")
+        last_line = ""
         with contextlib.suppress(OSError, IndexError):
-            last_words = self._files.own_output(label).read_text(errors="replace").splitlines()[-1]
-            return f"{describe_exit(code)}: {last_words}" if code else describe_exit(code)
-        return describe_exit(code)
+            last_line = self._files.own_output(label).read_text(errors="replace").splitlines()[-1]
+        return PodExit.from_code(code, last_line if code else "")
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
         try:

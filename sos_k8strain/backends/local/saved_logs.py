@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sos_k8strain.backends.contract import ENDED_FATE, FoundPool
+from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.local.files import PoolFiles, lines_of
 from sos_k8strain.backends.local.pods import LocalPods
+from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.runtime.agent.log_writer import RECORD_FILE, kept_stem
 
@@ -37,5 +38,5 @@ def kept_pools(folder: Path, place: str, anchor: object = None) -> list[FoundPoo
         with contextlib.suppress(OSError, ValueError):
             if record := RunRecord.from_json(path.read_text()):
                 group = _KeptPods(path.parent, record, place, anchor)
-                found.append(FoundPool(group, [record], {}, dict.fromkeys(record.pods, ENDED_FATE)))
+                found.append(FoundPool(group, [record], {}, dict.fromkeys(record.pods, PodExit(ExitKind.ENDED))))
     return found

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from sos_k8strain.backends.contract import SILENT_FATE
+from sos_k8strain.backends.pod_exit import ExitKind
 from sos_k8strain.core.errors import CellError, DataError, Interrupted, PoolError, TransferError
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks.layout import ranks_of
@@ -131,5 +131,5 @@ def stop(run: Run, call: Call) -> None:
         while len(pool.lost) < len(pool.labels):
             wait.tick()
             pool.listen()
-    if any(fate.startswith(SILENT_FATE) for fate in pool.lost.values()):
+    if any(ended.kind is ExitKind.UNRESPONSIVE for ended in pool.lost.values()):
         raise PoolError(f"The run may not have stopped: {pool.loss()}. %release removes its pods.")

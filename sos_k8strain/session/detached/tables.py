@@ -47,7 +47,7 @@ def status_of(found: DiscoveredRun) -> str:
     if found.status == REPLACED:
         return f"{headline}\nAnother run has replaced it. `%logs {record.name}` shows its output."
     rows = [
-        (label, str(state["status"]), pool.running[label].name if label in pool.running else pool.fates[label])
+        (label, str(state["status"]), pool.running[label].name if label in pool.running else str(pool.exits[label]))
         for label, state in found.states.items()
     ]
     state = f"Status: {found.status}, after {phrases.duration(found.seconds)}. Pods: {_pods(found)}."

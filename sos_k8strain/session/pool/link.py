@@ -7,13 +7,13 @@ import threading
 import time
 from typing import NamedTuple
 
-from sos_k8strain.backends.contract import DELETED_FATE, SILENT_FATE, PodGroup
+from sos_k8strain.backends.contract import PodGroup
+from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.runtime.protocol import exit_record
 from sos_k8strain.runtime.protocol.wire import PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, FrameReader, frame
 from sos_k8strain.session.pool.inbox import Inbox
 
-REFUSED_FATE = "refused the connection"
 _RETRY_SECONDS = (0.02, 5.0)
 _FULL_INBOX_SECONDS = 0.02
 _DOUBT_SECONDS = 30.0  # for a pod that seems to have stopped answering to come back
@@ -78,40 +78,40 @@ class Link:
             self._alarm_button.send(b"!")
 
     def _serve(self) -> None:
-        reason = self._stay_connected()
-        self._inbox.put(self._pod, frame("lost", reason=reason, unheard=time.time() - self._heard_on))
+        ended = self._stay_connected()
+        self._inbox.put(self._pod, frame("lost", exit=ended, unheard=time.time() - self._heard_on))
         with self._lock:
             self._alarm.close()
             self._alarm_button.close()
 
-    def _stay_connected(self) -> str:
+    def _stay_connected(self) -> PodExit:
         while not self._closed.is_set():
             try:
                 with contextlib.closing(self._group.connect(self._pod)) as stream:
-                    if fate := self._converse(stream):
-                        return fate
+                    if ended := self._converse(stream):
+                        return ended
             except Exception as error:  # whatever a sign-in plugin raises, it is no reason to give up the pod
                 self._inbox.put(self._pod, frame("down", reason=str(error)))
-                if not self._closed.is_set() and (fate := self._fate(error)):
-                    return fate
+                if not self._closed.is_set() and (ended := self._exit_after(error)):
+                    return ended
                 self._closed.wait(self._retry_delay)
                 self._retry_delay = min(self._retry_delay * 1.5, _RETRY_SECONDS[1])
-        return "was released"
+        return PodExit(ExitKind.RELEASED)
 
-    def _fate(self, error: Exception) -> str | None:
+    def _exit_after(self, error: Exception) -> PodExit | None:
         try:
-            fate = self._group.fate(self._pod)
+            ended = self._group.exit_of(self._pod)
         except Exception:  # an unreachable cluster says nothing of the pod
             self._doubted_at = None
             return None
-        if not fate and isinstance(error, _Unanswered):
-            fate = f"{SILENT_FATE} (it is listed as running, but its agent says nothing)"
-        if not fate or fate.startswith(SILENT_FATE):
-            self._doubted_at = (self._doubted_at or time.monotonic()) if fate else None
-            return fate if self._doubted_at and time.monotonic() - self._doubted_at >= _DOUBT_SECONDS else None
-        if fate != DELETED_FATE:
+        if not ended and isinstance(error, _Unanswered):
+            ended = PodExit(ExitKind.UNRESPONSIVE, "it is listed as running, but its agent says nothing")
+        if not ended or ended.kind is ExitKind.UNRESPONSIVE:
+            self._doubted_at = (self._doubted_at or time.monotonic()) if ended else None
+            return ended if self._doubted_at and time.monotonic() - self._doubted_at >= _DOUBT_SECONDS else None
+        if ended.kind is not ExitKind.DELETED:
             self._read_farewell()
-        return fate
+        return ended
 
     def _read_farewell(self) -> None:
         """What happened while there was no connection, from the log of a pod that has ended since."""
@@ -124,8 +124,8 @@ class Link:
                     if event.header["seq"] > self._last_event:
                         self._deliver(event)
 
-    def _converse(self, stream: Stream) -> str | None:
-        """Returns the pod's fate, if it has come out."""
+    def _converse(self, stream: Stream) -> PodExit | None:
+        """Returns why the pod has ended, if that has come out."""
         hello = frame("hello", protocol=PROTOCOL, token=self._token, holder=self._holder, after=self._last_event)
         stream.send(hello.with_fields(take=self._takes_over, gives_way=self._gives_way).pack())
         reader = FrameReader()
@@ -145,9 +145,9 @@ class Link:
             while message := reader.pop():
                 if message.type == "refused":
                     self.is_displaced = message.header["reason"] == TAKEN
-                    return TAKEN if self.is_displaced else f"{REFUSED_FATE}: {message.header['reason']}"
+                    return PodExit(ExitKind.TAKEN if self.is_displaced else ExitKind.REFUSED, message.header["reason"])
                 if message.type == "leaving":
-                    return self._group.fate(self._pod)
+                    return self._group.exit_of(self._pod)
                 self._heard_on = time.time()
                 if message.type == "welcome":
                     sent = self._take_welcome(message)

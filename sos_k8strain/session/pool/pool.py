@@ -10,16 +10,17 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sos_k8strain.backends.contract import DELETED_FATE, ENDED_FATE, IDLE_FATE, Pod, PodGroup
+from sos_k8strain.backends.contract import Pod, PodGroup
+from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.screen import Screen
 from sos_k8strain.frameworks.layout import Host
-from sos_k8strain.runtime.protocol.wire import HEARTBEAT_SECONDS, TAKEN, Frame, frame
+from sos_k8strain.runtime.protocol.wire import HEARTBEAT_SECONDS, Frame, frame
 from sos_k8strain.session.base.background import REQUEST_ADVICE, REQUEST_SECONDS, Background
 from sos_k8strain.session.base.call import TICK_SECONDS, Call, Wait
 from sos_k8strain.session.pool.inbox import Inbox
-from sos_k8strain.session.pool.link import REFUSED_FATE, Credentials, Link
+from sos_k8strain.session.pool.link import Credentials, Link
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ class Pool:
         self.labels = labels
         self.pods: Mapping[str, Pod] = {}
         self.down: dict[str, str] = {}  # pods with no connection now, and why
-        self.lost: dict[str, str] = {}  # pods that have ended, and how
+        self.lost: dict[str, PodExit] = {}  # pods that have ended, and how
         self.unheard = 0.0  # the longest that a lost pod had been out of reach, in seconds
         self.folders: dict[str, Folders] = {}
         self.copies: dict[str, Copy] = {}  # by key
@@ -91,8 +92,8 @@ class Pool:
     @property
     def may_have_finished(self) -> bool:
         """Whether the lost pods could have ended their cell, and then themselves, with nobody there to hear it."""
-        endings = {IDLE_FATE, DELETED_FATE} if self.unheard >= self.idle else {IDLE_FATE}
-        return bool(self.lost) and set(self.lost.values()) <= endings
+        endings = {ExitKind.IDLE, ExitKind.DELETED} if self.unheard >= self.idle else {ExitKind.IDLE}
+        return bool(self.lost) and all(ended.kind in endings for ended in self.lost.values())
 
     def connect(self, pods: Mapping[str, Pod], *, takes_over: str | None = None, gives_way: bool = False) -> None:
         self.pods = pods
@@ -111,8 +112,9 @@ class Pool:
                 wait.what = "the pods to answer" + self.trouble()
                 wait.tick()
                 self.listen()
-        if refusal := next((f"{pod} {fate}" for pod, fate in self.lost.items() if fate.startswith(REFUSED_FATE)), None):
-            raise CellError(f"{run} cannot be reached: {refusal}. %runs shows what the pods hold.")
+        for pod, ended in self.lost.items():
+            if ended.kind is ExitKind.REFUSED:
+                raise CellError(f"{run} cannot be reached: {pod} {ended}. %runs shows what the pods hold.")
         if len(self.lost) < len(self.labels) and not gives_way:
             self.request(call, "the cluster to note who holds the pods", self.group.claim)
         states = self.ask_the_living(call, "the run's output", frame("recall")) | self.farewells
@@ -200,7 +202,7 @@ class Pool:
                 self.down[pod] = event.header["reason"]
             elif event.type == "lost":
                 self.down.pop(pod, None)
-                self.lost[pod] = event.header["reason"]
+                self.lost[pod] = event.header["exit"]
                 self.unheard = max(self.unheard, event.header["unheard"])
             self.listener(pod, event)
 
@@ -208,14 +210,14 @@ class Pool:
         return next((f" (no connection to {pod}: {reason})" for pod, reason in self.down.items()), "")
 
     def loss(self) -> str:
-        pod, fate = min(self.lost.items(), key=lambda each: each[1] == IDLE_FATE)
-        if fate == TAKEN:
-            return fate
-        if fate in (IDLE_FATE, ENDED_FATE) and self.is_detached:
+        pod, ended = min(self.lost.items(), key=lambda each: each[1].kind is ExitKind.IDLE)
+        if ended.kind is ExitKind.TAKEN:
+            return str(ended)
+        if ended.kind in (ExitKind.IDLE, ExitKind.ENDED) and self.is_detached:
             return "its pods have ended" if len(self.lost) == len(self.labels) else f"{pod} has ended"
-        if fate == IDLE_FATE:
+        if ended.kind is ExitKind.IDLE:
             return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
-        return f"{pod} {fate}"
+        return f"{pod} {ended}"
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
         with self._closing:

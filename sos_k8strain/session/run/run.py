@@ -6,7 +6,8 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from sos_k8strain.backends.contract import STARVED_FATE, Pod
+from sos_k8strain.backends.contract import Pod
+from sos_k8strain.backends.pod_exit import ExitKind
 from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
@@ -265,7 +266,7 @@ class Run:
 
     def note_loss(self) -> None:
         pool = self.pool
-        is_starved = any(fate.startswith(STARVED_FATE) for fate in pool.lost.values())
+        is_starved = any(ended.kind is ExitKind.OUT_OF_MEMORY for ended in pool.lost.values())
         self.fault = None if is_starved or pool.may_have_finished or pool.is_anothers or not pool.lost else pool.loss()
         had_the_cell = all(state["cell"] == self.cells for state in pool.farewells.values())
         if pool.may_have_finished and self._execution.busy and had_the_cell:

@@ -1,0 +1,39 @@
+"""Why a pod is no longer running."""
+
+import enum
+from dataclasses import dataclass
+
+from sos_k8strain.runtime.agent.main import EXIT_IDLE
+from sos_k8strain.runtime.protocol.wire import TAKEN
+
+
+class ExitKind(enum.Enum):
+    """Each value is the wording for the user, to follow the pod's label."""
+
+    IDLE = "ended itself"  # when idle, or when told to
+    ENDED = "has ended"  # and nothing tells how
+    DELETED = "was deleted"
+    EVICTED = "was evicted ({})"
+    OUT_OF_MEMORY = "ran out of memory ({}); raise %memory="
+    FAILED = "{}"
+    UNRESPONSIVE = "stopped answering ({})"  # which may yet pass
+    REFUSED = "refused the connection: {}"
+    TAKEN = TAKEN  # by another kernel; a whole clause, which needs no label
+    RELEASED = "was released"
+
+
+@dataclass(frozen=True)
+class PodExit:
+    """Decide by `kind`. `detail` and `str()` are only for the user."""
+
+    kind: ExitKind
+    detail: str = ""
+
+    @classmethod
+    def from_code(cls, code: int, last_line: str = "") -> "PodExit":
+        if code == EXIT_IDLE:
+            return cls(ExitKind.IDLE)
+        return cls(ExitKind.FAILED, f"ended with exit code {code}" + (f": {last_line}" if last_line else ""))
+
+    def __str__(self) -> str:
+        return self.kind.value.format(self.detail)
