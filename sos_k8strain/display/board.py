@@ -72,9 +72,9 @@ def _figure(curve: Curve, *, saved: bool) -> str:
 
 
 def _time(board: Board) -> str:
-    return f"{'after' if board.is_final else 'for'} {phrases.duration(board.seconds)}".replace(
-        "after 0s", "in under 1s"
-    )
+    if board.is_final and not round(board.seconds):
+        return "in under 1s"
+    return f"{'after' if board.is_final else 'for'} {phrases.duration(board.seconds)}"
 
 
 def _number(value: float) -> str:

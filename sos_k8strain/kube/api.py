@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -24,10 +25,14 @@ Json = dict[str, Any]
 CONNECT_SECONDS = 10.0
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
 _STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, and a POST is not safe to send twice
-_PAUSES = (0.5, 1.0, 2.0)  # before each new try at a request that the server was too busy for
+_PAUSES = (0.5, 1.0, 2.0)  # before each new try after a conflict, or at a request that came too early
+_LONGEST_RETRY_AFTER = 4.0
+_TRANSIENT = frozenset((429, *range(500, 600)))
 _PAGE = 500
 _SIGN_IN_PAUSE = 10.0  # a credential plugin that fails may open a browser each time
+# The API server has no code for these, so its own text is matched, here and nowhere else.
 _NO_SUCH_KIND = "404 page not found"
+_RBAC_DENIAL = re.compile(r'User ".*" cannot ')
 # A pod's log, and a TrainJob whose runtime its webhook has not seen yet.
 _TOO_EARLY = ("waiting to start", "trainingRuntime must be created before")
 _JSON, _TEXT = "application/json", "*/*"
@@ -44,12 +49,35 @@ _REMEDIES = {
 }
 
 
-class ApiError(ClusterError):
-    """`status` is None where no answer came."""
+class _Retry(urllib3.Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        """Capped, since callers have deadlines of their own. A malformed one counts as none."""
+        with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+            return min(super().parse_retry_after(retry_after), _LONGEST_RETRY_AFTER)
+        return 0
 
-    def __init__(self, message: str, status: int | None) -> None:
+
+# Only an answer of 429 or 5xx is retried, never a request that got none. That is safe for a POST too: every object
+# is created under a fixed name, so a repeat cannot make a second one.
+_RETRY = _Retry(
+    total=3,
+    connect=False,
+    read=False,
+    other=0,
+    allowed_methods=None,
+    status_forcelist=_TRANSIENT,
+    backoff_factor=0.5,
+    raise_on_status=False,
+)
+
+
+class ApiError(ClusterError):
+    """`status` is None where no answer came. `server_message` is the API server's own text, if it gave one."""
+
+    def __init__(self, message: str, status: int | None, server_message: str = "") -> None:
         super().__init__(message)
         self.status = status
+        self.server_message = server_message
 
     @property
     def name(self) -> str:
@@ -57,12 +85,17 @@ class ApiError(ClusterError):
 
     @property
     def is_unknown_kind(self) -> bool:
-        """Whether the cluster has no definition of what was asked for."""
-        return self.status == 404 and _NO_SUCH_KIND in str(self)
+        """Whether the cluster lacks the definition of what was asked for."""
+        return self.status == 404 and self.server_message == _NO_SUCH_KIND
+
+    @property
+    def lacks_permission(self) -> bool:
+        """Whether RBAC denied it, rather than a quota or an admission policy."""
+        return self.status == 403 and bool(_RBAC_DENIAL.search(self.server_message))
 
     @property
     def may_pass(self) -> bool:
-        return self.status is None or _is_passing(self.status)
+        return self.status is None or self.status in _TRANSIENT
 
 
 class Api:
@@ -180,14 +213,14 @@ class Api:
         for pause in _PAUSES:
             message = str(answer.get("message"))
             is_too_early = answer.get("reason") == "Conflict" or any(sign in message for sign in _TOO_EARLY)
-            if not _is_passing(status) and not is_too_early:
+            if status in _TRANSIENT or not is_too_early:
                 break
             time.sleep(pause)
             status, answer = self._send(method, url, body, accept)
         if status >= 300:
             remedy = _REMEDIES.get(status, "Try again soon.")
             reason = phrases.excerpt(str(answer.get("message", status)), 1000).rstrip(".")
-            raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", status)
+            raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", status, reason)
         return answer
 
     def _send(self, method: str, url: str, body: Json | None, accept: str) -> tuple[int, Json]:
@@ -200,7 +233,9 @@ class Api:
         server = self.target.server
         data = None if body is None else json.dumps(body)
         try:
-            response = connections.request(method, url, body=data, headers=headers, timeout=_TIMEOUT, retries=False)
+            response = connections.request(
+                method, url, body=data, headers=headers, timeout=_TIMEOUT, retries=_RETRY, redirect=False
+            )
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             cause = _root_cause(error)
             untrusted = "CERTIFICATE_VERIFY_FAILED" in str(cause)
@@ -213,7 +248,7 @@ class Api:
             if isinstance(answer := json.loads(response.data), dict):
                 return response.status, answer
         said = phrases.excerpt(" ".join(response.data.decode(errors="replace").split()), 200)
-        if _is_passing(response.status) or said == _NO_SUCH_KIND:
+        if response.status in _TRANSIENT or said == _NO_SUCH_KIND:
             return response.status, {"message": said}
         remedy = "Check the kubeconfig's server, and any proxy on the way."
         raise ApiError(f"{server} answered {response.status} ({said}), not JSON. {remedy}", response.status)
@@ -222,10 +257,6 @@ class Api:
 def plural_of(manifest: Json) -> str:
     version, plural = manifest["apiVersion"], f"{manifest['kind'].lower()}s"
     return f"{version}/{plural}" if "/" in version else plural
-
-
-def _is_passing(status: int) -> bool:
-    return status == 429 or status >= 500
 
 
 def quantity(text: str) -> Decimal:

@@ -1,9 +1,10 @@
 """Finds the cluster and namespace that a run goes to, the way kubectl does."""
 
+import contextlib
 import logging
-import logging.handlers
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,38 @@ from sos_k8strain.core.errors import ClusterError
 _BAD_KUBECONFIG = (ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, KeyError, AttributeError)
 
 
+class _PluginErrors(logging.Handler):
+    """The client only logs a credential plugin's failure, to the root logger, and goes on with no credentials.
+
+    All threads share one handler: removing a handler while another thread logs can make that thread skip the next.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self._by_thread: dict[int, list[str]] = {}
+        self._installing = threading.Lock()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.module == "kube_config":
+            self._by_thread.get(threading.get_ident(), []).append(record.getMessage())
+
+    @contextlib.contextmanager
+    def of_this_thread(self) -> Iterator[list[str]]:
+        with self._installing:
+            messages = self._by_thread.setdefault(threading.get_ident(), [])
+            logging.root.addHandler(self)
+        try:
+            yield messages
+        finally:
+            with self._installing:
+                del self._by_thread[threading.get_ident()]
+                if not self._by_thread:
+                    logging.root.removeHandler(self)
+
+
+_PLUGIN_ERRORS = _PluginErrors()
+
+
 @dataclass(frozen=True)
 class Target:
     server: str
@@ -30,17 +63,11 @@ class Target:
     def sign_in(self) -> Configuration:
         """May run the kubeconfig's credential plugin, which is slow."""
         configuration = Configuration()
-        # The client only logs a plugin's failure, and goes on with no credentials.
-        complaints = logging.handlers.BufferingHandler(capacity=1000)
-        complaints.setLevel(logging.ERROR)
-        logging.root.addHandler(complaints)
         try:
-            self.load(configuration)
-            reasons = [record.getMessage() for record in complaints.buffer if record.module == "kube_config"]
+            with _PLUGIN_ERRORS.of_this_thread() as reasons:
+                self.load(configuration)
         except _BAD_KUBECONFIG as error:
             reasons = [str(error)]
-        finally:
-            logging.root.removeHandler(complaints)
         if reasons:
             raise ClusterError(f"Cannot sign in to {self.server}: {reasons[0]}. Check that `kubectl get pods` works.")
         if (configuration.proxy or "").startswith("socks") and not should_bypass_proxies(

@@ -5,13 +5,14 @@ import html
 import re
 from typing import Any, ClassVar
 
+from sos_k8strain.cell.names import RUN_VALUES
 from sos_k8strain.core.errors import TransferError
 from sos_k8strain.language import sos_internals, transfers
 from sos_k8strain.language.peers import Namespace, Training
 from sos_k8strain.runtime.codec import CodecError, decode
 
 _PREVIEW_LIMIT = 4000
-_NEEDS_NO_RANK = re.compile(r"^the run is gone|NameError: name 'run_(info|metrics|history)'")
+_RUN_VALUE = re.compile(rf"\b({'|'.join(RUN_VALUES)})\b")  # which the kernel has, and no rank
 
 
 class K8sTrain:
@@ -62,7 +63,7 @@ class K8sTrain:
         try:
             return str(self._value(expression))
         except TransferError as refusal:
-            if _NEEDS_NO_RANK.search(str(refusal)):
+            if _RUN_VALUE.search(text) or not self._has_a_lead():
                 with contextlib.suppress(Exception):
                     return str(eval(expression, {}, _Fetched(self._value)))
             raise TransferError(f"K8sTrain cannot fill in the text: {refusal}") from None
@@ -70,6 +71,10 @@ class K8sTrain:
     @property
     def _training(self) -> Training:
         return sos_internals.training_peer(self._sos, self._sos.kernel)
+
+    def _has_a_lead(self) -> bool:
+        """Only a live rank can preview an expression."""
+        return bool(self._training.ask("preview", {"expression": "0"})["content"]["preview"])
 
     def _value(self, expression: str) -> Any:
         parcel = self._training.give(expression)

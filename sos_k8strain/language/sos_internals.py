@@ -140,12 +140,12 @@ def _move_values_ourselves(kernel: Any) -> None:
                     return transfers.bring_in(names, None, sos, source, await peer(target, LANGUAGE))
                 training = training_peer(kernel, source)
                 pairs = zip(items, names, strict=True)
-                refusals = [
-                    each for item, name in pairs for each in transfers.send_out([item], name, training, sos, "SoS")
-                ]
+                refusals = []
+                for item, name in pairs:
+                    refusals += transfers.send_out([item], name, training, sos, "SoS", f"unchanged in {target}")
                 await switch_kernel(target)
                 await get_vars_from([name for name in names if name in sos_variables()])
-                return [refusal.replace(" is now unset", f" is unchanged in {target}") for refusal in refusals]
+                return refusals
             finally:
                 await switch_kernel(here)
 

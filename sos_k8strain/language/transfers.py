@@ -37,8 +37,10 @@ def bring_in(items: Sequence[str], alias: str | None, source: Peer, origin: str,
     return refusals
 
 
-def send_out(items: Sequence[str], alias: str | None, training: Peer, target: Peer, destination: str) -> list[str]:
-    """Returns a sentence for each failure."""
+def send_out(
+    items: Sequence[str], alias: str | None, training: Peer, target: Peer, destination: str, left: str = "now unset"
+) -> list[str]:
+    """Returns a sentence for each failure, which ends with how the variable is `left`."""
     refusals = []
     for item in items:
         name = alias or item.removeprefix("k8strain.")
@@ -51,7 +53,7 @@ def send_out(items: Sequence[str], alias: str | None, training: Peer, target: Pe
         except (CodecError, K8sTrainError) as error:
             target.unset(name)
             advice = f" Install it for {destination}." if isinstance(error, MissingLibrary) else ""
-            refusals.append(f"{_cannot(item, 'leave K8sTrain', error)}{advice} {name} is now unset.")
+            refusals.append(f"{_cannot(item, 'leave K8sTrain', error)}{advice} {name} is {left}.")
     return refusals
 
 

@@ -14,6 +14,7 @@ from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.operator import plan
 
 _LOOK_SECONDS = 3.0  # while a supervisor does not run, the reasons change with no event on its Job
+_ROLE_FILE = "deploy/operator-role.yaml"
 _log = logging.getLogger(__name__)
 
 
@@ -59,11 +60,10 @@ def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
             raise
         if error.status != 403:
             return JobStatus(FAILED, str(error)), False
-        remedy = (
-            f"An administrator lets it in with `kubectl apply -n {api.target.namespace} -f deploy/operator-role.yaml`."
-        )
-        is_shut_out = " cannot " in str(error)  # rather than a quota's or a policy's refusal
-        return JobStatus(PENDING, f"The operator has no rights here. {remedy}" if is_shut_out else str(error)), False
+        if not error.lacks_permission:
+            return JobStatus(PENDING, str(error)), False
+        remedy = f"An administrator lets it in with `kubectl apply -n {api.target.namespace} -f {_ROLE_FILE}`."
+        return JobStatus(PENDING, f"The operator has no rights here. {remedy}"), False
 
 
 def _create(api: Api, resource: Json, image: str) -> Supervisor:

@@ -2,8 +2,10 @@ import json
 import os
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.outside import eventually
 
 from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.kube.api import Api
@@ -58,6 +60,22 @@ def test_a_failed_sign_in_gives_the_plugin_s_words(kubeconfig):
     kubeconfig("sso", {"exec": plugin})
     with pytest.raises(ClusterError, match=r"Cannot sign in .*session expired"):
         Api(find_target(None, None)).find("pods")
+
+
+def test_one_threads_failed_sign_in_does_not_fail_anothers(kubeconfig, project):
+    credential = json.dumps({"apiVersion": "v1", "kind": "ExecCredential", "status": {"token": "granted"}})
+    slow = f"touch started; until [ -e go ]; do sleep 0.05; done; echo '{credential}'"
+    for name, script in (("slow", slow), ("expired", "echo session expired >&2; exit 1")):
+        kubeconfig(name, {"exec": {"apiVersion": "v1", "command": "sh", "args": ["-c", script]}})
+    with ThreadPoolExecutor() as threads:
+        other = threads.submit(Api(find_target("slow", None)).credentials)
+        try:
+            eventually((project / "started").exists, "the slow plugin to start")
+            with pytest.raises(ClusterError, match="session expired"):
+                find_target("expired", None).sign_in()
+        finally:
+            (project / "go").touch()
+        assert other.result()[2] == {"Authorization": "Bearer granted"}
 
 
 def test_a_socks_proxy_is_refused_by_name(kubeconfig, monkeypatch, closed_port):

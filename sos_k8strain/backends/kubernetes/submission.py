@@ -21,7 +21,7 @@ def create(api: Api, workload: Workload, manifest: Json, *, dry_run: bool = Fals
         return api.create(manifest, dry_run=dry_run)
     except ApiError as error:
         operator = workload.operator
-        _, is_down, words = str(error).rpartition(". ")[0].partition("failed calling webhook")
+        _, is_down, words = error.server_message.partition("failed calling webhook")
         if is_down and operator and operator.api_version == manifest["apiVersion"]:
             raise ClusterError(addons.no_controller(operator, f"the API server {is_down}{words}")) from None
         raise

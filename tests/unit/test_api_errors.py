@@ -1,0 +1,97 @@
+"""Which answers of an API server are retried, and what their errors say, against a scripted one on loopback."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from sos_k8strain.kube.api import Api, ApiError
+from sos_k8strain.kube.target import Target
+
+JOB = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}}
+CREATED = (201, JOB, {})
+NO_ANSWER = None
+
+
+class Scripted(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        if answer := self.server.answers.pop(0):
+            status, body, headers = answer
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+
+@pytest.fixture
+def server():
+    with HTTPServer(("127.0.0.1", 0), Scripted) as made:
+        made.bodies = []
+        made.api = Api(Target(f"http://127.0.0.1:{made.server_port}", "test", "team", lambda configuration: None))
+        threading.Thread(target=made.serve_forever, args=[0.01], daemon=True).start()
+        yield made
+        made.shutdown()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """This thread's sleeps, which take no time."""
+    asked, sleep, this = [], time.sleep, threading.get_ident()
+    monkeypatch.setattr(
+        time, "sleep", lambda seconds: (asked.append if threading.get_ident() == this else sleep)(seconds)
+    )
+    return asked
+
+
+def failure(status, message="no", headers=None, **fields):
+    return status, {"message": message, **fields}, headers or {}
+
+
+def error_from(server, *answers):
+    server.answers = list(answers)
+    with pytest.raises(ApiError) as caught:
+        server.api.create(JOB)
+    assert len(server.bodies) == len(answers)
+    return caught.value
+
+
+def test_a_busy_server_is_asked_again_when_it_says_but_within_a_limit(server, pauses):
+    server.answers = [*(failure(429, headers={"Retry-After": each}) for each in ("3", "3600", "soon")), CREATED]
+    assert server.api.create(JOB) == JOB
+    assert (server.bodies, pauses) == ([JOB] * 4, [3, 4, 2])
+
+
+def test_a_failing_server_is_given_up_with_its_own_message(server, pauses):
+    error = error_from(server, *[failure(500, "etcd is down")] * 4)
+    assert (error.status, error.may_pass, error.server_message) == (500, True, "etcd is down")
+
+
+def test_a_conflict_is_retried(server, pauses):
+    server.answers = [failure(409, reason="Conflict"), CREATED]
+    assert (server.api.create(JOB), pauses) == (JOB, [0.5])
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [(NO_ANSWER, None), (failure(409, reason="AlreadyExists"), 409), (failure(307, headers={"Location": "/a"}), 307)],
+)
+def test_a_request_that_got_no_answer_or_a_final_one_is_sent_once(server, answer, status):
+    assert error_from(server, answer).status == status
+
+
+@pytest.mark.parametrize(
+    ("answer", "lacks_permission", "is_unknown_kind"),
+    [
+        (failure(403, 'jobs.batch is forbidden: User "a" cannot create resource "jobs"'), True, False),
+        (failure(403, "admission webhook denied the request: pods cannot run as root"), False, False),
+        (failure(404, 'namespaces "team" not found'), False, False),
+        ((404, "404 page not found\n", {}), False, True),
+    ],
+)
+def test_an_error_has_its_cause_in_fields(server, answer, lacks_permission, is_unknown_kind):
+    error = error_from(server, answer)
+    assert (error.lacks_permission, error.is_unknown_kind) == (lacks_permission, is_unknown_kind)
