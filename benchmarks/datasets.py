@@ -12,7 +12,7 @@ import psutil
 from support import stores
 from support.driver import Driver
 
-from benchmarks.timing import compared, in_turns, row, timed
+from benchmarks.timing import compared, interleaved, row, timed
 
 SETS = {"5,000 small files": (5000, 784), "50,000 small files": (50_000, 784), "one 1 GB file": (1, 10**9)}
 ALLUXIO_SETS = {"1,000 small files": (1000, 784), "one 1 GB file": (1, 10**9)}
@@ -107,9 +107,9 @@ def alluxio(setting):
 
 
 def _staging(bench, name, rounds):
-    ours, theirs = in_turns(rounds, bench.cold, lambda: bench.in_the_rank("fresh_copy()"), warm_up=0)
+    ours, theirs = interleaved(rounds, bench.cold, lambda: bench.in_the_rank("fresh_copy()"), warm_up=0)
     yield compared(f"Cold staging of {name}", ours, "obstore, 16 threads", theirs)
-    ours, theirs = in_turns(3, bench.use, lambda: bench.in_the_rank("clock(list_objects)"), warm_up=0)
+    ours, theirs = interleaved(3, bench.use, lambda: bench.in_the_rank("clock(list_objects)"), warm_up=0)
     yield compared(f"A cell that uses {name}, unchanged", ours, "obstore's listing alone", theirs)
 
 
@@ -119,7 +119,9 @@ def _epochs(bench, name, bucket, rounds):
     bench.mount(f"--endpoint {bucket.endpoint} --cache memory")
     run("in_memory = str(data)")
     folders = ("on_disk", "in_memory", "plain.name")
-    disk, memory, plain = in_turns(rounds, *(lambda at=at: bench.in_the_rank(f"clock(epoch, {at})") for at in folders))
+    disk, memory, plain = interleaved(
+        rounds, *(lambda at=at: bench.in_the_rank(f"clock(epoch, {at})") for at in folders)
+    )
     yield compared(f"An epoch over {name}, `--cache disk`", disk, "Plain tmpfs", plain)
     yield compared("The same, `--cache memory`", memory, "Plain tmpfs", plain)
     yield compared("The same, `--cache disk`", disk, "s3fs", [bench.in_the_rank("s3fs_seconds()")])
@@ -133,8 +135,8 @@ def _memory(setting, host):
         with _filled(host, 1, size) as bucket, contextlib.closing(Driver()) as driver:
             driver.run(f"{setting.header('local')}%data mount data s3://{bucket.name}/set --endpoint {bucket.endpoint}")
             driver.run("%worker=1\ndata;")
-            (porter,) = (each for each in psutil.Process().children(recursive=True) if "storage" in each.cmdline())
-            peaks.append(int(Path(f"/proc/{porter.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000)
+            (worker,) = (each for each in psutil.Process().children(recursive=True) if "storage" in each.cmdline())
+            peaks.append(int(Path(f"/proc/{worker.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1000)
             driver.run("%data unmount data")
     small, large = peaks
     return row(
@@ -160,7 +162,7 @@ def _through_alluxio(bench, name, endpoint, proxy):
         bench.driver.run(f"%data mount twin {bench.source} --endpoint {endpoint}\n%data free twin")  # only our own copy
         return bench.use()
 
-    theirs, first, second = in_turns(3, direct, cold, cached, warm_up=0)
+    theirs, first, second = interleaved(3, direct, cold, cached, warm_up=0)
     bench.driver.run("%data unmount twin\n%data unmount data")
     yield compared(f"Staging through Alluxio, cold: {name}", first, "Our staging from S3 itself", theirs)
     yield compared("The same, cached in Alluxio", second, "The same", theirs)

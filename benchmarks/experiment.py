@@ -6,7 +6,7 @@ import time
 
 from benchmarks import baselines, training
 from benchmarks.images import Builder
-from benchmarks.starting import HEADER, TIDY_END
+from benchmarks.starting import CLEAN_EXIT, HEADER
 from benchmarks.timing import row
 
 _EDITS = [(width, lr) for width in (1, 2, 3, 4) for lr in (3e-4, 1e-3, 2e-3, 3e-3, 5e-3)]
@@ -29,7 +29,7 @@ def edits(setting):
                 for width, lr in _EDITS:
                     code = training.code(layers(width), lr)
                     ours.append(_in_notebook(setting, notebook, code, first=not ours))
-                    time.sleep(5 if len(ours) == 1 else 2)  # or the baseline would share the cores with our template
+                    time.sleep(5 if len(ours) == 1 else 2)  # or the baseline would share the cores with our fork server
                     theirs.append(_by_image(builder, jobs, code))
             yield _summary(name, ours, theirs)
 
@@ -45,7 +45,7 @@ def _in_notebook(setting, notebook, code, first):
 def _by_image(builder, jobs, code):
     began = time.time()
     image = f"k8strain.test/edit:{secrets.token_hex(4)}"
-    builder.build(image, {"train.py": f"data = '/data'\n{code}{TIDY_END}".encode()})
+    builder.build(image, {"train.py": f"data = '/data'\n{code}{CLEAN_EXIT}".encode()})
     return _outcome(jobs.run(image=image)[0], began)
 
 
@@ -62,7 +62,7 @@ def _summary(name, ours, theirs):
         for total, side in zip(totals, (ours, theirs), strict=True)
     ]
     same = sum(a is not None and a == b for (_, a), (_, b) in zip(ours, theirs, strict=True))
-    verdict = f"{1 - totals[0] / totals[1]:.0%} less time; the same loss in {same} of {len(ours)}"
+    summary = f"{1 - totals[0] / totals[1]:.0%} less time; the same loss in {same} of {len(ours)}"
     return row(
-        f"{len(ours)} edits of {name}, one epoch each", cells[0], "an image and a Job for each", cells[1], verdict
+        f"{len(ours)} edits of {name}, one epoch each", cells[0], "an image and a Job for each", cells[1], summary
     )

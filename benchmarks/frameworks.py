@@ -6,7 +6,7 @@ import re
 from support import libraries
 from support.examples import example
 
-from benchmarks.timing import compared, in_turns, timed
+from benchmarks.timing import compared, interleaved, timed
 
 # The set of libraries, and a mark of the example.
 EXAMPLES = {
@@ -33,9 +33,9 @@ def rerun(setting):
         if needs:
             header += f"%image={libraries.image(needs)}\n"
             header += "".join(f"%environ={each}\n" for each in libraries.variables(needs, "kubernetes"))
-        # A pool each, because %preload=false ends the template.
+        # A pool each, because %preload=false ends the fork server.
         with setting.notebook() as forking, setting.notebook() as plain:
             ours = functools.partial(timed, _run, forking, header + example(mark))
             theirs = functools.partial(timed, _run, plain, header + "%preload=false\n" + example(mark))
-            forked, anew = in_turns(setting.rounds, ours, theirs, pause=2, warm_up=2)
+            forked, anew = interleaved(setting.rounds, ours, theirs, pause=2, warm_up=2)
         yield compared(f"{name}, to the cell's end", forked, "new interpreters in warm pods", anew)

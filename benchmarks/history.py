@@ -11,8 +11,8 @@ from support.dashboard import Dashboard, curve, made_up, record
 from support.driver import Driver
 from support.outside import k8strain
 
-from benchmarks.timing import compared, in_turns, timed
-from sos_k8strain.history.scribe import flush_all
+from benchmarks.timing import compared, interleaved, timed
+from sos_k8strain.history.writer import flush_all
 
 _CODE = "".join(f"layer_{n} = torch.nn.Linear(width * {n}, width, bias=False)\n" for n in range(40))
 _CELLS = 20  # in one, a busy machine would fall behind the ranks by more than a pod keeps
@@ -39,7 +39,7 @@ def pages(setting):
             }.items()
         }
         for work, do in works.items():
-            ours, theirs = in_turns(setting.rounds, *(functools.partial(timed, do, each) for each in (large, small)))
+            ours, theirs = interleaved(setting.rounds, *(functools.partial(timed, do, each) for each in (large, small)))
             yield compared(f"{work}: 10,000 runs, one of 1,000,000 reports", ours, "10 runs, one of 1,000", theirs)
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import ipyparallel
 import numpy as np
 
-from benchmarks.timing import compared, in_turns, timed
+from benchmarks.timing import compared, interleaved, timed
 from sos_k8strain.display.notebook import HEADLESS_VARIABLE
 from sos_k8strain.language.peers import Training
 from sos_k8strain.runtime.codec import decode
@@ -32,13 +32,13 @@ def _ipyparallel(setting):
 
 def trivial_cell(setting):
     with contextlib.ExitStack() as stack:
-        rival = stack.enter_context(_ipyparallel(setting))
+        baseline = stack.enter_context(_ipyparallel(setting))
         local, pods, sos = (stack.enter_context(setting.notebook(name)) for name in ("k8strain", "k8strain", "sos"))
         for notebook, backend in ((local, "local"), (pods, "kubernetes"), (sos, "kubernetes")):
             notebook.run("K8sTrain", setting.header(backend) + "%worker=2")
-        cells = [(rival, "%%px\nx = 1"), (local, "x = 1"), (pods, "x = 1"), (sos, "x = 1")]
+        cells = [(baseline, "%%px\nx = 1"), (local, "x = 1"), (pods, "x = 1"), (sos, "x = 1")]
         measures = (functools.partial(timed, notebook.run, "K8sTrain", code) for notebook, code in cells)
-        theirs, *ours = in_turns(60, *measures, pause=0.1, warm_up=5)
+        theirs, *ours = interleaved(60, *measures, pause=0.1, warm_up=5)
         for place, seconds in zip(
             ("local, kernel alone", "kubernetes, kernel alone", "kubernetes, through SoS"), ours, strict=True
         ):
@@ -63,8 +63,10 @@ def _lines(setting, notebook):
         assert str([each["content"] for each in result[0].messages]).count("line ") >= _LINES
         return seconds
 
-    with _ipyparallel(setting) as rival:
-        ours, theirs = in_turns(setting.rounds, lambda: flood(notebook, code), lambda: flood(rival, f"%%px\n{code}"))
+    with _ipyparallel(setting) as baseline:
+        ours, theirs = interleaved(
+            setting.rounds, lambda: flood(notebook, code), lambda: flood(baseline, f"%%px\n{code}")
+        )
     return compared(f"{_LINES:,} printed lines", ours, "`%%px`", theirs)
 
 
@@ -88,6 +90,6 @@ def _arrays(setting, notebook, client):
         assert client[0].pull("array", block=True)[-1] == array[-1]
 
     works = (functools.partial(timed, work) for work in (send, push, fetch, pull))
-    sent, pushed, fetched, pulled = in_turns(setting.rounds * 2, *works, pause=0.2)
+    sent, pushed, fetched, pulled = interleaved(setting.rounds * 2, *works, pause=0.2)
     yield compared("A 64 MB array in, to two ranks, kernel alone", sent, "ipyparallel's `push`", pushed)
     yield compared("A 64 MB array out, kernel alone", fetched, "ipyparallel's `pull`", pulled)

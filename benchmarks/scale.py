@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import baselines
 from benchmarks.starting import CODE, HEADER
-from benchmarks.timing import in_turns, ratio, row, spread, timed
+from benchmarks.timing import interleaved, ratio, row, spread, timed
 
 _AGENT_STATUS = "import os\nprint(*(line for line in open(f'/proc/{os.getppid()}/status') if 'VmHWM' in line))"
 _POD_SECONDS = """import glob
@@ -39,12 +39,14 @@ def ranks(setting):
         with setting.notebook() as notebook:
             notebook.run("K8sTrain", f"{setting.header('kubernetes')}%worker={pods};%nproc=2")
             time.sleep(5)
-            (seconds,) = in_turns(40, functools.partial(timed, notebook.run, "K8sTrain", "x = 1"), pause=0.1, warm_up=3)
+            (seconds,) = interleaved(
+                40, functools.partial(timed, notebook.run, "K8sTrain", "x = 1"), pause=0.1, warm_up=3
+            )
             smallest = smallest or seconds
-            verdict = f"{ratio(seconds, smallest):.1f} times, for {pods // 2} times the ranks; {_memory(notebook)}"
+            summary = f"{ratio(seconds, smallest):.1f} times, for {pods // 2} times the ranks; {_memory(notebook)}"
         baselines.await_no_pods(setting.namespace)
         yield row(
-            f"Trivial cell on {2 * pods} ranks in {pods} pods", spread(seconds), "4 ranks", spread(smallest), verdict
+            f"Trivial cell on {2 * pods} ranks in {pods} pods", spread(seconds), "4 ranks", spread(smallest), summary
         )
 
 
@@ -60,15 +62,15 @@ def growth(setting):
 
             measure(amount)
             before = _memory(notebook)
-            less, more = in_turns(3, *(functools.partial(measure, amount * n) for n in (1, 10)), warm_up=0)
-            verdict = f"{ratio(more, less):.1f} times; from {before} to {_memory(notebook)}"
-        yield row(f"{10 * amount:,} {what} on each of two ranks", spread(more), "a tenth", spread(less), verdict)
+            less, more = interleaved(3, *(functools.partial(measure, amount * n) for n in (1, 10)), warm_up=0)
+            summary = f"{ratio(more, less):.1f} times; from {before} to {_memory(notebook)}"
+        yield row(f"{10 * amount:,} {what} on each of two ranks", spread(more), "a tenth", spread(less), summary)
 
 
 def idle(setting):
     with setting.notebook() as notebook:
         notebook.run("K8sTrain", setting.header("kubernetes") + HEADER + CODE.format(width=1))
-        time.sleep(10)  # the template is still learning
+        time.sleep(10)  # the fork server is still learning
 
         def used():
             return sum(map(int, re.findall(r"cpu@(\d+)", notebook.run("K8sTrain", _POD_SECONDS).stdout))) / 1e9
@@ -76,4 +78,4 @@ def idle(setting):
         before = used()
         time.sleep(_IDLE_SECONDS)
         share = (used() - before) / 2 / _IDLE_SECONDS
-    yield row("An idle pool, with its DDP ranks and template", f"{share:.2%} of a core per pod", "", "", "")
+    yield row("An idle pool, with its DDP ranks and fork server", f"{share:.2%} of a core per pod", "", "", "")

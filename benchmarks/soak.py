@@ -64,8 +64,8 @@ def soak(setting):
     )
     assert all(late <= early * _GROWTH for early, late in zip(memory[0], memory[-1], strict=True)), memory
     sizes = "; ".join("{:.0f} MB, {} threads, {} descriptors".format(*each) for each in memory)
-    verdict = f"{cells.lines:,} lines checked; kernel after 100, 300 and {CELLS} cells: {sizes}"
-    yield row(f"Soak: {counts}", f"{time.monotonic() - began:.0f} s", "", "", verdict)
+    summary = f"{cells.lines:,} lines checked; kernel after 100, 300 and {CELLS} cells: {sizes}"
+    yield row(f"Soak: {counts}", f"{time.monotonic() - began:.0f} s", "", "", summary)
 
 
 def _footprint(pid):

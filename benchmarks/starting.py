@@ -8,7 +8,7 @@ import time
 from unittest import mock
 
 from benchmarks import baselines
-from benchmarks.timing import compared, in_turns
+from benchmarks.timing import compared, interleaved
 
 HEADER = "%framework=pytorch\n%worker=2\n"
 CODE = """import time
@@ -22,8 +22,8 @@ model(torch.ones(4, 8)).sum().backward()
 optimizer.step()
 print(f"stepped@{{time.time()}} of {{dist.get_world_size()}}\\n", end="", flush=True)
 """
-# A script that just ends can abort in gloo's teardown, which is after the finishing line anyway.
-TIDY_END = "dist.barrier()\nimport os; os._exit(0)\n"
+# A script that just ends can abort in gloo's teardown, which is after the measured moment anyway.
+CLEAN_EXIT = "dist.barrier()\nimport os; os._exit(0)\n"
 _widths = itertools.count(1)
 
 
@@ -44,13 +44,13 @@ def _cell(notebook, header):
 
 
 def _job(jobs, launcher=True):
-    output, began = jobs.run(_edited() + TIDY_END, launcher=launcher)
+    output, began = jobs.run(_edited() + CLEAN_EXIT, launcher=launcher)
     return _stepped(output) - began
 
 
 def _torchrun():
     began = time.time()
-    return _stepped(baselines.torchrun(_edited() + TIDY_END)) - began
+    return _stepped(baselines.torchrun(_edited() + CLEAN_EXIT)) - began
 
 
 def rerun(setting):
@@ -61,11 +61,11 @@ def rerun(setting):
         with setting.notebook() as notebook:
             ours = functools.partial(_cell, notebook, setting.header(backend))
             ours()
-            theirs, cells = in_turns(setting.rounds, baseline, ours, pause=2)
+            theirs, cells = interleaved(setting.rounds, baseline, ours, pause=2)
             yield compared(f"Edited cell, to its first step, on {backend}", [each[0] for each in cells], name, theirs)
             yield compared("The same, to the cell's end", [each[1] for each in cells], "the same", theirs)
-            (hasty,) = in_turns(25, ours)
-            yield compared("The same, with no pause between edits", [each[1] for each in hasty], "the same", theirs)
+            (unpaused,) = interleaved(25, ours)
+            yield compared("The same, with no pause between edits", [each[1] for each in unpaused], "the same", theirs)
 
 
 def first_cell(setting):
@@ -82,10 +82,10 @@ def first_cell(setting):
         return seconds
 
     measures = (lambda: ours(True), lambda: ours(False), lambda: _job(jobs), lambda: _job(jobs, launcher=False))
-    warm, cold, theirs, bare = in_turns(setting.rounds, *measures, pause=1)
-    (warm, edited), (cold, hasty) = zip(*warm, strict=True), zip(*cold, strict=True)
+    warm, cold, theirs, bare = interleaved(setting.rounds, *measures, pause=1)
+    (warm, edited), (cold, unpaused) = zip(*warm, strict=True), zip(*cold, strict=True)
     yield compared("First cell, no pods yet", warm, "new Indexed Job with torchrun", theirs)
     yield compared("The same", warm, "that Job with plain `python`", bare)
     yield compared("The same, as SoS also starts our kernel", cold, "the Job with torchrun", theirs)
     yield compared("The pool's first edit, 5 s later", edited, "the same", theirs)
-    yield compared("The pool's first edit, at once", hasty, "the same", theirs)
+    yield compared("The pool's first edit, at once", unpaused, "the same", theirs)

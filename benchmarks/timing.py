@@ -1,4 +1,4 @@
-"""Measurements taken in turns, and the rows that report them."""
+"""Measurements taken alternately, and the rows that report them."""
 
 import statistics
 import time
@@ -6,7 +6,7 @@ import time
 HEADING = "| Work | K8sTrain | Baseline | Its figure | Ratio |\n|---|---|---|---|---|"
 
 
-def in_turns(rounds, *measures, pause=0.0, warm_up=1):
+def interleaved(rounds, *measures, pause=0.0, warm_up=1):
     """Each measure's results. The first rounds are dropped: they compile bytecode and fill caches."""
     results = [[] for _ in measures]
     for _ in range(warm_up + rounds):
@@ -40,8 +40,8 @@ def row(*cells):
 
 def compared(work, ours, baseline, theirs):
     times = ratio(theirs, ours)
-    verdict = f"{times:.1f} times faster" if times >= 2 else f"{1 / times:.2f} of its time"
-    return row(work, spread(ours), baseline, spread(theirs), verdict)
+    summary = f"{times:.1f} times faster" if times >= 2 else f"{1 / times:.2f} of its time"
+    return row(work, spread(ours), baseline, spread(theirs), summary)
 
 
 def _short(number):

@@ -4,8 +4,8 @@ import functools
 import re
 
 from benchmarks import baselines
-from benchmarks.starting import HEADER, TIDY_END
-from benchmarks.timing import in_turns, ratio, row, spread
+from benchmarks.starting import CLEAN_EXIT, HEADER
+from benchmarks.timing import interleaved, ratio, row, spread
 
 MLP = "nn.Flatten(), nn.Linear(784, {width}), nn.ReLU(), nn.Linear({width}, 10)"
 _CODE = """import gzip, time
@@ -56,16 +56,16 @@ def one_epoch(setting):
     text = code(MLP.format(width=256), 1e-3)
     jobs = baselines.Jobs(setting.namespace, setting.mnist)
     for backend, name, baseline in (
-        ("kubernetes", "torchrun in a Job", lambda: jobs.run(f"data = '/data'\n{text}{TIDY_END}")[0]),
-        ("local", "torchrun", lambda: baselines.torchrun(f"data = {str(setting.mnist)!r}\n{text}{TIDY_END}")),
+        ("kubernetes", "torchrun in a Job", lambda: jobs.run(f"data = '/data'\n{text}{CLEAN_EXIT}")[0]),
+        ("local", "torchrun", lambda: baselines.torchrun(f"data = {str(setting.mnist)!r}\n{text}{CLEAN_EXIT}")),
     ):
         with setting.notebook() as notebook:
             give_data(notebook, setting.mnist)
             cell = functools.partial(notebook.run, "K8sTrain", setting.header(backend) + HEADER + ONE_THREAD + text)
-            outputs = in_turns(setting.rounds, lambda cell=cell: cell().stdout, baseline, pause=2)
+            outputs = interleaved(setting.rounds, lambda cell=cell: cell().stdout, baseline, pause=2)
         ours, theirs = ([end - start for start, end, _ in map(result, each)] for each in outputs)
         losses = {result(output)[2] for each in outputs for output in each}
-        verdict = (
+        summary = (
             f"{ratio(theirs, ours):.2f} of its throughput; {'the same loss' if len(losses) == 1 else 'LOSSES DIFFER'}"
         )
-        yield row(f"One MNIST epoch, printing every step, on {backend}", spread(ours), name, spread(theirs), verdict)
+        yield row(f"One MNIST epoch, printing every step, on {backend}", spread(ours), name, spread(theirs), summary)

@@ -26,7 +26,7 @@ rules:
     resources: [pods/log]
     verbs: [get]
 ---
-# Supervisors restart and repeat runs with no notebook open. They have the rights that users have.
+# Supervisors restart and repeat runs with no notebook open. They have the permissions that users have.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -143,7 +143,7 @@ spec:
                 pattern: '^\s*([0-9.]+\s*[A-Za-z]+\s*)+$'}
               output: {description: 'a claim, bucket or folder behind k8strain.output_dir', type: string}
               alluxio: {description: 'Alluxio''s proxy, for mounts that name none', type: string}
-              cacheSize: {description: 'what the built-in cache may hold (default: half of the room)', type: string}
+              cacheSize: {description: 'what the built-in cache may hold (default: half of the free space)', type: string}
               retries: {description: restarts of the starting cell after a lost pod or a killed rank, type: integer, minimum: 0,
                 maximum: 100}
               cleanPolicy:

@@ -11,7 +11,7 @@ metadata:
   name: k8strain-operator
   namespace: k8strain-system
 ---
-# With these alone it can start nothing. A namespace lets it in with ../operator-role.yaml.
+# With these alone it can start nothing. A namespace grants it more with ../operator-role.yaml.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -88,10 +88,10 @@ class _Reader:
             self.read_value(setting, value, path)
 
     def read_value(self, setting: Setting, value: Any, where: str, role: str | None = None) -> None:
-        if setting.adds_up and isinstance(value, list):
+        if setting.accumulates and isinstance(value, list):
             for item in value:
                 self.read_value(setting, item, where, role)
-        elif setting.adds_up and isinstance(value, dict):
+        elif setting.accumulates and isinstance(value, dict):
             joiner = ":" if setting.name == "volume" else "="
             for key, item in _flatten(value):
                 # TOML gives a line that is added at the end of the file to the last table.
@@ -126,7 +126,7 @@ class _Reader:
 
 
 def _split(text: str, setting: Setting) -> Iterator[str]:
-    if not setting.adds_up:
+    if not setting.accumulates:
         yield text.strip()
         return
     while text := text.lstrip("; "):
@@ -151,8 +151,8 @@ def _as_text(value: Any) -> str:
 def _patch_mistake(patch: Any) -> str | None:
     if not isinstance(patch, dict) or not all(isinstance(part, dict) for part in patch.values()):
         return f"takes only the tables [{PATCH_KEY}.metadata] and [{PATCH_KEY}.spec]."
-    if strangers := sorted(patch.keys() - {"metadata", "spec"}):
-        return f"takes only metadata and spec, not {strangers[0]}."
+    if unknown := sorted(patch.keys() - {"metadata", "spec"}):
+        return f"takes only metadata and spec, not {unknown[0]}."
     containers = patch.get("spec", {}).get("containers", [])
     if not isinstance(containers, list) or not all(isinstance(each, dict) for each in containers):
         return f"needs a list of containers: write [[{PATCH_KEY}.spec.containers]], with double brackets."

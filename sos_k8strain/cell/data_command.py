@@ -34,15 +34,15 @@ OPTIONS = {
     "endpoint": Option("URL", "the object store's address, if it is not the provider's own", values.address),
     "region": Option("NAME", "the bucket's region, where it cannot be found out"),
     "profile": Option("NAME", "a profile in ~/.aws"),
-    "secret": Option("NAME", "a Secret that holds the keys", _secret),
-    "anonymous": Option("", "for a public bucket: use no keys"),
+    "secret": Option("NAME", "a Secret that holds the credentials", _secret),
+    "anonymous": Option("", "for a public bucket: use no credentials"),
     "user": Option("NAME", "who you are to HDFS or Alluxio"),
     "alluxio": Option("URL", "Alluxio's proxy", values.address),
     "read-only": Option("", "refuses all that would change the source"),
     "create": Option("", "accepts a folder or a prefix that does not exist yet"),
     "size": Option("AMOUNT", "what each of Fluid's workers caches (default: 10Gi)", values.memory),
     "replicas": Option("N", "how many workers Fluid starts (default: 1)", values.whole_number(1, 1000)),
-    "yes": Option("", "goes ahead with what needs your word"),
+    "yes": Option("", "confirms replacing or deleting files"),
 }
 _ACCESS = ("endpoint", "region", "profile", "secret", "anonymous", "user", "alluxio")
 ACTIONS = {
@@ -55,14 +55,14 @@ ACTIONS = {
     "rm": Action("PATH", "deletes from the source; more than a single file needs --yes", (*_ACCESS, "yes")),
     "load": Action("PATH", "fills the cache now"),
     "free": Action("PATH", "drops the cached copy, and never the source"),
-    "pin": Action("PATH", "keeps the cached copy from making room for others"),
+    "pin": Action("PATH", "protects the cached copy from eviction"),
     "unpin": Action("PATH", "undoes that"),
     "unmount": Action("NAME", "forgets the name and drops its copy, and never the source", ("yes",)),
 }
-_OTHER_ACTIONS = {"umount": "unmount"}
+_ACTION_ALIASES = {"umount": "unmount"}
 _NEAR_ACTIONS = {"copy": "cp", "move": "mv", "delete": "rm", "remove": "rm", "add": "mount", "dir": "ls"}
-_OTHER_OPTIONS = {"y": "yes", "endpoint-url": "endpoint", "readonly": "read-only", "no-sign-request": "anonymous"}
-_HABITS = ("r", "recursive", "l", "h", "lh", "la", "sh", "rf")  # which change nothing here
+_OPTION_ALIASES = {"y": "yes", "endpoint-url": "endpoint", "readonly": "read-only", "no-sign-request": "anonymous"}
+_IGNORED_OPTIONS = ("r", "recursive", "l", "h", "lh", "la", "sh", "rf")  # which change nothing here
 # A backslash is text, as is a quote that nothing closes.
 _PIECE = re.compile(r""""([^"]*)"|'([^']*)'|“([^”]*)”|\u2018([^\u2019]*)\u2019|(\S)""")
 _WORD = re.compile(rf"(?:{_PIECE.pattern})+")
@@ -90,7 +90,7 @@ def read_command(words: Sequence[str]) -> DataCommand:
     first, *rest = words or ["list"]
     if first.lower() == "help" or {"--help", "-h"} & {first} or "--help" in rest:
         return DataCommand("help", (), {})
-    name = _OTHER_ACTIONS.get(first.lower(), first.lower())
+    name = _ACTION_ALIASES.get(first.lower(), first.lower())
     if name not in ACTIONS:
         guess = _NEAR_ACTIONS.get(name) or phrases.nearest(name, ACTIONS)
         advice = f"Did you mean {guess}?" if guess else f"It has {phrases.listing(ACTIONS, most=len(ACTIONS))}."
@@ -122,13 +122,15 @@ def _split(action: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
             arguments.append(word)
             continue
         typed, equals, text = word.lstrip("-\u2013\u2014").partition("=")
-        name = _OTHER_OPTIONS.get(typed := typed.lower().replace("_", "-"), typed)
-        if name in _HABITS:
+        name = _OPTION_ALIASES.get(typed := typed.lower().replace("_", "-"), typed)
+        if name in _IGNORED_OPTIONS:
             continue
         if name not in (known := ACTIONS[action].options):
             guess = phrases.nearest(name, known)
             advice = f"Did you mean --{guess}?" if guess else "`%help data` lists the options."
-            advice = "Keys are never typed here: set them as variables, or use --secret." if "key" in name else advice
+            advice = (
+                "Credentials are never typed here: set them as variables, or use --secret." if "key" in name else advice
+            )
             raise ValueError(f"%data {action} has no --{phrases.excerpt(typed)}. {advice}")
         option = OPTIONS[name]
         if option.value and not equals:

@@ -18,7 +18,7 @@ Defaults come from k8strain.toml beside the notebook, and from variables such as
 _TRANSFERS = """\
 SoS's %get and %put move values, arrays, tables and paths. They must be a cell's first lines.
 
-  %get data lr --from Python3     in a K8sTrain cell: to every rank. A Path travels with its content
+  %get data lr --from Python3     in a K8sTrain cell: to every rank. A Path is copied with its content
   %get accuracy --from K8sTrain   in a Python3, R or SoS cell: the lead's value
   %put accuracy --to R            in a K8sTrain cell: the same, once the cell has run
   %get by_rank.loss --from K8sTrain                a list of every rank's value

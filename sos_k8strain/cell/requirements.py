@@ -22,7 +22,7 @@ def split_arguments(text: str) -> list[str]:
         words = list(lexer)
     except ValueError:
         raise ValueError(_NEEDS_QUOTES) from None
-    # `--user` is a habit, and its purpose is met already.
+    # `--user` is dropped: pip already installs where no root is needed.
     return [os.path.expanduser(word) for word in words if word != "--user"]
 
 

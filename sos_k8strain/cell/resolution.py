@@ -47,7 +47,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
     chosen: dict[str, Any] = {}
     for each in ordered:
         name = each.setting.name
-        chosen[name] = chosen.get(name, {}) | each.value if each.setting.adds_up else each.value
+        chosen[name] = chosen.get(name, {}) | each.value if each.setting.accumulates else each.value
 
     framework = _choose(latest.get("framework"), catalog.frameworks, problems)
     backend = _choose(latest.get("backend"), catalog.backends, problems)

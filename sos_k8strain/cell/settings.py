@@ -21,7 +21,7 @@ class Setting:
     meaning: str
     read: Callable[[str], Any]
     scope: Literal["run", "role", "pod", "cell"] = "run"
-    adds_up: bool = False  # `read` gives a dict, and repeating the setting adds entries
+    accumulates: bool = False  # `read` gives a dict, and repeating the setting adds entries
     free_text: bool = False  # its value may hold a '#' that starts no comment
     choices: tuple[str, ...] = ()
 
@@ -64,7 +64,7 @@ SETTINGS = (
     Setting("cpu", "2", "cores per pod, as request and limit", values.cpu, "pod"),
     Setting("memory", "8Gi", "memory per pod, as request and limit", values.memory, "pod"),
     Setting("gpu", "1", "NVIDIA GPUs per pod", values.whole_number(0, 64), "pod"),
-    Setting("resource", "rdma/hca=1", "any other resource, per pod", values.resources, "pod", adds_up=True),
+    Setting("resource", "rdma/hca=1", "any other resource, per pod", values.resources, "pod", accumulates=True),
     Setting(
         "nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, MOST_RANKS_PER_POD), "pod"
     ),
@@ -72,7 +72,7 @@ SETTINGS = (
     Setting("context", "prod", "kubeconfig context (default: the current one)", values.free_text, free_text=True),
     Setting("namespace", "team-a", "namespace (default: the context's)", values.namespace),
     Setting("image", "python:3.12", "image, with python3 3.9 or later (default: the framework's)", values.image),
-    Setting("nodeSelector", "disk=ssd", "a label that the pods' nodes must have", values.node_labels, adds_up=True),
+    Setting("nodeSelector", "disk=ssd", "a label that the pods' nodes must have", values.node_labels, accumulates=True),
     _switch("hostNetwork", "true", "puts the pods on their nodes' own network", "run"),
     Setting(
         "gang",
@@ -87,13 +87,15 @@ SETTINGS = (
         "timm numpy>=2",
         "what pip installs in each pod; also -r FILE",
         requirements.packages,
-        adds_up=True,
+        accumulates=True,
         free_text=True,
     ),
-    Setting("sync", "conf/*.yaml", "more files to ship; imported modules go by themselves", values.files, adds_up=True),
-    Setting("environ", "SEED=1", "a variable for every rank", values.variable, adds_up=True, free_text=True),
-    Setting("secret", "wandb", "a Secret whose keys become variables", values.secrets, adds_up=True),
-    Setting("volume", "data:/data", "a claim to mount; add :ro for read-only", values.volume, adds_up=True),
+    Setting(
+        "sync", "conf/*.yaml", "more files to ship; imported modules go by themselves", values.files, accumulates=True
+    ),
+    Setting("environ", "SEED=1", "a variable for every rank", values.variable, accumulates=True, free_text=True),
+    Setting("secret", "wandb", "a Secret whose keys become variables", values.secrets, accumulates=True),
+    Setting("volume", "data:/data", "a claim to mount; add :ro for read-only", values.volume, accumulates=True),
     Setting("name", "mnist", "the start of the run's name (default: run)", values.free_text, free_text=True),
     Setting("idle", "2h", "how long pods stay warm after a cell (default: 30m)", values.idle),
     Setting("ttl", "7d", "how long ended pods' logs and results are kept (default: 1d)", values.duration),
@@ -105,7 +107,9 @@ SETTINGS = (
         free_text=True,
     ),
     Setting("alluxio", "http://alluxio:39999", "Alluxio's proxy, for mounts that name none", values.address),
-    Setting("cacheSize", "50Gi", "what the built-in cache may hold (default: half of the room)", values.byte_count),
+    Setting(
+        "cacheSize", "50Gi", "what the built-in cache may hold (default: half of the free space)", values.byte_count
+    ),
     Setting(
         "retries", "3", "restarts of the starting cell after a lost pod or a killed rank", values.whole_number(0, 100)
     ),
@@ -131,8 +135,10 @@ SETTINGS = (
     Setting("historySize", "10Gi", "how much of your runs it keeps (default: 2Gi)", values.size_limit),
     _switch("preload", "false", "false starts ranks as new interpreters, not as forks", "run"),
     Setting("timeout", "8h", "a limit on this cell's time (default: none)", values.timeout, "cell"),
-    Setting("paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", adds_up=True),
-    _switch("pickle", "true", "lets any object come back, until the run ends", "cell"),
+    Setting(
+        "paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", accumulates=True
+    ),
+    _switch("pickle", "true", "lets any object be sent back, until the run ends", "cell"),
 )
 
 COMMANDS = {
@@ -141,7 +147,7 @@ COMMANDS = {
     "runs": "lists runs, past ones too; `%runs TEXT` searches, `--limit N` shows more, and `--json` adds numbers",
     "logs": "shows all that the run printed; `%logs RUN --rank N` picks another run, or one rank",
     "wait": "`%wait RUN` follows a detached run to its cell's end, and makes its results ready for %get",
-    "attach": "`%attach RUN` takes a run over, so that cells continue it",
+    "attach": "`%attach RUN` attaches this kernel to a run, so that cells continue it",
     "stop": "`%stop RUN` interrupts a run and ends its pods, but keeps their logs and results; or ends a schedule",
     "fetch": "`%fetch PATH` copies a file or folder of any size from the lead's pod; `--rank N` from another",
     "data": "`%data mount NAME URI` gives a dataset a name; `%help data` lists the rest",
@@ -158,7 +164,7 @@ def spelling(name: str) -> str:
 
 
 _BY_SPELLING = {spelling(setting.name) + plural: setting for plural in ("s", "") for setting in SETTINGS}
-_OTHER_NAMES = {
+_SYNONYMS = {
     "env": "environ",
     "mem": "memory",
     "ram": "memory",
@@ -176,7 +182,7 @@ def find_setting(name: str) -> Setting | None:
 
 def nearest_name(name: str, *others: str, cutoff: float = 0.6) -> str | None:
     word = spelling(name)
-    return _OTHER_NAMES.get(word) or phrases.nearest(word, [*(each.name for each in SETTINGS), *others], cutoff)
+    return _SYNONYMS.get(word) or phrases.nearest(word, [*(each.name for each in SETTINGS), *others], cutoff)
 
 
 def assign(setting: Setting, text: str, where: str, role: str | None = None) -> Assignment:
@@ -186,6 +192,6 @@ def assign(setting: Setting, text: str, where: str, role: str | None = None) -> 
     try:
         return Assignment(setting, setting.read(text), where, role)
     except ValueError as need:
-        # A variable's value may be a key, and errors are saved with the notebook.
+        # A variable's value may be a secret, and errors are saved with the notebook.
         shown = "" if setting.name in ("environ", "history") else f", not {phrases.excerpt(text)!r}"
         raise ValueError(f"{where}: {setting.name} needs {need}{shown}.") from None

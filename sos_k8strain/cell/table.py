@@ -13,7 +13,7 @@ NOTEBOOK_SETTINGS = (
 
 
 def as_table(spec: RunSpec, implied_roles: tuple[str, ...]) -> dict[str, Any]:
-    """Without the pod template, and without `environ` and `packages`, which may hold keys."""
+    """Without the pod template, and without `environ` and `packages`, which may hold secrets."""
     roles = {role.name: _role(role) for role in spec.roles}
     table = {
         "framework": spec.framework,

@@ -25,7 +25,7 @@ _SECONDS = {
 _LEAST_MEMORY = 4 << 20  # no container starts with less, so the unit was left out
 _PER_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _DATABASES = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
-_OTHER_NAMES = {"k8s": "kubernetes", "kube": "kubernetes", "cluster": "kubernetes", "ddp": "pytorch"}
+_SYNONYMS = {"k8s": "kubernetes", "kube": "kubernetes", "cluster": "kubernetes", "ddp": "pytorch"}
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -41,7 +41,7 @@ def one_of(choices: Iterable[str], text: str) -> str:
     options = list(choices)
     if text.lower() in options:
         return text.lower()
-    guess = phrases.nearest(_OTHER_NAMES.get(text.lower(), text), options)
+    guess = phrases.nearest(_SYNONYMS.get(text.lower(), text), options)
     raise ValueError(phrases.listing(options, "or") + (f" (did you mean {guess}?)" if guess else ""))
 
 

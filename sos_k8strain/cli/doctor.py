@@ -1,4 +1,4 @@
-"""`k8strain doctor`: checks all that a first run needs, and says how to mend what is missing."""
+"""`k8strain doctor`: checks all that a first run needs, and says how to fix what is missing."""
 
 import importlib.metadata
 import os
@@ -20,7 +20,7 @@ from sos_k8strain.core.finding import Finding
 from sos_k8strain.core.screen import NoScreen
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.history.entries import Query
-from sos_k8strain.history.place import Place
+from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.language import sos_internals
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
@@ -35,17 +35,17 @@ _LOCAL_KERNELS = {
 
 def doctor() -> bool:
     """Prints as it goes, since a cluster may be slow to answer. Returns whether nothing needed is missing."""
-    faults = 0
+    failures = 0
     last_remedy = ""
     for finding in _findings():
-        faults += finding.is_fault
+        failures += finding.is_failure
         mark = "ok" if not finding.remedy else "note" if finding.optional else "FAIL"
         print(f"{mark:5}{finding.text}", flush=True)
         if finding.remedy and finding.remedy != last_remedy:
             print(f"     {finding.remedy}")
             last_remedy = finding.remedy
-    print(f"\n{phrases.count(faults, 'fault')} to mend." if faults else "\nReady.")
-    return not faults
+    print(f"\n{phrases.count(failures, 'problem')} to fix." if failures else "\nReady.")
+    return not failures
 
 
 def _findings() -> Iterator[Finding]:
@@ -68,11 +68,11 @@ def _findings() -> Iterator[Finding]:
 
 
 def _history(spec: RunSpec) -> Iterator[Finding]:
-    if not (place := Place.of(spec)):
+    if not (location := HistoryLocation.of(spec)):
         return
     try:
         count = HistoryReader(spec, Call(NoScreen())).require(lambda history: history.count(Query()), 0)
-        yield Finding(f"The history in {place} has {phrases.count(count, 'run')}")
+        yield Finding(f"The history in {location} has {phrases.count(count, 'run')}")
     except K8sTrainError as error:
         yield Finding("Runs would not be recorded", str(error))
 
@@ -94,10 +94,10 @@ def _kernels() -> Iterator[Finding]:
         if module in arguments and os.path.dirname(path) == os.path.dirname(sys.executable):
             yield Finding(f"The {name} kernel is in {found[name]}")
         else:
-            fault = f"The {name} kernel in {found[name]} runs {python}, not this installation"
-            yield Finding(fault, "Run `k8strain install`, with --user if that folder is under your home.")
-    for name, absence in _LOCAL_KERNELS.items():
-        yield Finding(f"The {name} kernel is in {found[name]}") if name in found else absence
+            problem = f"The {name} kernel in {found[name]} runs {python}, not this installation"
+            yield Finding(problem, "Run `k8strain install`, with --user if that folder is under your home.")
+    for name, missing in _LOCAL_KERNELS.items():
+        yield Finding(f"The {name} kernel is in {found[name]}") if name in found else missing
 
 
 def _language() -> Iterator[Finding]:

@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     place = install.add_mutually_exclusive_group()
     place.add_argument("--user", action="store_true", help="for every Jupyter of this user, not this environment alone")
     place.add_argument("--prefix", type=Path, help="for the Jupyter that is installed under this prefix")
-    commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your rights in it")
+    commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your permissions in it")
     run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
     run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
     for flag in ("--supervise", "--trial"):  # private: a supervisor is always of the release that wrote its pod

@@ -19,15 +19,15 @@ from jupyter_client.kernelspec import NoSuchKernel
 from jupyter_client.manager import KernelManager
 
 from sos_k8strain.cli.stopping import on_stop
+from sos_k8strain.core.ansi import strip_escapes
 from sos_k8strain.core.errors import CellError, CodeFailed, Interrupted, K8sTrainError
 from sos_k8strain.display.notebook import HEADLESS_VARIABLE
 from sos_k8strain.display.terminal import TerminalScreen
 
 _START_SECONDS = 120  # the first start compiles SoS and pandas
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 # Every ipykernel gives this as it starts, although these listen on loopback alone.
 _LOOPBACK_WARNING = re.compile(r"^\[IPKernelApp\] WARNING \| Kernel is running over TCP without .*\n?", re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class _CodeCell(NamedTuple):
@@ -37,18 +37,18 @@ class _CodeCell(NamedTuple):
 
 
 @dataclass
-class _Stops:
+class _StopSignals:
     """A signal is only counted as it arrives: it may come inside the manager's event loop, which is not re-entrant."""
 
     received: int = 0
-    passed_on: int = 0
+    forwarded: int = 0
 
     def receive(self) -> None:
         self.received += 1
 
-    def pass_on(self, manager: KernelManager) -> None:
-        if self.passed_on < self.received:
-            self.passed_on = self.received
+    def forward(self, manager: KernelManager) -> None:
+        if self.forwarded < self.received:
+            self.forwarded = self.received
             manager.interrupt_kernel()
 
 
@@ -56,7 +56,7 @@ def run_notebook(path: Path) -> None:
     kernel, cells = _read(path)
     manager = kernel_manager(kernel)
     screen = TerminalScreen()
-    stops = _Stops()
+    stops = _StopSignals()
     manager.start_kernel(cwd=str(path.absolute().parent), env={**os.environ, HEADLESS_VARIABLE: "1"})
     client = manager.client()
     try:
@@ -134,7 +134,7 @@ def _execute(
     cell: _CodeCell,
     path: Path,
     screen: TerminalScreen,
-    stops: _Stops,
+    stops: _StopSignals,
 ) -> Any:
     sos = {"cell_kernel": cell.kernel, "path": path.name, "batch_mode": True}
     content = {"code": cell.source, "silent": False, "allow_stdin": False}
@@ -144,9 +144,9 @@ def _execute(
     def next_message(channel: Any) -> Any:
         while manager.is_alive():  # training has no time limit, so the kernel's life is the deadline
             try:
-                message = channel.get_msg(timeout=_LOOK_SECONDS)
+                message = channel.get_msg(timeout=_POLL_SECONDS)
             except queue.Empty:
-                stops.pass_on(manager)
+                stops.forward(manager)
                 continue
             if message["parent_header"].get("msg_id") == request["header"]["msg_id"]:
                 return message
@@ -155,7 +155,7 @@ def _execute(
     while (message := next_message(client.iopub_channel))["content"].get("execution_state") != "idle":
         _show(message, screen)
         if message["msg_type"] not in ("status", "execute_input"):  # before its cell begins, a kernel ignores them
-            stops.pass_on(manager)
+            stops.forward(manager)
     return next_message(client.shell_channel)["content"]
 
 
@@ -165,7 +165,7 @@ def _show(message: Any, screen: TerminalScreen) -> None:
         screen.write(content["name"], _LOOPBACK_WARNING.sub("", content["text"]))
     elif message["msg_type"] == "error":
         trace = "\n".join(content["traceback"])
-        screen.note(trace if sys.stderr.isatty() else _COLOUR.sub("", trace))
+        screen.note(trace if sys.stderr.isatty() else strip_escapes(trace))
     elif message["msg_type"] in ("display_data", "update_display_data", "execute_result"):
         text = content["data"].get("text/plain")
         role = content["metadata"].get("k8strain")

@@ -1,4 +1,4 @@
-"""The signals that stop a command tidily: Ctrl-C, `kill`, and a closed terminal."""
+"""The signals that stop a command cleanly: Ctrl-C, `kill`, and a closed terminal."""
 
 import signal
 from collections.abc import Callable

@@ -86,7 +86,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Mount:
-    """It holds no key. A place that is named by its URI is a mount with no name."""
+    """It holds no credentials. A location that is named by its URI is a mount with no name."""
 
     name: str
     location: Location

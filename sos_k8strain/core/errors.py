@@ -40,7 +40,7 @@ class RunLost(K8sTrainError):
 
 
 class TransferError(K8sTrainError):
-    """A variable, or the content behind a path, cannot travel."""
+    """A variable, or the content behind a path, cannot be transferred."""
 
 
 class DataError(TransferError):

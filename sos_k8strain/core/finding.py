@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
-    """A finding with a `remedy` is a fault, unless it concerns something `optional`."""
+    """A finding with a `remedy` is a failure, unless it concerns something `optional`."""
 
     text: str
     remedy: str = ""
     optional: bool = False
 
     @property
-    def is_fault(self) -> bool:
+    def is_failure(self) -> bool:
         return bool(self.remedy) and not self.optional

@@ -51,12 +51,12 @@ class JobStatus:
     def but(self, **changes: Any) -> "JobStatus":
         return dataclasses.replace(self, **changes)
 
-    def failed_with(self, error: K8sTrainError, censor: Callable[[str], str]) -> "JobStatus":
+    def failed_with(self, error: K8sTrainError, redactor: Callable[[str], str]) -> "JobStatus":
         """More people can read a Job than can read the Secret that a key came in."""
-        report = censor(error.report)
+        report = redactor(error.report)
         if len(report) > _REPORT_LIMIT:
             report = f"{report[: _REPORT_LIMIT // 2]}\n...\n{report[-_REPORT_LIMIT // 2 :]}"
-        message = censor(str(error))[:_MESSAGE_LIMIT]
+        message = redactor(str(error))[:_MESSAGE_LIMIT]
         return self.but(phase=FAILED, message=message, error=error.name, report=report, exit_code=error.exit_code)
 
     def as_error(self) -> K8sTrainError:

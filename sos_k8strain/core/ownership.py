@@ -1,8 +1,6 @@
 """What marks a Kubernetes object as ours, and as another object's."""
 
-from typing import Any
-
-Json = dict[str, Any]
+from sos_k8strain.core.json_object import Json
 
 FORMAT_VERSION = "1"
 OUR_LABELS = {"app.kubernetes.io/managed-by": "sos-k8strain", "sos-k8strain/format": FORMAT_VERSION}
@@ -14,7 +12,7 @@ def reference_to(owner: Json) -> dict[str, str]:
     return {key: named[key] for key in ("apiVersion", "kind", "name", "uid")}
 
 
-def owned_by(manifest: Json, owner: Json, *, holds_it_up: bool = False) -> Json:
-    """If this `holds_it_up`, an owner that is deleted in the foreground stays until this has gone."""
-    reference: Json = {**reference_to(owner), **({"blockOwnerDeletion": True} if holds_it_up else {})}
+def owned_by(manifest: Json, owner: Json, *, blocks_deletion: bool = False) -> Json:
+    """With `blocks_deletion`, an owner that is deleted in the foreground stays until this object has gone."""
+    reference: Json = {**reference_to(owner), **({"blockOwnerDeletion": True} if blocks_deletion else {})}
     return {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": [reference]}}

@@ -24,7 +24,7 @@ class RunRecord:
     idle: float
     stay_warm: bool
     output: Output | None
-    # What a kernel that takes the run over must keep out of its history, sealed with the pool's token.
+    # Secret values that an attaching kernel must redact from its history, encrypted with the pool's token.
     keys: str = dataclasses.field(default="", compare=False, repr=False)
 
     @property
@@ -51,12 +51,12 @@ class RunRecord:
                 stay_warm=bool(fields["stay_warm"]),
                 output=output and Output(str(output["path"]), output["claim"] and str(output["claim"])),
             )
-            is_sound = fields["format"] == FORMAT_VERSION and re.fullmatch("[a-z0-9-]{1,63}", record.name)
+            is_valid = fields["format"] == FORMAT_VERSION and re.fullmatch("[a-z0-9-]{1,63}", record.name)
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None
-        is_sound = is_sound and math.isfinite(record.started + record.idle)
-        return record if is_sound and record.roles and all(map(_is_sound, record.roles)) else None
+        is_valid = is_valid and math.isfinite(record.started + record.idle)
+        return record if is_valid and record.roles and all(map(_is_valid, record.roles)) else None
 
 
-def _is_sound(role: Role) -> bool:
+def _is_valid(role: Role) -> bool:
     return role.name in ROLES and 0 < role.count <= MOST_PODS and 0 < role.nproc <= MOST_RANKS_PER_POD

@@ -1,4 +1,4 @@
-"""Where browsers reach the dashboard when a proxy stands before it."""
+"""Where browsers reach the dashboard when it is behind a proxy."""
 
 import re
 from dataclasses import dataclass

@@ -16,9 +16,9 @@ from werkzeug.exceptions import HTTPException
 
 from sos_k8strain.core.errors import CellError, K8sTrainError
 from sos_k8strain.dashboard import formats
+from sos_k8strain.dashboard.auth import Authenticator
 from sos_k8strain.dashboard.cell_pages import CellPages
 from sos_k8strain.dashboard.cluster_page import cluster_page
-from sos_k8strain.dashboard.gate import Gate
 from sos_k8strain.dashboard.jobs import Jobs
 from sos_k8strain.dashboard.rendering import page
 from sos_k8strain.dashboard.run_pages import RunPages
@@ -26,18 +26,18 @@ from sos_k8strain.history.reading import History
 
 _ADVICE = {
     404: "There is no such page. Behind a proxy that passes its prefix on, start the dashboard with --url.",
-    500: "A fault in sos-k8strain itself; please report it. The dashboard's terminal has the details.",
+    500: "An internal error in sos-k8strain; please report it. The dashboard's terminal has the details.",
 }
 
 
-def create_app(history: History | None, jobs: Jobs, gate: Gate, prefix: str) -> Flask:
+def create_app(history: History | None, jobs: Jobs, auth: Authenticator, prefix: str) -> Flask:
     app = Flask(__name__)
     app.config["MAX_FORM_MEMORY_SIZE"] = None  # the server has a limit
     app.jinja_options = {"undefined": jinja2.StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters.update(formats.FILTERS)
-    app.jinja_env.globals.update(form_key=gate.form_key, folder=Path.cwd())
-    app.before_request(gate.check)
-    app.after_request(gate.seal)
+    app.jinja_env.globals.update(form_key=auth.form_key, folder=Path.cwd())
+    app.before_request(auth.check)
+    app.after_request(auth.add_security_headers)
     runs, cells = RunPages(history, jobs), CellPages(history, jobs)
     views: dict[str, Callable[[], Response]] = {
         "GET /": runs.listing,
@@ -69,7 +69,7 @@ def _chart_library() -> Response:
 
 
 def _explain(error: K8sTrainError) -> Response:
-    return page("trouble", 400 if isinstance(error, CellError) else 503, title="That did not work", text=str(error))
+    return page("error", 400 if isinstance(error, CellError) else 503, title="That did not work", text=str(error))
 
 
 def _refuse(error: HTTPException, prefix: str) -> Response:
@@ -81,7 +81,7 @@ def _refuse(error: HTTPException, prefix: str) -> Response:
     if status == 404 and request.environ["PATH_INFO"] == prefix:
         return redirect(f"./{request.path.rpartition('/')[2]}/")
     is_stock = error.description == type(error).description
-    return page("trouble", status, title=error.name, text=(is_stock and _ADVICE.get(status)) or error.description)
+    return page("error", status, title=error.name, text=(is_stock and _ADVICE.get(status)) or error.description)
 
 
 def _below(prefix: str, application: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from werkzeug import Response
 from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.dashboard.jobs import Job, Jobs
 from sos_k8strain.dashboard.rendering import go_to, page
-from sos_k8strain.history.place import HistoryError
+from sos_k8strain.history.location import HistoryError
 from sos_k8strain.history.reading import History
 
 _MISTAKE_SECONDS = 0.3  # a refusal comes at once, and is then on the first page

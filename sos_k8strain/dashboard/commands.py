@@ -12,11 +12,11 @@ _FORMS = {"backend": "|".join(BACKENDS), "namespace": _NAME, "context": r"[\w .:
 
 
 def command_for(command: str, entry: Entry) -> str:
-    place = {setting: text for setting in _FORMS if (text := entry.locator.get(setting)) is not None}
-    for what, text in {"name": entry.name, **place}.items():
+    locator = {setting: text for setting in _FORMS if (text := entry.locator.get(setting)) is not None}
+    for what, text in {"name": entry.name, **locator}.items():
         if not (isinstance(text, str) and re.fullmatch(_FORMS.get(what, _NAME), text)):
             raise CellError(
                 f"The history gives this run's {what} as {phrases.excerpt(repr(text))}, which the dashboard does not "
                 f"pass on. Use %{command} in a notebook."
             )
-    return "".join(f'%{setting}="{text}"\n' for setting, text in place.items()) + f"%{command} {entry.name}"
+    return "".join(f'%{setting}="{text}"\n' for setting, text in locator.items()) + f"%{command} {entry.name}"

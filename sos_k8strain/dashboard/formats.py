@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sos_k8strain.core import phrases
+from sos_k8strain.core.ansi import strip_escapes
 
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))?|[\x00-\x08\x0b-\x1f]")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _UNITS: dict[str, Callable[[float], str]] = {
     "cores": lambda amount: f"{amount:,.2f}".rstrip("0").rstrip("."),
     "bytes": phrases.size,
@@ -33,7 +34,7 @@ def flattened(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def uncoloured(text: str) -> str:
-    return _ESCAPES.sub("", text)
+    return _CONTROL_CHARACTERS.sub("", strip_escapes(text))
 
 
 FILTERS: dict[str, Callable[..., object]] = {

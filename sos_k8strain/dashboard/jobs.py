@@ -11,7 +11,7 @@ from collections.abc import Collection
 from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, K8sTrainError
-from sos_k8strain.dashboard.screen import KeptScreen
+from sos_k8strain.dashboard.screen import BufferedScreen
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.session import Session
 
@@ -29,7 +29,7 @@ class Job:
         self.id = secrets.token_hex(8)
         self.text = text
         self.about = about  # the run that it is a command for
-        self.screen = KeptScreen()
+        self.screen = BufferedScreen()
         self.call = Call(self.screen)
         self.error = ""
         self.ended = threading.Event()
@@ -49,7 +49,7 @@ class Job:
     def news(self, known: Collection[str]) -> str:
         """What it has to say on its run's page, which shows the `known` lines already."""
         screen = self.screen
-        lines = [line for line in screen.remarks.splitlines() if line not in known]
+        lines = [line for line in screen.notes.splitlines() if line not in known]
         lines += screen.output.splitlines() if self.command == "stop" else []
         return "\n".join([*lines, screen.waiting_for or ""]).strip()
 

@@ -1,4 +1,4 @@
-"""Templates into answers, and the links between them."""
+"""Templates into responses, and the links between them."""
 
 from typing import Any
 from urllib.parse import urlencode

@@ -16,7 +16,7 @@ from sos_k8strain.dashboard.rendering import go_to, page
 from sos_k8strain.dashboard.spreadsheet import reports_as_csv
 from sos_k8strain.display.chart import COLOURS
 from sos_k8strain.history.entries import Details, Entry, Query
-from sos_k8strain.history.place import HistoryError
+from sos_k8strain.history.location import HistoryError
 from sos_k8strain.history.reading import CHOICES, History
 
 PAGE_SIZE = 50
@@ -25,14 +25,14 @@ _OFF = 'The history is off, so there are no runs to show. Remove `history = "off
 
 class RunPages:
     def __init__(self, history: History | None, jobs: Jobs) -> None:
-        self._kept = history
+        self._history_if_on = history
         self._jobs = jobs
 
     @property
     def _history(self) -> History:
-        if self._kept is None:
+        if self._history_if_on is None:
             raise HistoryError(_OFF)
-        return self._kept
+        return self._history_if_on
 
     def listing(self) -> Response:
         history = self._history

@@ -1,4 +1,4 @@
-"""The dashboard's life: its socket, its threads, and the end of all that it started."""
+"""Starts and stops the dashboard: its socket, its threads, and the cells that it runs."""
 
 import contextlib
 import logging
@@ -14,9 +14,9 @@ from sos_k8strain.cell.settings import Layer
 from sos_k8strain.core.errors import CellError
 from sos_k8strain.dashboard.address import Address
 from sos_k8strain.dashboard.app import create_app
-from sos_k8strain.dashboard.gate import Gate
+from sos_k8strain.dashboard.auth import Authenticator
 from sos_k8strain.dashboard.jobs import Jobs
-from sos_k8strain.history.place import Place
+from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.reading import History
 from sos_k8strain.session.base.project import Project
 
@@ -29,19 +29,19 @@ _BODY_LIMIT = 8 << 20  # the longest cell, quoted, with room to be told that it 
 def serving(port: int | None, url: str | None) -> Iterator[list[str]]:
     """Yields the addresses to open, with the token. Its threads end with the process."""
     address = None if url is None else Address.of(url)
-    place = Place.of(Project(Path.cwd()).sound_spec(Layer()))
+    location = HistoryLocation.of(Project(Path.cwd()).sound_spec(Layer()))
     listener = _listen(port)
     port = int(listener.getsockname()[1])
-    gate = Gate(port, address)
+    auth = Authenticator(port, address)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with contextlib.closing(Jobs()) as jobs:
-        app = create_app(History(place) if place else None, jobs, gate, address.prefix if address else "")
+        app = create_app(History(location) if location else None, jobs, auth, address.prefix if address else "")
         # select() would fail once the submitted cells' connections had taken the low descriptors.
         server = create_server(
             app, sockets=[listener], threads=_THREADS, max_request_body_size=_BODY_LIMIT, asyncore_use_poll=True
         )
         threading.Thread(target=server.run, name="k8strain dashboard", daemon=True).start()
-        yield [f"{each}?token={gate.token}" for each in (f"http://{_HOST}:{port}/", address) if each]
+        yield [f"{each}?token={auth.token}" for each in (f"http://{_HOST}:{port}/", address) if each]
 
 
 def _listen(port: int | None) -> socket.socket:

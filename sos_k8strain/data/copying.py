@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sos_k8strain.core import phrases
 from sos_k8strain.core.dataset import WEB_SCHEMES, Location, Mount
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.place import Listing, Place, require_a_tree
+from sos_k8strain.data.store_path import Listing, StorePath, require_a_tree
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File, SourceChanged
@@ -24,11 +24,13 @@ _THREADS = 8
 
 class Copied(NamedTuple):
     listing: Listing
-    target: Place
+    target: StorePath
     replaced: int
 
 
-def copy(source: Place, target: Place, *, into: bool, may_replace: bool, protected: Sequence[Mount] = ()) -> Copied:
+def copy(
+    source: StorePath, target: StorePath, *, into: bool, may_replace: bool, protected: Sequence[Mount] = ()
+) -> Copied:
     """A folder's content goes below the target, and so does a file if the target is a folder, or `into` says so."""
     listing, there = source.listing(), target.status()
     if not listing.files:
@@ -36,23 +38,23 @@ def copy(source: Place, target: Place, *, into: bool, may_replace: bool, protect
     if there and there.version != FOLDER and (into or not listing.is_file):
         raise StoreError(f"{target} is a file", "Name a folder")
     if listing.is_file and (into or (there and there.version == FOLDER)):
-        target = Place(target.store, joined(target.below, listing.files[0].name))
+        target = StorePath(target.store, joined(target.below, listing.files[0].name))
         if (there := target.status()) and there.version == FOLDER:
             raise StoreError(f"{target} is a folder", "Give the file another name")
     if _would_overlap(source, target, listing):
-        raise StoreError("it would be copied onto itself", "Name a place outside it")
+        raise StoreError("it would be copied onto itself", "Name a path outside it")
     refuse_protected(target, listing, protected)
     replaced = _replaced(listing, target, there)
     if replaced and not may_replace:
         raise StoreError(f"that would replace {phrases.listing(replaced, most=4)}", "Add --yes to go ahead")
-    if replaced and _is_another_name(source, target, listing):
-        raise StoreError("both are the same place", "Name another")
-    _require_room(target, listing)
+    if replaced and _is_same_location(source, target, listing):
+        raise StoreError("both are the same location", "Name another")
+    _require_space(target, listing)
     _transfer(source, listing, target)
     return Copied(listing, target, len(replaced))
 
 
-def move(source: Place, target: Place, *, into: bool, may_replace: bool, protected: Sequence[Mount]) -> Copied:
+def move(source: StorePath, target: StorePath, *, into: bool, may_replace: bool, protected: Sequence[Mount]) -> Copied:
     """Nothing is deleted until all of it is seen to be there, and the source is seen not to have changed."""
     if protected:
         refuse_protected(source, source.listing(), protected)
@@ -66,16 +68,16 @@ def move(source: Place, target: Place, *, into: bool, may_replace: bool, protect
     return copied
 
 
-def remove(place: Place, listing: Listing) -> None:
-    place.store.work.progress.tick(f"{place} to be deleted")
+def remove(path: StorePath, listing: Listing) -> None:
+    path.store.work.progress.tick(f"{path} to be deleted")
     names = [""] if listing.is_file else [file.name for file in listing.files]
-    is_mounted = bool(place.store.mount.name) and not place.below and not listing.is_file
-    place.store.remove(place.path, names, keep_root=is_mounted or not place.path)
+    is_mounted = bool(path.store.mount.name) and not path.below and not listing.is_file
+    path.store.remove(path.path, names, keep_root=is_mounted or not path.path)
 
 
-def refuse_protected(place: Place, listing: Listing, protected: Sequence[Mount]) -> None:
-    """If any of those files, at that place, would lie in a read-only mount."""
-    here = _real(place.location)
+def refuse_protected(path: StorePath, listing: Listing, protected: Sequence[Mount]) -> None:
+    """If any of those files, at that path, would lie in a read-only mount."""
+    here = _real(path.location)
     for mount in protected:
         kept = _real(mount.location)
         inner = kept.path.removeprefix(here.path).strip("/")
@@ -89,8 +91,8 @@ def read_only_refusal(mount: Mount) -> StoreError:
     return StoreError(f"{mount.name} is mounted --read-only", "Mount it again without that")
 
 
-def require_unchanged(place: Place, files: list[File]) -> None:
-    now = {file[:3] for file in place.listing(found).files} if (found := place.status()) else set()
+def require_unchanged(path: StorePath, files: list[File]) -> None:
+    now = {file[:3] for file in path.listing(found).files} if (found := path.status()) else set()
     if changed := next((file for file in files if file[:3] not in now), None):
         raise SourceChanged(changed.name)
 
@@ -100,7 +102,7 @@ def _real(location: Location) -> Location:
     return dataclasses.replace(location, path=os.path.realpath(str(location)).strip("/")) if is_here else location
 
 
-def _is_another_name(source: Place, target: Place, listing: Listing) -> bool:
+def _is_same_location(source: StorePath, target: StorePath, listing: Listing) -> bool:
     """One store can have two addresses, or lie behind Alluxio. A file that is put in one then shows in the other."""
     folders = [each.path.rpartition("/")[0] if listing.is_file else each.path for each in (source, target)]
     if listing.is_file and target.path.rpartition("/")[2] != listing.files[0].name:
@@ -115,7 +117,7 @@ def _is_another_name(source: Place, target: Place, listing: Listing) -> bool:
         target.store.remove(joined(folders[1], probe), [""], keep_root=False)
 
 
-def _would_overlap(source: Place, target: Place, listing: Listing) -> bool:
+def _would_overlap(source: StorePath, target: StorePath, listing: Listing) -> bool:
     """Also when a/b is copied to a, and holds a b of its own."""
     ours, theirs = _real(source.location), _real(target.location)
     if ours.scheme != "file" and source.store.address != target.store.address:
@@ -126,7 +128,7 @@ def _would_overlap(source: Place, target: Place, listing: Listing) -> bool:
     )
 
 
-def _replaced(listing: Listing, target: Place, there: File | None) -> list[str]:
+def _replaced(listing: Listing, target: StorePath, there: File | None) -> list[str]:
     if not there or listing.is_file:
         return [str(target)] if there else []
     present = target.listing(there).files
@@ -134,16 +136,17 @@ def _replaced(listing: Listing, target: Place, there: File | None) -> list[str]:
     return sorted({file.name for file in present} & {file.name for file in listing.files})
 
 
-def _require_room(target: Place, listing: Listing) -> None:
+def _require_space(target: StorePath, listing: Listing) -> None:
     if target.location.scheme == "file" and not target.store.mount.is_in_alluxio:
         folder = next(filter(Path.exists, (path := Path(str(target.location)), *path.parents)))
         if (free := shutil.disk_usage(folder).free) < listing.size:
             raise StoreError(
-                f"it takes {phrases.size(listing.size)}, and {folder} has {phrases.size(free)} free", "Make room"
+                f"it takes {phrases.size(listing.size)}, and {folder} has {phrases.size(free)} free",
+                "Free some disk space",
             )
 
 
-def _transfer(source: Place, listing: Listing, target: Place) -> None:
+def _transfer(source: StorePath, listing: Listing, target: StorePath) -> None:
     progress, failed, done = source.store.work.progress, threading.Event(), 0
 
     def chunks_of(file: File) -> Iterator[bytes]:
@@ -173,7 +176,7 @@ def _transfer(source: Place, listing: Listing, target: Place) -> None:
             raise
 
     require_a_tree(listing.files)
-    # One goes alone: it meets any refusal first, and Alluxio's worker breaks its way to S3 if many open it at once.
+    # One goes alone: it gets any access error first, and Alluxio's S3 client breaks if many open it at once.
     copy_one(listing.files[0])
     with ThreadPoolExecutor(_THREADS) as threads:
         for at in range(1, len(listing.files), 1000):

@@ -34,7 +34,7 @@ def _advice_for(error: Exception) -> str:
     if isinstance(error, Unreachable):
         return "Check the address and your network. A Service in the cluster is written NAME.NAMESPACE.svc"
     if isinstance(error, PermissionError) or (isinstance(error, WebError) and error.status in (401, 403)):
-        return "Check your rights there"
+        return "Check your permissions there"
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-        return "Make room there, and try again"
-    return "Mend that, and try again"
+        return "Free some space there, and try again"
+    return "Fix that, and try again"

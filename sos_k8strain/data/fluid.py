@@ -4,21 +4,21 @@ import contextlib
 import hashlib
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.errors import ClusterError
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.names import slug, unique_name
 from sos_k8strain.core.ownership import OUR_LABELS, owned_by
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.stores import keys
+from sos_k8strain.data.stores import credentials
 from sos_k8strain.data.work import Work
 
 if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api
 
-Json = dict[str, Any]
 
 SCHEMES = ("s3", "https", "http", "hdfs", "pvc")
 UNANSWERED_SECONDS = 30.0
@@ -111,15 +111,18 @@ class Fluid:
         mount = self._mount
         if mount.location.scheme != "s3":
             return {}
-        access, secret = keys.find_access(mount, self._work), self._work.cluster.secret(str(mount.secret))
+        access, secret = credentials.find_access(mount, self._work), self._work.cluster.secret(str(mount.secret))
         options = {f"{_S3}endpoint": access.endpoint, f"{_S3}disable.dns.buckets": "true"} if access.endpoint else {}
         options |= {f"{_S3}inherit.acl": "false"} | ({f"{_S3}region": access.region} if access.region else {})
         references = [
             {
                 "name": name,
-                "valueFrom": {"secretKeyRef": {"name": mount.secret, "key": keys.spelled(secret, *spellings)}},
+                "valueFrom": {"secretKeyRef": {"name": mount.secret, "key": credentials.spelled(secret, *spellings)}},
             }
-            for name, spellings in (("s3a.accessKeyId", keys.KEY_IDS), ("s3a.secretKey", keys.SECRET_KEYS))
+            for name, spellings in (
+                ("s3a.accessKeyId", credentials.KEY_IDS),
+                ("s3a.secretKey", credentials.SECRET_KEYS),
+            )
         ]
         return {"options": options, "encryptOptions": references}
 

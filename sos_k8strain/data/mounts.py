@@ -44,7 +44,7 @@ class Mounts:
         return [mount for mount in self.all().values() if mount.read_only]
 
     def at(self, location: Location) -> tuple[Mount, str]:
-        """The mount that holds a place, and the path from there. Else it is reached as its bucket's mounts are."""
+        """The mount that holds a location, and the path from there. Else it is reached as its bucket's mounts are."""
         mounts = sorted(self.all().values(), key=lambda each: -len(each.location.path))
         if location.scheme == "file":
             mounts = [each for each in mounts if each.is_in_alluxio]
@@ -72,7 +72,7 @@ def _read(folder: str) -> dict[str, Mount]:
         return {}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DataError(
-            f"This folder's mounts cannot be read from {path} ({error}). Mend the file, or remove it and mount again."
+            f"This folder's mounts cannot be read from {path} ({error}). Fix the file, or remove it and mount again."
         ) from None
 
 
@@ -100,4 +100,4 @@ def _editing(folder: str) -> Iterator[dict[str, Mount]]:
             text = json.dumps({"format": FORMAT_VERSION, "folder": folder, "mounts": stored}, indent=2)
             replace_text(str(path), text, 0o600)
     except OSError as error:
-        raise DataError(f"The mounts cannot be stored: {error}. Make room, or set K8STRAIN_HOME.") from None
+        raise DataError(f"The mounts cannot be stored: {error}. Free some disk space, or set K8STRAIN_HOME.") from None

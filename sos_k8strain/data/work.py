@@ -1,4 +1,4 @@
-"""What work on stores needs from whoever waits for it: a way into the cluster, and an ear."""
+"""What an operation on a store needs from its caller: access to the cluster, and somewhere to report progress."""
 
 import time
 from collections.abc import Mapping
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api
 
 
-class Door(NamedTuple):
-    """To a pod's gateway, on this machine's loopback address."""
+class GatewayAddress(NamedTuple):
+    """Of a pod's gateway, forwarded to this machine's loopback address."""
 
     port: int
     token: str
@@ -26,13 +26,13 @@ class Cluster(Protocol):
 
     def secret(self, name: str) -> Mapping[str, str]: ...
 
-    def is_around_us(self, host: str) -> bool:
+    def resolves_directly(self, host: str) -> bool:
         """Whether this machine reaches that Service by itself."""
 
     def forward(self, host: str, port: int) -> int:
         """A loopback port that leads there, as a pod sees it."""
 
-    def open_volume(self, volume: Volume) -> Door: ...
+    def open_volume(self, volume: Volume) -> GatewayAddress: ...
 
 
 @dataclass

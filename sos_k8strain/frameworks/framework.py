@@ -21,7 +21,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Seat:
-    """One rank's place in a run."""
+    """A rank's context: its position in the run, and its peers."""
 
     run: str
     attempt: int

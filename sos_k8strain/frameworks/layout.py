@@ -30,8 +30,8 @@ class RankPlan:
     environ: Mapping[str, str]
     defaults: Mapping[str, str]
     duty: RankRole = field(default_factory=RankRole)
-    pulse: tuple[str, int] | None = None  # where its pod shows the servers' pods that they are still needed
-    alarm: tuple[str, int] | None = None  # where its pod hears that another has failed; a UDP port
+    liveness_address: tuple[str, int] | None = None  # which servers' pods watch, to learn when to end
+    abort_address: tuple[str, int] | None = None  # UDP; where its pod learns that another has failed
 
 
 def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0) -> list[RankPlan]:
@@ -46,7 +46,7 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
         host = hosts[pod]
         # More threads than a rank has cores makes training several times slower.
         share = min(float(role.cpus), host.cpus) / role.nproc if role.cpus else host.cpus / ranks_on[host.machine]
-        pulse = _reserve(host, taken) if framework.servers and role.name not in framework.servers else None
+        liveness_address = _reserve(host, taken) if framework.servers and role.name not in framework.servers else None
         gpus = role.resources.get(GPU, "")
         for local_rank in range(role.nproc):
             seat = Seat(
@@ -76,8 +76,10 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
                     environ={**variables, **spec.environ},
                     defaults={"OMP_NUM_THREADS": str(seat.threads), **defaults},
                     duty=_duty(framework, role, spec.roles),
-                    pulse=pulse,
-                    alarm=None if framework.notices_loss else (host.address, peers[seat.rank - local_rank].port),
+                    liveness_address=liveness_address,
+                    abort_address=None
+                    if framework.notices_loss
+                    else (host.address, peers[seat.rank - local_rank].port),
                 )
             )
     return plans
@@ -106,7 +108,7 @@ def _variables(framework: Framework, seat: Seat) -> list[dict[str, str]]:
     except Exception as error:
         raise CellError(
             f"The framework {framework.name} cannot give rank {seat.rank} its variables: "
-            f"{type(error).__name__}: {error}. Change the header's roles, or mend the framework's package."
+            f"{type(error).__name__}: {error}. Change the header's roles, or fix the framework's package."
         ) from None
 
 

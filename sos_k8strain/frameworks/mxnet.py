@@ -26,7 +26,7 @@ MXNET = Framework(
     ("worker", "ps"),
     "python:3.11",  # the last that NumPy 1.23 has wheels for; the slim image lacks libgomp and libquadmath
     _variables,
-    per_run=("MASTER_PORT", "DMLC_PS_ROOT_PORT", "DMLC_ROLE"),  # a template that had the role would start serving
+    per_run=("MASTER_PORT", "DMLC_PS_ROOT_PORT", "DMLC_ROLE"),  # with the role, the fork server would serve
     preloadable={"mxnet": Preloadable()},
     servers={"ps": Server(code="from _k8strain.integrations import mxnet_server; mxnet_server.serve()")},
     implied_roles=("worker", "ps"),

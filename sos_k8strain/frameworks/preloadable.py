@@ -1,4 +1,4 @@
-"""The packages that a template may import. Each is tested to work in a fork as it does in a new interpreter."""
+"""The packages that the fork server may import. Each is tested to work in a fork as it does in a new interpreter."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

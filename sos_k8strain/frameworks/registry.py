@@ -13,7 +13,7 @@ ENTRY_POINTS = "sos_k8strain.frameworks"
 
 
 class Registry(Mapping[str, Framework]):
-    """Another package's framework is imported only when it is used, so a broken one spoils no other."""
+    """Another package's framework is imported only when it is used, so a broken one affects no other."""
 
     def __init__(self, built_in: Sequence[Framework]) -> None:
         self._built_in = {framework.name: framework for framework in built_in}
@@ -48,7 +48,7 @@ def _load(entry: EntryPoint) -> Framework:
         package = entry.dist.name if entry.dist else entry.module
         raise CellError(
             f"The framework {entry.name} cannot be loaded from {entry.value}: {type(error).__name__}: {error}. "
-            f"Mend or reinstall the package {package}, and restart the kernel."
+            f"Fix or reinstall the package {package}, and restart the kernel."
         ) from None
     return framework
 

@@ -1,1 +1,1 @@
-"""Every run, in a database. What a session needs to hand runs over loads without SQLAlchemy."""
+"""Every run, in a database. What a session needs to record runs loads without SQLAlchemy."""

@@ -44,7 +44,7 @@ def joined(stored: Iterable[tuple[int, float, Sequence[Any]]]) -> list[Curve]:
             shift = before if axis == "seconds" else 0
             new = [Line(rank, [(x + shift, y) for x, y in points], last) for rank, last, points in stored_lines]
             title = latest.setdefault(name, name)
-            if title in found and not _goes_on(*found[title], axis, cell, new):
+            if title in found and not _continues(*found[title], axis, cell, new):
                 title = latest[name] = f"{name} (cell {cell})"
             lines = found[title][2] if title in found and found[title][0] == axis else {}
             for line in new:
@@ -56,7 +56,7 @@ def joined(stored: Iterable[tuple[int, float, Sequence[Any]]]) -> list[Curve]:
     return curves[:_MOST_CURVES]
 
 
-def _goes_on(old_axis: str, old_cell: int, old: dict[int, Line], axis: str, cell: int, new: list[Line]) -> bool:
+def _continues(old_axis: str, old_cell: int, old: dict[int, Line], axis: str, cell: int, new: list[Line]) -> bool:
     """A later cell that counts from the start again has trained something else."""
     if cell == old_cell or axis == old_axis == "seconds":
         return True

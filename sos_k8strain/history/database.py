@@ -12,8 +12,8 @@ from sqlalchemy import exc
 
 from sos_k8strain.core import phrases
 from sos_k8strain.history import schema
-from sos_k8strain.history.place import HistoryError, Place
-from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.history.location import HistoryError, HistoryLocation
+from sos_k8strain.history.redaction import Redactor
 
 CONNECT_SECONDS = 5
 _LOCK_SECONDS = 30
@@ -29,8 +29,8 @@ _OPTIONS: dict[str, dict[str, int]] = {
 class Database:
     """Threads may share it. It connects, and migrates, on first use."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, location: HistoryLocation) -> None:
+        self.location = location
         self._engine: sql.Engine | None = None
         self._opening = threading.Lock()
 
@@ -54,10 +54,10 @@ class Database:
 
     def _open(self) -> sql.Engine:
         with self._opening:
-            if self._engine and self.place.file and not os.path.exists(self.place.file):
+            if self._engine and self.location.file and not os.path.exists(self.location.file):
                 self._engine = None  # it was removed, to start afresh
             if self._engine is None:
-                engine = _file_engine(self.place.file) if self.place.file else _server_engine(self.place.url)
+                engine = _file_engine(self.location.file) if self.location.file else _server_engine(self.location.url)
                 try:
                     self._bring_up_to_date(engine)
                 except BaseException:
@@ -81,32 +81,34 @@ class Database:
 
     def _require_known(self, version: int) -> None:
         if version > len(schema.MIGRATIONS):
-            raise HistoryError(f"The history in {self.place} has version {version}. Upgrade sos-k8strain.")
+            raise HistoryError(f"The history in {self.location} has version {version}. Upgrade sos-k8strain.")
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
-        place = self.place
+        location = self.location
         try:
             yield
         except ImportError as error:
-            extra = place.url.partition(":")[0].partition("+")[0]
+            extra = location.url.partition(":")[0].partition("+")[0]
             remedy = f"Run `pip install 'sos-k8strain[{extra}]'`."
-            raise HistoryError(f"The history in {place} needs the module {error.name}. {remedy}") from None
+            raise HistoryError(f"The history in {location} needs the module {error.name}. {remedy}") from None
         except (exc.SQLAlchemyError, OSError, ValueError) as error:
             # Not the error's own text, which repeats the statement's values.
             cause = getattr(error, "orig", None) or error
-            words = phrases.excerpt(Censor()(str(cause).strip()).partition("\n")[0], 300).rstrip(".")
-            if not place.file:
-                remedy = "Check the `history` setting, and that the server is up and has room."
+            words = phrases.excerpt(Redactor()(str(cause).strip()).partition("\n")[0], 300).rstrip(".")
+            if not location.file:
+                remedy = "Check the `history` setting, and that the server is up and has disk space."
             elif type(cause) is sqlite3.DatabaseError:
                 remedy = "Move that file away, and a new one is made."
             elif "locked" in words:
                 remedy = "Another program holds that file. End it, or try again."
             else:
-                remedy = "Check that its disk has room and can be written, or set K8STRAIN_HOME."
-            may_pass = isinstance(error, exc.OperationalError | exc.InterfaceError | exc.IntegrityError | OSError)
-            may_pass |= type(cause) is sqlite3.DatabaseError
-            raise HistoryError(f"The history in {place} cannot be used: {words}. {remedy}", may_pass=may_pass) from None
+                remedy = "Check that its disk has free space and can be written, or set K8STRAIN_HOME."
+            is_transient = isinstance(error, exc.OperationalError | exc.InterfaceError | exc.IntegrityError | OSError)
+            is_transient |= type(cause) is sqlite3.DatabaseError
+            raise HistoryError(
+                f"The history in {location} cannot be used: {words}. {remedy}", is_transient=is_transient
+            ) from None
 
 
 @contextlib.contextmanager

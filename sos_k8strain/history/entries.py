@@ -1,4 +1,4 @@
-"""What the history tells of a run. All of its text came from users or pods, so it is only ever shown as text."""
+"""What the history holds of a run. All of its text came from users or pods, so it is only ever shown as text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ UNSETTLED = ("running", "detached")
 @dataclass(frozen=True)
 class Entry:
     name: str
-    status: str  # of its last cell: running, detached, lost or one of ENDED; or what a later look found
+    status: str  # of its last cell: running, detached, lost or one of ENDED; or what a later command found
     started: float  # seconds since 1970
     seconds: float  # that its cells took
     backend: str
@@ -35,7 +35,7 @@ class Entry:
 class Event(NamedTuple):
     time: float  # seconds since 1970
     text: str
-    is_trouble: bool = False
+    is_error: bool = False
 
 
 class Cell(NamedTuple):

@@ -1,4 +1,4 @@
-"""Questions to the history. Each raises HistoryError. Only a whole log and all reports cost more as a run grows."""
+"""Queries of the history. Each raises HistoryError. Only a whole log and all reports cost more as a run grows."""
 
 import dataclasses
 import json
@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sql
 
 from sos_k8strain.history import curves
+from sos_k8strain.history.batches import Report
 from sos_k8strain.history.database import Database
 from sos_k8strain.history.entries import Cell, Details, Entry, Event, LogPiece, Query
-from sos_k8strain.history.instalments import Report
+from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.packing import plain, summary_in, unpacked
-from sos_k8strain.history.place import Place
 from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
 
 CHOICES = ("status", "framework", "backend", "owner")
@@ -28,9 +28,9 @@ _FIELDS = [each.name for each in dataclasses.fields(Entry)]
 class History:
     """Threads may share it."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self._database = Database(place)
+    def __init__(self, location: HistoryLocation) -> None:
+        self.location = location
+        self._database = Database(location)
 
     def close(self) -> None:
         self._database.close()
@@ -66,11 +66,11 @@ class History:
         if not (entry := self.entry(name)):
             return None
         first = entry.cells - _MOST_CELLS + 1
-        told = sql.select(CELLS).where(CELLS.c.run == name, CELLS.c.cell >= first)
+        of_cells = sql.select(CELLS).where(CELLS.c.run == name, CELLS.c.cell >= first)
         events = sql.select(EVENTS.c.time, EVENTS.c.text, EVENTS.c.is_trouble).where(EVENTS.c.run == name)
         written = sql.select(CODE.c.cell, CODE.c.text).where(CODE.c.run == name, CODE.c.cell >= first)
         with self._database.reading() as connection:
-            rows = connection.execute(told.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
+            rows = connection.execute(of_cells.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
             code = {row.cell: row.text for row in connection.execute(written)}
             latest = connection.execute(events.order_by(EVENTS.c.id.desc()).limit(_MOST_EVENTS)).all()
             summaries = [curves.merged(summary_in(row.earlier), summary_in(row.summary), row.seconds) for row in rows]
@@ -112,13 +112,13 @@ class History:
 
     def reports(self, name: str) -> Iterator[list[Report]]:
         """All of them, in batches. No lock is held in between."""
-        told = sql.select(CELLS.c.attempt, CELLS.c.cell, CELLS.c.summary).where(CELLS.c.run == plain(name))
+        of_cells = sql.select(CELLS.c.attempt, CELLS.c.cell, CELLS.c.summary).where(CELLS.c.run == plain(name))
         with self._database.reading() as connection:
-            summaries = {(row[0], row[1]): summary_in(row[2]) for row in connection.execute(told)}
+            summaries = {(row[0], row[1]): summary_in(row[2]) for row in connection.execute(of_cells)}
         look = sql.select(PARTS).where(PARTS.c.run == plain(name), PARTS.c.kind == "metrics").order_by(PARTS.c.id)
         after = 0
         latest: dict[tuple[int, int, int], float] = {}  # of each attempt, cell and rank, the last report's seconds
-        known: dict[tuple[int, int, int], float] = {}  # the same, as a new teller began to repeat some
+        known: dict[tuple[int, int, int], float] = {}  # the same, as a new session began to repeat some
         while True:
             with self._database.reading() as connection:
                 parts = connection.execute(look.where(PARTS.c.id > after).limit(20)).all()

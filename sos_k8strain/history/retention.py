@@ -20,7 +20,7 @@ def expire(database: Database) -> None:
     expired, now = [], time.time()
     totals: Counter[str] = Counter()
     for run in runs:
-        owner, age = "" if database.place.file else run.owner, now - run.updated
+        owner, age = "" if database.location.file else run.owner, now - run.updated
         if age > run.kept_days * 86400 or (totals[owner] + run.size > run.kept_size and age > _RECENT_SECONDS):
             expired.append(run.name)
         else:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
@@ -18,13 +17,12 @@ from kubernetes.utils.quantity import parse_quantity
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.kube.target import Target
-
-Json = dict[str, Any]
 
 CONNECT_SECONDS = 10.0
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
-_STALE_SECONDS = 30.0  # load balancers drop an idle connection without a word, and a POST is not safe to send twice
+_STALE_SECONDS = 30.0  # load balancers drop an idle connection silently, and a POST is not safe to send twice
 _PAUSES = (0.5, 1.0, 2.0)  # before each new try after a conflict, or at a request that came too early
 _LONGEST_RETRY_AFTER = 4.0
 _TRANSIENT = frozenset((429, *range(500, 600)))
@@ -43,7 +41,7 @@ _GROUPS = {
 }
 _REMEDIES = {
     401: "Sign in to the cluster again, and check that `kubectl get pods` works.",
-    403: "`k8strain doctor` lists the rights that you lack; a quota or policy is for the cluster's administrator.",
+    403: "`k8strain doctor` lists the permissions that you lack; a quota or policy is for the cluster's administrator.",
     404: "Check %namespace= and %context=.",
     **dict.fromkeys((400, 422), "Correct the header or the configuration's podTemplate; %manifest shows what is sent."),
 }
@@ -94,7 +92,7 @@ class ApiError(ClusterError):
         return self.status == 403 and bool(_RBAC_DENIAL.search(self.server_message))
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status is None or self.status in _TRANSIENT
 
 
@@ -117,7 +115,7 @@ class Api:
             token = self._session[0].get_api_key_with_prefix("BearerToken", alias="authorization")
             return *self._session, {"Authorization": token.strip()} if token else {}
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """A later request connects anew."""
         if session := self._session:
             session[1].clear()

@@ -1,43 +1,44 @@
-"""What a cluster's nodes have, and how much of it no pod has asked for."""
+"""What a cluster's nodes have, and how much of it no pod has requested for."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from sos_k8strain.kube.api import Api, ApiError, Json, quantity
+from sos_k8strain.core.json_object import Json
+from sos_k8strain.kube.api import Api, ApiError, quantity
 
 RESOURCES = ("cpu", "memory", "gpu")  # in cores, bytes and devices
-_HOLDING_ROOM = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+_HOLDING_RESOURCES = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
     total: Mapping[str, float]
-    free: Mapping[str, float] | None  # None without the right to list pods
-    hindrance: str  # why it takes no pods, if so
+    free: Mapping[str, float] | None  # None without permission to list pods
+    unschedulable: str  # why it takes no pods, if so
     taints: tuple[str, ...]  # that a pod has to tolerate
 
 
-class Census(Api):
+class ClusterCapacity(Api):
     """Looks beyond the namespace."""
 
     def nodes(self) -> list[Node] | None:
-        """None without the right to list them."""
-        nodes, asked = None, None
+        """None without permission to list them."""
+        nodes, requested = None, None
         try:
             nodes = list(self._everywhere("nodes"))
-            asked = self._asked_of_each_node()
+            requested = self._requests_by_node()
         except ApiError as error:
             if error.status != 403:
                 raise
-        return None if nodes is None else [node_of(each, asked) for each in nodes]
+        return None if nodes is None else [node_of(each, requested) for each in nodes]
 
-    def _asked_of_each_node(self) -> dict[str, Counter[str]]:
-        asked: dict[str, Counter[str]] = defaultdict(Counter)
-        for pod in self._everywhere("pods", fieldSelector=_HOLDING_ROOM):
-            asked[pod["spec"]["nodeName"]] += requests_of(pod["spec"])
-        return asked
+    def _requests_by_node(self) -> dict[str, Counter[str]]:
+        requested: dict[str, Counter[str]] = defaultdict(Counter)
+        for pod in self._everywhere("pods", fieldSelector=_HOLDING_RESOURCES):
+            requested[pod["spec"]["nodeName"]] += requests_of(pod["spec"])
+        return requested
 
     def _everywhere(self, plural: str, **query: str) -> Iterator[Json]:
         return (
@@ -45,14 +46,16 @@ class Census(Api):
         )
 
 
-def node_of(node: Json, asked: Mapping[str, Counter[str]] | None) -> Node:
+def node_of(node: Json, requested: Mapping[str, Counter[str]] | None) -> Node:
     name, spec, status = node["metadata"]["name"], node.get("spec", {}), node.get("status", {})
     is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", ()))
-    hindrance = "not ready" if not is_ready else "cordoned" if spec.get("unschedulable") else ""
+    unschedulable = "not ready" if not is_ready else "cordoned" if spec.get("unschedulable") else ""
     total = _thousandths(status.get("allocatable", {}))
-    free = None if asked is None else _amounts(Counter() if hindrance else total - asked.get(name, Counter()))
+    free = (
+        None if requested is None else _amounts(Counter() if unschedulable else total - requested.get(name, Counter()))
+    )
     taints = tuple(each["key"] for each in spec.get("taints", ()) if each["effect"] != "PreferNoSchedule")
-    return Node(name, _amounts(total), free, hindrance, taints)
+    return Node(name, _amounts(total), free, unschedulable, taints)
 
 
 def requests_of(spec: Json) -> Counter[str]:

@@ -73,7 +73,9 @@ class Target:
         if (configuration.proxy or "").startswith("socks") and not should_bypass_proxies(
             self.server, configuration.no_proxy or ""
         ):
-            raise ClusterError(f"The way to {self.server} is a SOCKS proxy. K8sTrain needs an HTTP proxy, or none.")
+            raise ClusterError(
+                f"{self.server} is reached through a SOCKS proxy. K8sTrain needs an HTTP proxy, or none."
+            )
         return configuration
 
 
@@ -85,7 +87,7 @@ def find_target(context: str | None, namespace: str | None) -> Target:
         try:
             return _from_kubeconfig(paths, context, namespace)
         except _BAD_KUBECONFIG as error:
-            # YAML's own message quotes the file, which holds keys.
+            # YAML's own message quotes the file, which holds credentials.
             mark = getattr(error, "problem_mark", None)
             reason = f"line {mark.line + 1} is not valid YAML" if mark else str(error)
             raise ClusterError(f"Cannot use the kubeconfig {paths}: {reason}. See `kubectl config view`.") from None

@@ -8,7 +8,7 @@ from typing import Any
 from sos_k8strain.core.errors import TransferError
 
 _ANSWER_SECONDS = 120.0  # longer than the kernel's own wait for a pod
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def exchange(
@@ -31,7 +31,7 @@ def exchange(
     def next_answer(channel: Any) -> Any:
         while manager.is_alive() and time.monotonic() < deadline:
             try:
-                message = channel.get_msg(timeout=_LOOK_SECONDS)
+                message = channel.get_msg(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
             except KeyboardInterrupt:  # left to propagate, it would leave the cell with no reply at all

@@ -1,4 +1,4 @@
-"""The kernels that values move between. Each gives and takes parcels in our own encoding.
+"""The kernels that values move between. Each sends and receives them in our own encoding.
 
 SoS's own routes are not used: they paste values into source, which is slow, and they drop or damage some.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sos_k8strain.core.errors import TransferError
-from sos_k8strain.language import courier
+from sos_k8strain.language import bridge
 from sos_k8strain.language.exchange import exchange
 from sos_k8strain.runtime.codec import CodecError, decode
 from sos_k8strain.runtime.codec import variables as parcels
@@ -20,7 +20,7 @@ from sos_k8strain.runtime.codec.variables import EncodedValue
 
 
 class Peer(Protocol):
-    """Methods raise CodecError or TransferError, with text that completes "x cannot travel: ..."."""
+    """Methods raise CodecError or TransferError, with text that completes "x cannot be transferred: ..."."""
 
     def give(self, expression: str) -> EncodedValue: ...
 
@@ -85,24 +85,22 @@ class Python:
 
     def give(self, expression: str) -> EncodedValue:
         with _private_folder() as folder:
-            result = self._send_courier(folder, action="give", text=expression)
-            return EncodedValue(parcels.mapped(str(folder / courier.VALUE)), result["paths"], pickles=True)
+            result = self._call_bridge(folder, action="give", text=expression)
+            return EncodedValue(parcels.mapped(str(folder / bridge.VALUE)), result["paths"], pickles=True)
 
     def take(self, name: str, parcel: EncodedValue) -> None:
         with _private_folder() as folder:
-            (folder / courier.VALUE).write_bytes(parcel.data)
-            self._send_courier(folder, action="take", text=name, paths=dict(parcel.paths), pickles=parcel.pickles)
+            (folder / bridge.VALUE).write_bytes(parcel.data)
+            self._call_bridge(folder, action="take", text=name, paths=dict(parcel.paths), pickles=parcel.pickles)
 
     def unset(self, name: str) -> None:
         with _private_folder() as folder:
-            self._send_courier(folder, action="unset", text=name)
+            self._call_bridge(folder, action="unset", text=name)
 
-    def _send_courier(self, folder: Path, **errand: Any) -> Any:
-        (folder / courier.ERRAND).write_text(json.dumps(errand))
-        _run(
-            *self._connection, f"__import__('runpy').run_path({courier.__file__!a})['run'](globals(), {str(folder)!a})"
-        )
-        result = json.loads((folder / courier.RESULT).read_text())
+    def _call_bridge(self, folder: Path, **request: Any) -> Any:
+        (folder / bridge.REQUEST).write_text(json.dumps(request))
+        _run(*self._connection, f"__import__('runpy').run_path({bridge.__file__!a})['run'](globals(), {str(folder)!a})")
+        result = json.loads((folder / bridge.RESULT).read_text())
         if "refusal" in result:
             raise (parcels.NotSet if result["unset"] else CodecError)(result["refusal"])
         return result

@@ -16,7 +16,7 @@ _RUN_VALUE = re.compile(rf"\b({'|'.join(RUN_VALUES)})\b")  # which the kernel ha
 
 
 class K8sTrain:
-    """`get_vars` and `put_vars` serve when the work-rounds are off. Otherwise those move the values."""
+    """`get_vars` and `put_vars` serve when the workarounds are off. Otherwise those move the values."""
 
     supported_kernels: ClassVar = {sos_internals.LANGUAGE: ["k8strain"]}
     background_color = "#A9C4F5"
@@ -92,4 +92,4 @@ class _Fetched(dict[str, Any]):
             raise KeyError(name) from None  # it may be a built-in
 
 
-sos_internals.install_work_rounds()
+sos_internals.install_workarounds()

@@ -1,4 +1,4 @@
-"""All that leans on SoS's internals. tests/notebook/test_sos_faults.py shows each fault without its work-round."""
+"""All that depends on SoS's internals. tests/notebook/test_sos_faults.py shows each fault without its workaround."""
 
 import contextlib
 import importlib.metadata
@@ -25,7 +25,7 @@ def unknown_version() -> str | None:
     if version.startswith(KNOWN_SERIES):
         return None
     return (
-        f"K8sTrain's work-rounds are for sos-notebook {KNOWN_SERIES}x, and are off under {version}: "
+        f"K8sTrain's workarounds are for sos-notebook {KNOWN_SERIES}x, and are off under {version}: "
         f"a first cell may lose its output, and a failed %get only warns. Install 'sos-notebook=={KNOWN_SERIES}*'."
     )
 
@@ -60,35 +60,35 @@ def launch_on_loopback() -> None:
     runpy.run_module("sos_notebook.kernel", run_name="__main__", alter_sys=True)
 
 
-def install_work_rounds() -> None:
+def install_workarounds() -> None:
     """Does nothing outside a SoS kernel. SoS imports its languages before it starts any subkernel."""
     from ipykernel.kernelbase import Kernel
 
     kernel = Kernel.instance() if Kernel.initialized() else None
     if getattr(kernel, "implementation", None) == "SOS" and not unknown_version():
-        _get_in_step_first(kernel)
+        _drain_stale_replies(kernel)
         _move_values_ourselves(kernel)
         _adjust_magic_lines(kernel)
         _wait_without_polling(kernel)
 
 
-def _get_in_step_first(kernel: Any) -> None:
+def _drain_stale_replies(kernel: Any) -> None:
     """A slow subkernel answers several start-up probes, and SoS takes the late answers for its cells' own.
 
     The cells then end before they have run, and their output is lost. R is often that slow.
     A completion leaves such answers behind too.
     """
     run_cell = kernel.run_cell
-    in_step: weakref.WeakSet[Any] = weakref.WeakSet()
+    drained: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    async def run_cell_in_step(*arguments: Any, **options: Any) -> Any:
+    async def run_cell_after_draining(*arguments: Any, **options: Any) -> Any:
         has_leftovers = _find(kernel, kernel.kernel)[1] == LANGUAGE and kernel.KC.iopub_channel.msg_ready()
-        if (kernel.KC not in in_step or has_leftovers) and kernel.KM.is_alive():
-            in_step.add(kernel.KC)
+        if (kernel.KC not in drained or has_leftovers) and kernel.KM.is_alive():
+            drained.add(kernel.KC)
             exchange(kernel.KM, kernel.KC, "kernel_info_request", {})
         return await run_cell(*arguments, **options)
 
-    kernel.run_cell = run_cell_in_step
+    kernel.run_cell = run_cell_after_draining
 
 
 def _wait_without_polling(kernel: Any) -> None:
@@ -160,11 +160,11 @@ def _move_values_ourselves(kernel: Any) -> None:
         if not {source_language, target_language} <= _PEER_LANGUAGES:
             refusals = await through_sos(items, alias, source, target, inward)
         else:
-            giver, taker = await peer(source, source_language), await peer(target, target_language)
+            sender, receiver = await peer(source, source_language), await peer(target, target_language)
             if inward:
-                refusals = transfers.bring_in(items, alias, giver, source, taker)
+                refusals = transfers.bring_in(items, alias, sender, source, receiver)
             else:
-                refusals = transfers.send_out(items, alias, giver, taker, target)
+                refusals = transfers.send_out(items, alias, sender, receiver, target)
         if refusals and inward:
             training_peer(kernel, target).refuse_cell()
             raise TransferError("\n".join(refusals))

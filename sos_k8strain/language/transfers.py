@@ -27,7 +27,7 @@ def bring_in(items: Sequence[str], alias: str | None, source: Peer, origin: str,
             advice = "Run the cell that sets it" + ", or add --from with its kernel" * (origin == "SoS")
             is_unset = isinstance(error, NotSet)
             refusals.append(
-                f"{origin} has no variable {item}. {advice}." if is_unset else _cannot(item, "travel", error)
+                f"{origin} has no variable {item}. {advice}." if is_unset else _cannot(item, "be transferred", error)
             )
             continue
         try:

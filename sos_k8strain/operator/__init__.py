@@ -1,1 +1,1 @@
-"""The operator: it turns a TrainingJob into a supervisor, and copies where the run stands into its status."""
+"""The operator: it turns a TrainingJob into a supervisor, and copies the run's status into it."""

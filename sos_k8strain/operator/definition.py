@@ -8,10 +8,9 @@ from sos_k8strain.backends.supervisor.manifests import GROUP, KIND, MOST_CODE, P
 from sos_k8strain.cell.settings import SETTINGS, Setting
 from sos_k8strain.cell.table import NOTEBOOK_SETTINGS
 from sos_k8strain.core.job_status import PHASES
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import MOST_PODS, MOST_RANKS_PER_POD
 from sos_k8strain.frameworks import FRAMEWORKS
-
-Json = dict[str, Any]
 
 _HEADING = "# Made by `k8strain operator --print-crd`. Do not edit.\n"
 _TEXT: Json = {"type": "string"}
@@ -117,7 +116,7 @@ def _field(setting: Setting) -> Json:
         shape = _SWITCH if "true" in setting.choices else _TEXT | {"enum": list(setting.choices)}
     elif setting.name in _SHAPES:
         shape = {}
-    elif setting.adds_up:
+    elif setting.accumulates:
         shape = _list_of(_TEXT)
     return {"description": setting.meaning} | shape | _SHAPES.get(setting.name, {})
 

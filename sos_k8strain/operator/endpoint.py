@@ -1,4 +1,4 @@
-"""Serves the metrics and the liveness probe, from the loop that hears the cluster: if that hangs, the probe fails."""
+"""Serves the metrics and the liveness probe, from the loop that watches the cluster: if that hangs, the probe fails."""
 
 import asyncio
 import socket
@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 
 from sos_k8strain.core.errors import CellError
 
-_LAST_SECONDS = 1.0  # for a scrape, when the operator ends
+_SHUTDOWN_SECONDS = 1.0  # for a scrape, when the operator ends
 
 
 class Endpoint:
@@ -21,13 +21,15 @@ class Endpoint:
         except (OSError, OverflowError) as error:
             raise CellError(f"The operator cannot serve metrics on port {port}: {error}. Choose another.") from None
         self._registry = registry
-        self._thread = ThreadPoolExecutor(1)  # its own, since stuck looks may hold all of the loop's
+        self._thread = ThreadPoolExecutor(1)  # its own, since stuck reconciliations may hold all of the loop's
         self._runner: web.AppRunner | None = None
 
     async def open(self) -> None:
         app = web.Application()
         app.add_routes([web.get("/metrics", self._metrics), web.get("/healthz", self._health)])
-        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_LAST_SECONDS)
+        self._runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
+        )
         await self._runner.setup()
         await web.SockSite(self._runner, self._listener).start()
 

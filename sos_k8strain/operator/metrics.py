@@ -11,12 +11,12 @@ from prometheus_client.registry import Collector
 
 from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.core.job_status import PENDING, PHASES
-from sos_k8strain.kube.api import Json
+from sos_k8strain.core.json_object import Json
 
 MOST_NAMESPACES = 200
 _OTHERS = "_other"  # no namespace can have this name
 _FRESH_SECONDS = 5.0  # so that scrapes, which anyone can send, do not load the API server
-_LOOK_BUCKETS = (0.025, 0.1, 0.25, 1, 2.5, 10, 30)
+_DURATION_BUCKETS = (0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 _log = logging.getLogger(__name__)
 
 
@@ -25,20 +25,23 @@ class Metrics:
         """`rows` lists every TrainingJob's Namespace, Phase and Restarts."""
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        registry.register(_Census(rows))
-        self._looks = Counter("k8strain_operator_looks", "Looks at a TrainingJob.", registry=registry)
-        self._errors = Counter("k8strain_operator_look_errors", "Looks that failed.", registry=registry)
+        registry.register(_JobCollector(rows))
+        self._reconciles = Counter("k8strain_operator_looks", "Reconciliations of a TrainingJob.", registry=registry)
+        self._errors = Counter("k8strain_operator_look_errors", "Reconciliations that failed.", registry=registry)
         self._seconds = Histogram(
-            "k8strain_operator_look_duration_seconds", "How long a look took.", buckets=_LOOK_BUCKETS, registry=registry
+            "k8strain_operator_look_duration_seconds",
+            "How long a reconciliation took.",
+            buckets=_DURATION_BUCKETS,
+            registry=registry,
         )
 
-    def measured(self, look: Callable[[], float | None]) -> float | None:
-        self._looks.inc()
+    def measured(self, reconcile: Callable[[], float | None]) -> float | None:
+        self._reconciles.inc()
         with self._seconds.time(), self._errors.count_exceptions():
-            return look()
+            return reconcile()
 
 
-class _Census(Collector):
+class _JobCollector(Collector):
     """Asks the cluster. A count kept from the watch would be short after a restart, and miss unseen deletions."""
 
     def __init__(self, rows: Callable[[], Iterable[Json]]) -> None:

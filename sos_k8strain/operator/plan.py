@@ -1,14 +1,15 @@
-"""What a TrainingJob should have and show, as pure functions of it and of where its run stands."""
+"""What a TrainingJob should have and show, as pure functions of it and of its run's status."""
 
 import contextlib
 import datetime
 from typing import Any
 
 from sos_k8strain.backends.supervisor import manifests
-from sos_k8strain.backends.supervisor.manifests import JobSpec, Json
+from sos_k8strain.backends.supervisor.manifests import JobSpec
 from sos_k8strain.cell import values
 from sos_k8strain.cell.resolution import DEFAULT_IDLE
 from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, JobStatus
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.names import derived_name, is_unique_name
 from sos_k8strain.core.ownership import reference_to
 
@@ -16,7 +17,7 @@ _FOLDER = "/trainingjob"  # stands for the notebook's
 
 
 def run_name(resource: Json) -> str:
-    """A cell has named its run already. Any other gets a name that its next namesake will not have."""
+    """A cell has named its run already. Any other gets a name that a later one of the same name will not have."""
     metadata = resource["metadata"]
     name = str(metadata["name"])
     is_a_cells = metadata.get("labels", {}).get(manifests.LABEL) == name and is_unique_name(name)
@@ -32,7 +33,7 @@ def order_of(resource: Json, image: str) -> JobSpec:
 
 
 def status_of(resource: Json, standing: JobStatus, now: datetime.datetime, *, has_supervisor: bool) -> Json:
-    """The same as the resource has, unless there is news."""
+    """The same as the resource has, unless something has changed."""
     old, moment = resource.get("status", {}), _stamp(now)
     status: dict[str, Any] = {"phase": standing.phase, "message": standing.message, "restarts": standing.attempt}
     if has_supervisor or "run" in old:

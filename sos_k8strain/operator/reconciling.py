@@ -1,25 +1,26 @@
-"""One look at one TrainingJob. It reads all that it needs anew, and any step can be repeated."""
+"""Reconciles one TrainingJob. It reads all that it needs anew, and any step can be repeated."""
 
 import contextlib
 import datetime
 import logging
 
 from sos_k8strain.backends.supervisor import manifests
-from sos_k8strain.backends.supervisor.manifests import TRAINING_JOBS, Json
+from sos_k8strain.backends.supervisor.manifests import TRAINING_JOBS
 from sos_k8strain.backends.supervisor.source import boot_files
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core.job_status import FAILED, FINAL_PHASES, PENDING, STOPPED, JobStatus
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.ownership import owned_by
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.operator import plan
 
-_LOOK_SECONDS = 3.0  # while a supervisor does not run, the reasons change with no event on its Job
+_POLL_SECONDS = 3.0  # while a supervisor does not run, the reasons change with no event on its Job
 _ROLE_FILE = "deploy/operator-role.yaml"
 _log = logging.getLogger(__name__)
 
 
 def reconcile(api: Api, name: str, image: str) -> float | None:
-    """Returns in how many seconds to look again, if no change should come first."""
+    """Returns in how many seconds to reconcile again, if no change should come first."""
     try:
         resource = api.get(TRAINING_JOBS, name)
     except ApiError as error:
@@ -34,7 +35,7 @@ def reconcile(api: Api, name: str, image: str) -> float | None:
         status = plan.status_of(resource, standing, now, has_supervisor=has_supervisor)
         _publish(api, resource, status, plan.event_for(resource, status, standing.fault, now))
     if status["phase"] == PENDING:
-        return _LOOK_SECONDS
+        return _POLL_SECONDS
     if (left := plan.seconds_left(resource, status, now)) is not None and left <= 0:
         api.delete(TRAINING_JOBS, name)
         return None
@@ -42,7 +43,7 @@ def reconcile(api: Api, name: str, image: str) -> float | None:
 
 
 def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
-    """Returns where the run stands, and whether it has a supervisor."""
+    """Returns the run's status, and whether it has a supervisor."""
     status, run = resource.get("status", {}), plan.run_name(resource)
     try:
         if not (supervisor := Supervisor.named(api, run)):
@@ -56,18 +57,18 @@ def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
             standing = standing.but(message=f"Waiting for the supervisor: {hindrance.text}.")
         return standing, True
     except ApiError as error:
-        if error.may_pass or "run" in status:
+        if error.is_transient or "run" in status:
             raise
         if error.status != 403:
             return JobStatus(FAILED, str(error)), False
         if not error.lacks_permission:
             return JobStatus(PENDING, str(error)), False
-        remedy = f"An administrator lets it in with `kubectl apply -n {api.target.namespace} -f {_ROLE_FILE}`."
-        return JobStatus(PENDING, f"The operator has no rights here. {remedy}"), False
+        remedy = f"An administrator grants them with `kubectl apply -n {api.target.namespace} -f {_ROLE_FILE}`."
+        return JobStatus(PENDING, f"The operator has no permissions here. {remedy}"), False
 
 
 def _create(api: Api, resource: Json, image: str) -> Supervisor:
-    """The Job comes last, because its deadline runs from its birth."""
+    """The Job comes last, because its deadline runs from its creation."""
     order = plan.order_of(resource, image)
     try:
         objects = manifests.order_config_map(order, *boot_files(order.table)), manifests.job(order, None)

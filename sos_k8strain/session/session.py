@@ -15,9 +15,9 @@ from sos_k8strain.cell.settings import Layer
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.core.names import unique_name
-from sos_k8strain.history import scribe
+from sos_k8strain.history import writer
 from sos_k8strain.history.entries import Entry, Query
-from sos_k8strain.history.place import HistoryError
+from sos_k8strain.history.location import HistoryError
 from sos_k8strain.runtime.codec import encode
 from sos_k8strain.runtime.codec.variables import EncodedValue, pack
 from sos_k8strain.runtime.protocol.wire import Frame
@@ -73,7 +73,7 @@ class Session:
     def history_trouble(self) -> str:
         """What has come to light since the last call, if anything."""
         run = self._runs.waited_for or self.run
-        return run.recorder.news_of_trouble() if run else ""
+        return run.recorder.unreported_error() if run else ""
 
     def _execute_cell(self, cell: Cell, call: Call, script: Path | None) -> None:
         self._runs.notice_losses(call)
@@ -120,7 +120,7 @@ class Session:
             self.run.recorder.abandon()
         self._runs.pools.close()
         self._datasets.close()
-        scribe.flush_all()
+        writer.flush_all()
 
     def data(self, commands: Sequence[DataCommand], header: Layer, call: Call, script: Path | None = None) -> None:
         cwd = _working_folder()
@@ -283,7 +283,7 @@ def _recorded_runs(run: Run | None, call: Call) -> EncodedValue:
     """From the history that the last run went to, which its header may have chosen."""
     try:
         recall = HistoryReader(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
-        if not recall.place:
+        if not recall.location:
             raise TransferError("the history is off")
         entries: list[Entry] = recall.require(lambda history: history.entries(Query(), presenting.MOST_ROWS), [])
     except (CellError, HistoryError) as error:

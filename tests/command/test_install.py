@@ -26,7 +26,7 @@ def test_doctor_finds_a_stale_kernel_and_a_bad_configuration(project, add_kernel
     add_kernel("k8strain", kernelspec("k8strain", "/removed/bin/python"))
     (project / "k8strain.toml").write_text("bakend = 'kubernetes'")
     sick = k8strain("doctor")
-    assert (sick.returncode, sick.stdout.splitlines()[-1]) == (1, "2 faults to mend.")
+    assert (sick.returncode, sick.stdout.splitlines()[-1]) == (1, "2 problems to fix.")
     assert "runs /removed/bin/python, not this installation\n     Run `k8strain install`" in sick.stdout
     assert "Did you mean backend?" in sick.stdout
 

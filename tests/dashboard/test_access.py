@@ -24,7 +24,7 @@ def test_it_listens_on_loopback_and_every_page_wants_the_token(dashboard):
     for path in (*PAGES, "/cluster"):
         for headers in ({}, {"Cookie": f"{name}=wrong"}, {"Cookie": f"{name}="}, {"Authorization": "token \xe9"}):
             answer = dashboard.ask(path, headers)
-            assert (answer.status, "wants its token" in answer.text) == (401, True)
+            assert (answer.status, "needs its token" in answer.text) == (401, True)
             assert dashboard.form_key not in answer.body
     assert "That is not the token" in dashboard.ask("/?token=%C3%A9").text
     assert dashboard.ask("/cell", form={"key": dashboard.form_key, "text": CELL}).status == 401

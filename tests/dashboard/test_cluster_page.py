@@ -1,4 +1,4 @@
-"""The cluster's room, under each set of rights."""
+"""The cluster's capacity, under each set of permissions."""
 
 import json
 import re
@@ -51,9 +51,9 @@ def test_the_page_shows_as_much_as_the_rights_allow(namespace, grant, dashboard,
     spec = {"nodeName": node, "containers": [idler], "terminationGracePeriodSeconds": 0}
     namespace.create("Pod", "idler", spec=spec)
     monkeypatch.setattr("sos_k8strain.kube.api._PAGE", 1)
-    census = capacity.Census(find_target(None, None))
-    found = {each.name: each for each in eventually(census.nodes, "the nodes")}
-    census.hang_up()
+    cluster_capacity = capacity.ClusterCapacity(find_target(None, None))
+    found = {each.name: each for each in eventually(cluster_capacity.nodes, "the nodes")}
+    cluster_capacity.disconnect()
     assert found.keys() == {each["metadata"]["name"] for each in nodes}
     assert (found[node].total["memory"] - found[node].free["memory"]) % 128 == 77
 
@@ -93,11 +93,11 @@ def test_gpus_are_counted_and_a_node_that_takes_no_pods_has_nothing_free():
     def node(ready="True", **spec):
         status = {"allocatable": {"cpu": "8", "memory": "1Ki", "nvidia.com/gpu": "4", "pods": "110"}}
         status["conditions"] = [{"type": "Ready", "status": ready}]
-        asked = {"n": Counter(cpu=9000, gpu=1000)}
-        return capacity.node_of({"metadata": {"name": "n"}, "spec": spec, "status": status}, asked)
+        requested = {"n": Counter(cpu=9000, gpu=1000)}
+        return capacity.node_of({"metadata": {"name": "n"}, "spec": spec, "status": status}, requested)
 
     tainted = node(taints=[{"key": "gpu", "effect": "NoSchedule"}, {"key": "soft", "effect": "PreferNoSchedule"}])
     assert (tainted.total, tainted.taints) == ({"cpu": 8, "memory": 1024, "gpu": 4}, ("gpu",))
     assert tainted.free == {"cpu": 0, "memory": 1024, "gpu": 3}
-    for each, hindrance in ((node("Unknown"), "not ready"), (node(unschedulable=True), "cordoned")):
-        assert (each.hindrance, sum(each.free.values())) == (hindrance, 0)
+    for each, unschedulable in ((node("Unknown"), "not ready"), (node(unschedulable=True), "cordoned")):
+        assert (each.unschedulable, sum(each.free.values())) == (unschedulable, 0)

@@ -186,7 +186,7 @@ def test_a_page_on_another_port_can_link_to_it_but_not_post(dashboard, page, pro
     with serving(lambda _: (200, [("Content-Type", "text/html")], body.encode())) as neighbour:
         page.goto(neighbour)
         page.get_by_text("Post").click()
-        expect(page.locator("#trouble")).to_contain_text("no requests from other sites")
+        expect(page.locator("#error-message")).to_contain_text("no requests from other sites")
         page.goto(neighbour)
         page.get_by_text("Link").click()
         expect(page.locator("#runs")).to_contain_text("There are no runs yet")

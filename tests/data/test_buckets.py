@@ -38,7 +38,7 @@ def test_with_no_credentials_nothing_is_asked(uri, website, driver, monkeypatch)
 def test_wrong_keys_are_named_and_not_repeated(variable, bucket, driver, monkeypatch):
     monkeypatch.setenv(variable, "hunter2")
     refusal = str(driver.fail(mount_line(bucket)))
-    assert "refused the keys" in refusal
+    assert "refused the credentials" in refusal
     assert "hunter2" not in refusal
 
 
@@ -163,7 +163,7 @@ def test_mv_onto_itself_under_another_address_is_refused(bucket, stores, driver)
     with contextlib.closing(Proxy(stores.host, 9000)) as other:
         driver.run(f"{mount_line(bucket)}\n%data mount twin s3://{bucket.name}/set --endpoint 127.0.0.1:{other.port}")
         for paths in ("data/a twin/a", "data twin"):
-            assert "both are the same place" in str(driver.fail(f"%data mv {paths} --yes"))
+            assert "both are the same location" in str(driver.fail(f"%data mv {paths} --yes"))
     assert bucket.files() == {"a": b"1"}
 
 

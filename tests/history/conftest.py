@@ -6,9 +6,9 @@ import pytest
 from support.databases import MariaDb, PostgreSql, running
 from support.specs import spec_of
 
-from sos_k8strain.history.place import Place
+from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.reading import History
-from sos_k8strain.history.scribe import scribe_for
+from sos_k8strain.history.writer import writer_for
 
 
 @pytest.fixture(scope="session")
@@ -37,8 +37,8 @@ def history():
     with contextlib.ExitStack() as stack:
 
         def opened():
-            place = Place.of(spec_of())
-            assert scribe_for(place).flush(120), scribe_for(place).news_of_trouble()
+            place = HistoryLocation.of(spec_of())
+            assert writer_for(place).flush(120), writer_for(place).unreported_error()
             return stack.enter_context(contextlib.closing(History(place)))
 
         yield opened

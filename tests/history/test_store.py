@@ -16,48 +16,48 @@ from support.databases import PASSWORD
 from support.outside import ROOT, eventually, k8strain
 from support.specs import spec_of
 
-from sos_k8strain.history import retention, schema, scribe, writing
+from sos_k8strain.history import retention, schema, storing, writer
+from sos_k8strain.history.batches import Batch, CellRecord
 from sos_k8strain.history.database import Database
 from sos_k8strain.history.entries import Query
-from sos_k8strain.history.instalments import Instalment, Telling
-from sos_k8strain.history.place import HistoryError, Place
+from sos_k8strain.history.location import HistoryError, HistoryLocation
 from sos_k8strain.history.reading import History
 
 WRITER = """
 import itertools, sys, time
-from sos_k8strain.history.instalments import Instalment, Telling
-from sos_k8strain.history.place import Place
-from sos_k8strain.history.scribe import scribe_for
-scribe, name = scribe_for(Place(sys.argv[1])), sys.argv[2]
+from sos_k8strain.history.batches import Batch, CellRecord
+from sos_k8strain.history.location import HistoryLocation
+from sos_k8strain.history.writer import writer_for
+writer, name = writer_for(HistoryLocation(sys.argv[1])), sys.argv[2]
 for serial in itertools.count():
     log, reports = f"{serial}\\n" * 5000, [(0, 0.0, {"n": serial})]
-    telling = Telling("t", serial, 0, 1, "running", serial, log=log, reports=reports, first_report=serial)
-    scribe.submit(Instalment(name, {"started": 1.0}, {"metrics": {"n": serial}}, telling=telling))
-    assert scribe.flush(120), scribe.news_of_trouble()
+    cell_record = CellRecord("t", serial, 0, 1, "running", serial, log=log, reports=reports, first_report=serial)
+    writer.submit(Batch(name, {"started": 1.0}, {"metrics": {"n": serial}}, cell_record=cell_record))
+    assert writer.flush(120), writer.unreported_error()
     print(serial, flush=True)
     time.sleep(0.01)
 """
 
 
-def store(*instalments):
-    with contextlib.closing(Database(Place.of(spec_of()))) as database, database.writing() as connection:
-        for each in instalments:
-            writing.write(connection, each)
+def store(*batches):
+    with contextlib.closing(Database(HistoryLocation.of(spec_of()))) as database, database.writing() as connection:
+        for each in batches:
+            storing.write(connection, each)
 
 
-def told(name, teller="a", serial=0, status="running", **more):
-    return Instalment(name, {"started": 1.0}, telling=Telling(teller, serial, 0, 1, status, 1.0, **more))
+def cell_batch(name, session="a", serial=0, status="running", **more):
+    return Batch(name, {"started": 1.0}, cell_record=CellRecord(session, serial, 0, 1, status, 1.0, **more))
 
 
 def test_kernels_that_make_it_write_at_once_and_are_killed_lose_nothing_that_was_written(database, history):
-    command = [sys.executable, "-c", WRITER, Place.of(spec_of()).url]
+    command = [sys.executable, "-c", WRITER, HistoryLocation.of(spec_of()).url]
     writers = {f"run-{at}": subprocess.Popen([*command, f"run-{at}"], stdout=subprocess.PIPE) for at in range(4)}
-    for writer in writers.values():
-        assert [int(writer.stdout.readline()) for _ in range(10)] == list(range(10))
-    for name, writer in writers.items():
-        writer.kill()
-        acknowledged = 10 + len(writer.communicate()[0].split())
-        assert writer.returncode == -signal.SIGKILL
+    for process in writers.values():
+        assert [int(process.stdout.readline()) for _ in range(10)] == list(range(10))
+    for name, process in writers.items():
+        process.kill()
+        acknowledged = 10 + len(process.communicate()[0].split())
+        assert process.returncode == -signal.SIGKILL
         writers[name] = acknowledged
     for name, acknowledged in writers.items():
         count = history().entry(name).metrics["n"] + 1
@@ -70,19 +70,19 @@ def test_a_new_teller_replaces_an_unfinished_account_and_nothing_is_stored_twice
     def log():
         return "".join(history().whole_log("run"))
 
-    store(told("run", log="1\n"), again := told("run", serial=1, log="2\n"), again)
+    store(cell_batch("run", log="1\n"), again := cell_batch("run", serial=1, log="2\n"), again)
     assert log() == "1\n2\n"
-    store(told("run", "b", log="1\n2\n3\n"), told("run", "a", serial=2, status="lost", log="3\n"))
+    store(cell_batch("run", "b", log="1\n2\n3\n"), cell_batch("run", "a", serial=2, status="lost", log="3\n"))
     assert (log(), history().entry("run").status) == ("1\n2\n3\n", "running")
-    store(told("run", "c", status="succeeded", has_gap=True, log="9\n"), told("run", "d", log="9\n"))
-    assert (log(), history().entry("run").status) == (f"1\n2\n3\n{writing.AGAIN}9\n", "succeeded")
+    store(cell_batch("run", "c", status="succeeded", has_gap=True, log="9\n"), cell_batch("run", "d", log="9\n"))
+    assert (log(), history().entry("run").status) == (f"1\n2\n3\n{storing.ATTACHED}9\n", "succeeded")
 
 
 def test_a_long_log_keeps_its_start_and_its_end(database, history, monkeypatch):
-    monkeypatch.setattr(writing, "LOG_LIMIT", 8000)
-    store(*(told("run", serial=serial, log=f"{serial:099}\n") for serial in range(300)))
+    monkeypatch.setattr(storing, "LOG_LIMIT", 8000)
+    store(*(cell_batch("run", serial=serial, log=f"{serial:099}\n") for serial in range(300)))
     log = "".join(history().whole_log("run"))
-    start, end = (list(map(int, part.split())) for part in log.split(writing.CUT))
+    start, end = (list(map(int, part.split())) for part in log.split(storing.CUT))
     assert (start, end, len(log) <= 8000) == (list(range(10)), list(range(end[0], 300)), True)
     tail = history().log("run", None, 150)
     assert (tail.text, tail.is_cut, history().log("run", tail.cursor, 150).text) == (log[-200:], True, "")
@@ -98,21 +98,21 @@ def test_each_run_goes_by_its_own_limits_of_age_and_size(database, history, monk
         ("theirs", 2, "", {"kept_size": 10_000, "owner": "you"}),
     ):
         monkeypatch.setattr(time, "time", lambda days=days: now - days * 86400)
-        store(dataclasses.replace(told(name, log=log), opening={"started": 1.0, "owner": "me", **limits}))
+        store(dataclasses.replace(cell_batch(name, log=log), initial={"started": 1.0, "owner": "me", **limits}))
     monkeypatch.setattr(time, "time", lambda: now)
-    with contextlib.closing(Database(history().place)) as opened:
+    with contextlib.closing(Database(history().location)) as opened:
         retention.expire(opened)
     on_a_server = set() if database == "sqlite" else {"theirs"}  # where each person's runs add up alone
     assert {each.name for each in history().entries(Query(), None)} == {"cherished", "newer"} | on_a_server
     assert list(history().whole_log("large")) == [""]
-    assert database != "sqlite" or Path(history().place.file).stat().st_size < 250_000
+    assert database != "sqlite" or Path(history().location.file).stat().st_size < 250_000
 
 
 def test_a_teller_who_missed_the_start_keeps_its_curve_and_repeats_no_report(history):
-    def account(teller, steps, **more):
+    def account(session, steps, **more):
         reports = [(0, float(step), {"step": step}) for step in steps]
         curve = ["loss", "step", [[0, 1.0, [[step, 1.0] for step in steps]]]]
-        return told("run", teller, reports=reports, summary={"curves": [curve]}, **more)
+        return cell_batch("run", session, reports=reports, summary={"curves": [curve]}, **more)
 
     store(account("a", range(5)), account("b", range(3, 8), has_gap=True), account("c", range(6, 9), has_gap=True))
     assert [x for x, _ in history().details("run").curves[0].lines[0].points] == list(range(9))
@@ -120,9 +120,9 @@ def test_a_teller_who_missed_the_start_keeps_its_curve_and_repeats_no_report(his
 
 
 def test_a_later_release_migrates_it_once_and_this_one_then_leaves_it_alone(database, history, monkeypatch):
-    store(told("run", log="kept\n"))
+    store(cell_batch("run", log="kept\n"))
     step = sql.text("ALTER TABLE k8strain_runs ADD COLUMN note INTEGER")
-    with contextlib.closing(Database(history().place)) as open_already:
+    with contextlib.closing(Database(history().location)) as open_already:
         with open_already.writing():
             pass
         with monkeypatch.context() as later:
@@ -136,7 +136,7 @@ def test_a_later_release_migrates_it_once_and_this_one_then_leaves_it_alone(data
 def test_a_history_of_version_1_opens_whole(tmp_path):
     with contextlib.closing(sqlite3.connect(file := tmp_path / "old.sqlite")) as connection:
         connection.executescript((ROOT / "tests/history/version-1.sql").read_text())
-    history = History(Place(f"sqlite:///{file}"))
+    history = History(HistoryLocation(f"sqlite:///{file}"))
     (entry,) = history.entries(Query("k8strain.log"), 5)
     run = history.details(entry.name)
     assert (entry.status, entry.inputs, entry.metrics) == ("succeeded", {"rate": 0.5}, {"step": 1, "loss": 0.25})
@@ -149,14 +149,14 @@ def test_a_history_of_version_1_opens_whole(tmp_path):
 def warnings_of(driver):
     """Of two cells, the second of which comes after a try at writing the first."""
     notes = driver.run("%worker=1\nimport os; print(os.urandom(100_000).hex()); x = 1").notes
-    scribe.flush_all()
+    writer.flush_all()
     notes += driver.run("x += 1").notes
     assert driver.take("x") == 2
     return [note for note in notes if note.startswith("Runs are not being recorded.")]
 
 
 def test_a_damaged_file_warns_once_fails_no_cell_and_is_left_as_it_is(history, driver):
-    file = Path(Place.of(spec_of()).file)
+    file = Path(HistoryLocation.of(spec_of()).file)
     file.parent.mkdir(parents=True)
     file.write_bytes(b"not a database" * 100)
     (warning,) = warnings_of(driver)
@@ -165,7 +165,7 @@ def test_a_damaged_file_warns_once_fails_no_cell_and_is_left_as_it_is(history, d
     assert "FAIL Runs would not be recorded" in k8strain("doctor").stdout
     assert (driver.run_name in driver.run("%runs").stdout, file.read_bytes()) == (True, b"not a database" * 100)
     file.unlink()
-    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
     assert [entry.cells for entry in history().entries(Query("urandom"), None)] == [2, 2]
 
 
@@ -177,9 +177,9 @@ def test_a_full_disk_warns_and_loses_nothing_once_there_is_room(history, driver,
     try:
         monkeypatch.setenv("K8STRAIN_HISTORY", f"{disk}/runs.sqlite")
         (disk / "ballast").write_bytes(bytes(900 << 10))
-        assert "disk is full. Check that its disk has room" in warnings_of(driver)[0]
+        assert "disk is full. Check that its disk has free space" in warnings_of(driver)[0]
         (disk / "ballast").unlink()
-        eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+        eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
         assert len("".join(history().whole_log(driver.run_name))) == 200_001
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
@@ -191,7 +191,7 @@ def test_a_server_that_is_down_or_refuses_warns_without_its_password(postgresql,
     (warning,) = warnings_of(driver)
     assert ("password authentication failed" in warning, "wrong-pass" in warning) == (True, False)
     postgresql.execute("CREATE ROLE new LOGIN SUPERUSER PASSWORD 'wrong-pass'")
-    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
     monkeypatch.setenv("K8STRAIN_HISTORY", postgresql.new_url())
     postgresql.stop()
     try:
@@ -199,18 +199,18 @@ def test_a_server_that_is_down_or_refuses_warns_without_its_password(postgresql,
         assert "Earlier runs are left out" in driver.run("%runs").notes[0]
     finally:
         postgresql.start()
-    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
     assert history().entry(driver.run_name).results == {"x": 2}
 
 
 def test_cells_do_not_wait_for_a_locked_history_and_what_waits_for_it_is_bounded(history, driver, monkeypatch):
-    monkeypatch.setattr(scribe, "PENDING_LIMIT", 2 << 20)
-    store(told("run"))
-    with contextlib.closing(sqlite3.connect(history().place.file, isolation_level=None)) as lock:
+    monkeypatch.setattr(writer, "PENDING_LIMIT", 2 << 20)
+    store(cell_batch("run"))
+    with contextlib.closing(sqlite3.connect(history().location.file, isolation_level=None)) as lock:
         lock.execute("BEGIN EXCLUSIVE")
         shown = driver.run("%worker=1\nfor _ in range(8000): print('x' * 999)")
         assert (len(shown.stdout), "cannot keep up" in shown.notes[-1]) == (8_000_000, True)
-    eventually(lambda: scribe.scribe_for(Place.of(spec_of())).flush(120), "the history to catch up")
+    eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
     driver.run("print('more')")
     log = "".join(history().whole_log(driver.run_name))
     assert (len(log) < 8_000_000, "some output is missing here" in log, log[-5:]) == (True, True, "more\n")

@@ -1,4 +1,4 @@
-"""Each work-round in language/sos_internals.py, on and off. When SoS mends a fault, its "off" case fails."""
+"""Each workaround in language/sos_internals.py, on and off. When SoS fixes a fault, its "off" case fails."""
 
 import importlib.util
 import re
@@ -10,7 +10,7 @@ from support.wheels import make_wheel
 
 WITHOUT_WORK_ROUNDS = """
 from sos_k8strain.language import sos_internals
-sos_internals.install_work_rounds = lambda: None
+sos_internals.install_workarounds = lambda: None
 sos_internals.launch_on_loopback()
 """
 # Listens from the start and answers late, so it always finds several of Jupyter's start-up probes waiting.
@@ -31,24 +31,24 @@ IPKernelApp.launch_instance(kernel_class=Slow, log_level="ERROR")
 
 
 @pytest.fixture(params=[True, False], ids=["on", "off"])
-def mended(request):
+def worked_around(request):
     return request.param
 
 
 @pytest.fixture
-def start(mended, open_notebook):
+def start(worked_around, open_notebook):
     argv = [sys.executable, "-c", WITHOUT_WORK_ROUNDS, "-f", "{connection_file}"]
-    return lambda: open_notebook(argv=None if mended else argv)
+    return lambda: open_notebook(argv=None if worked_around else argv)
 
 
-def test_a_slow_subkernel_s_first_cell_loses_its_output(mended, start, add_kernel):
+def test_a_slow_subkernel_s_first_cell_loses_its_output(worked_around, start, add_kernel):
     argv = [sys.executable, "-c", SLOW_KERNEL, "-f", "{connection_file}"]
     add_kernel("python3", {"argv": argv, "display_name": "Python 3", "language": "python"})
     result = start().run("Python3", "import time; time.sleep(1); print('first')")
-    assert (result.stdout == "first\n") is mended
+    assert (result.stdout == "first\n") is worked_around
 
 
-def test_sos_wakes_a_thousand_times_a_second_while_it_waits(mended, start):
+def test_sos_wakes_a_thousand_times_a_second_while_it_waits(worked_around, start):
     notebook = start()
     notebook.run("K8sTrain", "import time")
 
@@ -58,24 +58,24 @@ def test_sos_wakes_a_thousand_times_a_second_while_it_waits(mended, start):
 
     before = naps()
     notebook.run("K8sTrain", "time.sleep(3)")
-    assert (naps() - before < 300) is mended
+    assert (naps() - before < 300) is worked_around
 
 
-def test_an_alias_gets_the_wrong_value(mended, start):
+def test_an_alias_gets_the_wrong_value(worked_around, start):
     notebook = start()
     notebook.run("Python3", "train, data = 'wanted', 'wrong'")
     got = notebook.run("K8sTrain", "%get train --from Python3 --as data\nprint(data)").stdout
     notebook.run("Python3", "%put train --to K8sTrain --as other\nother = 'wrong'")
     put = notebook.run("K8sTrain", "print(other)").stdout
-    assert got == put == ("wanted\n" if mended else "wrong\n")
+    assert got == put == ("wanted\n" if worked_around else "wrong\n")
 
     notebook.run("K8sTrain", "best, model = 'wanted', 'wrong'")
     assert notebook.run("Python3", "%get best --from K8sTrain --as model\nprint(model)").stdout == got
 
 
-def test_a_cell_runs_after_its_get_has_failed(mended, start):
+def test_a_cell_runs_after_its_get_has_failed(worked_around, start):
     result = start().attempt("K8sTrain", "%get missing\nprint('ran')")
-    assert (result.reply["status"], result.stdout) == (("error", "") if mended else ("ok", "ran\n"))
+    assert (result.reply["status"], result.stdout) == (("error", "") if worked_around else ("ok", "ran\n"))
 
 
 @pytest.mark.parametrize("r_first", [True, False])
@@ -88,12 +88,12 @@ def test_a_slow_r_keeps_its_first_output(r_kernel, add_kernel, open_notebook, r_
     assert notebook.run("R", "%get accuracy --from K8sTrain\ncat(accuracy)").stdout == "0.5"
 
 
-def test_a_first_line_is_taken_otherwise_than_meant(mended, start, project):
+def test_a_first_line_is_taken_otherwise_than_meant(worked_around, start, project):
     notebook = start()
     notebook.run("K8sTrain", "history, key = {'key': 'wanted', 'other': 'wrong'}, 'other'")
     got = notebook.run("Python3", '%get history["key"] --from K8sTrain --as a\nprint(a)').stdout
-    assert got == ("wanted\n" if mended else "wrong\n")
-    assert ("runpy.run_path" in notebook.fail("K8sTrain", "%run train.py\npass").error) is mended
-    if mended:  # or it would go into the environment of these tests
+    assert got == ("wanted\n" if worked_around else "wrong\n")
+    assert ("runpy.run_path" in notebook.fail("K8sTrain", "%run train.py\npass").error) is worked_around
+    if worked_around:  # or it would go into the environment of these tests
         notebook.run("K8sTrain", f"!pip install -q {make_wheel(project, 'tiny')}\nimport tiny")
         assert importlib.util.find_spec("tiny") is None

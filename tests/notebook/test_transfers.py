@@ -33,7 +33,7 @@ def test_a_failed_get_refuses_the_cell_and_leaves_no_old_value(notebook):
     for line, advice in {
         "%get lr --from Python3": "Python3 has no variable lr",
         "%get table": "add --from",
-        "%get table --from Python3": "table cannot travel: ",
+        "%get table --from Python3": "table cannot be transferred: ",
         "%get home --from Python3": "home folder",
         "%get table, home --from Python3": "Separate names with spaces",
     }.items():
@@ -68,9 +68,9 @@ def test_values_come_from_r(r_kernel, add_kernel, open_notebook):
 
     notebook.run("R", "split <- list(rule = y ~ x)")
     for name in ("data", "split"):  # R's own function, and a value that holds a formula
-        assert f"{name} cannot travel" in notebook.fail("K8sTrain", f"%get {name} --from R\npass").error
+        assert f"{name} cannot be transferred" in notebook.fail("K8sTrain", f"%get {name} --from R\npass").error
     refused = notebook.attempt("R", "%put sizes --to K8sTrain\nsizes <- sum")
-    assert "sizes cannot travel" in refused.error + refused.stderr
+    assert "sizes cannot be transferred" in refused.error + refused.stderr
     assert notebook.fail("K8sTrain", "sizes").reply["ename"] == "NameError"
 
 

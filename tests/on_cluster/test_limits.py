@@ -30,4 +30,4 @@ def test_a_pod_s_limits_give_hints_and_its_file_cache_does_not(namespace, driver
     assert re.match(r"worker-0 is near its memory limit, at 9\d% of 200.0 MiB\. ", hint)
     assert hint in driver.run("%status").stdout
     found = recorded(driver.run_name, lambda found: any(event.text == hint for event in found.events))
-    assert [event.is_trouble for event in found.events if event.text == hint] == [True]
+    assert [event.is_error for event in found.events if event.text == hint] == [True]

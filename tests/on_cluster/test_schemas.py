@@ -49,7 +49,7 @@ def validate(namespace, upstream):
                 user.create({**manifest, "spec": {**manifest["spec"], "misspelt": 1}}, dry_run=True)
 
     yield check
-    user.hang_up()
+    user.disconnect()
 
 
 def workloads(backend, project):

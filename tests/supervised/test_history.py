@@ -9,7 +9,7 @@ from support.outside import ROOT, eventually
 from support.stores import IN_CLUSTER
 from support.supervisors import await_phase
 
-from sos_k8strain.history.place import Place
+from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.reading import History
 
 CELL = """%worker=1;%detach=true;%retries=1
@@ -27,11 +27,11 @@ def test_a_supervisor_records_in_the_cells_database_or_else_in_the_namespaces(na
         namespace.create("Secret", "k8strain-history", stringData={"url": sites})
         for header, url in (("", sites), (f"%history={(own := server.new_url())}\n", own)):
             with monkeypatch.context() as patch:
-                patch.setattr(Place, "of", lambda spec: None)  # this kernel has no route to that address
+                patch.setattr(HistoryLocation, "of", lambda spec: None)  # this kernel has no route to that address
                 driver.run(header + CELL)
             await_phase(namespace, name := driver.run_name, "Succeeded")
             by_socket = f"postgresql://team@/{url.rpartition('/')[2]}?host={server.folder}&port={server.port}"
-            history = History(Place(by_socket))
+            history = History(HistoryLocation(by_socket))
             eventually(lambda read=history, name=name: getattr(read.entry(name), "status", "") == "succeeded", "it")
             run = history.details(name)
             assert (run.entry.restarts, run.entry.metrics, run.entry.owner) == (

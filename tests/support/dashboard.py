@@ -12,10 +12,10 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from sos_k8strain.cell.settings import Layer
+from sos_k8strain.history.batches import Batch, CellRecord
 from sos_k8strain.history.database import Database
-from sos_k8strain.history.instalments import Instalment, Telling
-from sos_k8strain.history.place import Place
-from sos_k8strain.history.writing import write
+from sos_k8strain.history.location import HistoryLocation
+from sos_k8strain.history.storing import write
 from sos_k8strain.session.base.project import Project
 from support.outside import K8STRAIN, eventually
 
@@ -91,8 +91,8 @@ def made_up(
     """`columns` are the run's own."""
     usual = {"started": time.time(), "backend": "local", "place": "local", "framework": "python", "owner": "ada@lab"}
     usual |= {"folder": "/home/ada", "locator": {"backend": "local"}, "ranks": 1, "labels": ["worker-0"]}
-    telling = Telling("teller", 0, 0, 1, status, 12.5, report=report, log=log, reports=reports, summary=summary)
-    return Instalment(name, usual | columns, {}, {1: code}, events, telling)
+    cell_record = CellRecord("teller", 0, 0, 1, status, 12.5, report=report, log=log, reports=reports, summary=summary)
+    return Batch(name, usual | columns, {}, {1: code}, events, cell_record)
 
 
 def curve(name, *lines, axis="step"):
@@ -100,9 +100,9 @@ def curve(name, *lines, axis="step"):
     return [name, axis, [[rank, line[-1], list(enumerate(line))] for rank, line in enumerate(lines)]]
 
 
-def record(instalments):
+def record(batches):
     """In this folder's history."""
-    database = Database(Place.of(Project(Path.cwd()).sound_spec(Layer())))
+    database = Database(HistoryLocation.of(Project(Path.cwd()).sound_spec(Layer())))
     with contextlib.closing(database), database.writing() as connection:
-        for instalment in instalments:
-            write(connection, instalment)
+        for batch in batches:
+            write(connection, batch)

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from sos_k8strain.history.place import Place
+from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.reading import History
 from support.driver import interrupt_when
 from support.outside import eventually
@@ -27,5 +27,5 @@ def amounts(board, label):
 
 
 def recorded(name, condition):
-    with contextlib.closing(History(Place.of(spec_of()))) as history:
+    with contextlib.closing(History(HistoryLocation.of(spec_of()))) as history:
         return eventually(lambda: (found := history.details(name)) and condition(found) and found, "the history")

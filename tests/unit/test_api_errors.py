@@ -67,7 +67,7 @@ def test_a_busy_server_is_asked_again_when_it_says_but_within_a_limit(server, pa
 
 def test_a_failing_server_is_given_up_with_its_own_message(server, pauses):
     error = error_from(server, *[failure(500, "etcd is down")] * 4)
-    assert (error.status, error.may_pass, error.server_message) == (500, True, "etcd is down")
+    assert (error.status, error.is_transient, error.server_message) == (500, True, "etcd is down")
 
 
 def test_a_conflict_is_retried(server, pauses):

@@ -48,7 +48,7 @@ def test_a_line_is_read_as_meant(line, expected):
         ("%data mount a b --cach disk", "Did you mean --cache?"),
         ("%data mount a b --cache ram", "disk, memory, alluxio or fluid"),
         ("%data mount a b --endpoint", "--endpoint needs URL"),
-        ("%data mount a b --secret-key=hunter2", "Keys are never typed here"),
+        ("%data mount a b --secret-key=hunter2", "Credentials are never typed here"),
         ("%data mount a b --endpoint http://me:hunter2@host", "needs an address"),
         ("x = 1\n%data list", "Move it to the top"),
         ("%manifest\n%data rm a --yes\n%worker=1", "creates nothing"),

@@ -31,7 +31,7 @@ def test_pods_of_one_address_get_different_ports():
     ranks = plans("%framework=tensorflow;%worker=3", address="::1")
     workers = json.loads(ranks[0].environ["TF_CONFIG"])["cluster"]["worker"]
     assert workers == ["[::1]:20002", "[::1]:20003", "[::1]:20004"]
-    assert {rank.pulse[1] for rank in ranks} == {20005, 20006, 20007}
+    assert {rank.liveness_address[1] for rank in ranks} == {20005, 20006, 20007}
 
 
 def test_xgboost_s_tasks_sort_as_text_in_rank_order():

@@ -3,8 +3,8 @@ from support.specs import spec_of
 
 from sos_k8strain.core.errors import CellError
 from sos_k8strain.history.curves import joined
-from sos_k8strain.history.place import Place
-from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.history.location import HistoryLocation
+from sos_k8strain.history.redaction import Redactor
 from sos_k8strain.session.supervisor.portable import portable_history
 
 
@@ -22,9 +22,9 @@ from sos_k8strain.session.supervisor.portable import portable_history
     ],
 )
 def test_what_looks_like_a_key_is_hidden(text):
-    assert Censor()(text.replace("KEY", "a1b2c3d4e5f6g7h8").replace("API_a1b2c3d4e5f6g7h8", "API_KEY")) == text.replace(
-        "KEY", "<hidden>"
-    ).replace("API_<hidden>", "API_KEY")
+    assert Redactor()(
+        text.replace("KEY", "a1b2c3d4e5f6g7h8").replace("API_a1b2c3d4e5f6g7h8", "API_KEY")
+    ) == text.replace("KEY", "<hidden>").replace("API_<hidden>", "API_KEY")
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_what_looks_like_a_key_is_hidden(text):
     ],
 )
 def test_ordinary_code_and_output_stay(text):
-    assert Censor()(text) == text
+    assert Redactor()(text) == text
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_ordinary_code_and_output_stay(text):
 )
 def test_a_database_is_named_as_people_write_it(typed, shown, is_portable):
     spec = spec_of(f'%history="{typed}"')
-    assert (str(Place.of(spec)), bool(portable_history(spec))) == (shown, is_portable)
+    assert (str(HistoryLocation.of(spec)), bool(portable_history(spec))) == (shown, is_portable)
 
 
 @pytest.mark.parametrize(
@@ -68,12 +68,12 @@ def test_a_database_is_named_as_people_write_it(typed, shown, is_portable):
     ],
 )
 def test_what_a_cut_left_of_a_key_is_hidden(text, stored):
-    assert Censor(["hush-of-a-key"])(text) == stored
+    assert Redactor(["hush-of-a-key"])(text) == stored
 
 
 def test_a_private_key_is_hidden_behind_ranks_labels():
     lines = ("-----BEGIN PRIVATE KEY-----", "hush", "-----END PRIVATE KEY-----")
-    assert "hush" not in Censor()("".join(f"[worker-0] {line}\n" for line in lines))
+    assert "hush" not in Redactor()("".join(f"[worker-0] {line}\n" for line in lines))
 
 
 def test_a_relative_file_is_refused_because_kernels_change_folders():

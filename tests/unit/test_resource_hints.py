@@ -27,7 +27,7 @@ class Watch:
     def add_usage(self, rank, seconds, amounts):
         self.usage.append((rank, seconds, amounts))
 
-    def add_event(self, text, *, is_trouble):
+    def add_event(self, text, *, is_error):
         self.events.append(text)
 
     def play(self, amounts=lambda rank, at: WORKING, pod=lambda pod, at: {}, step=lambda rank, at: None, seconds=60):

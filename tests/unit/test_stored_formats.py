@@ -101,7 +101,7 @@ def test_mounts_of_format_1_open_whole_and_a_later_format_is_left_alone(project)
         Mount("pages", Location("https", "host", "a b", "x=1"), pinned=True),
     ]
 
-    for text, advice in ((MOUNTS.replace(": 1,", ": 2,"), "Upgrade"), (MOUNTS[:50], "Mend the file")):
+    for text, advice in ((MOUNTS.replace(": 1,", ": 2,"), "Upgrade"), (MOUNTS[:50], "Fix the file")):
         path.write_text(text)
         with pytest.raises(DataError, match=advice):
             mounts.add(train)

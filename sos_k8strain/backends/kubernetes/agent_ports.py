@@ -6,8 +6,9 @@ import secrets
 from collections.abc import Callable
 
 from sos_k8strain.backends.kubernetes import diagnosis
-from sos_k8strain.backends.kubernetes.manifests import AGENT_PORT, HOST_NETWORK_OPTION, Json
+from sos_k8strain.backends.kubernetes.manifests import AGENT_PORT, HOST_NETWORK_OPTION
 from sos_k8strain.backends.probing import ask
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE, proof
 from sos_k8strain.runtime.protocol.wire import frame

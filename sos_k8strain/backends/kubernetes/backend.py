@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.kubernetes import gangs, manifests, permissions
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.pods import KubernetesPods, find_pools
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.submission import create, require_fit
@@ -12,6 +11,7 @@ from sos_k8strain.backends.kubernetes.workload import plan_jobs
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, ClusterError
 from sos_k8strain.core.finding import Finding
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api

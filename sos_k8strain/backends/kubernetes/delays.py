@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from sos_k8strain.backends.contract import Progress
 from sos_k8strain.backends.kubernetes import addons, diagnosis
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.workload import Maker, Workload
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, plural_of
 

@@ -11,10 +11,10 @@ from sos_k8strain.backends.kubernetes.manifests import (
     MEMBERS_ANNOTATION,
     POOL_LABEL,
     ROLE_LABEL,
-    Json,
 )
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core import phrases
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.kube.api import quantity
 from sos_k8strain.runtime.agent.main import EXIT_IDLE
 from sos_k8strain.runtime.protocol.exit_record import MARK

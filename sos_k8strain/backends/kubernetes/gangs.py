@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from sos_k8strain.backends.kubernetes import addons, manifests
 from sos_k8strain.backends.kubernetes.addons import Addon
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.replica_groups import Crew
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.ownership import OUR_LABELS
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
@@ -13,8 +14,6 @@ from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.runtime.agent.main import BALLAST_BYTES
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE
 from sos_k8strain.runtime.protocol.wire import ADDRESS_VARIABLE
-
-Json = dict[str, Any]
 
 CONTAINER = "k8strain"
 AGENT_PORT = 19717

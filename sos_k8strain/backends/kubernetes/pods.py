@@ -14,13 +14,13 @@ from sos_k8strain.backends.contract import FoundPool, Pod, Progress
 from sos_k8strain.backends.kubernetes import diagnosis, manifests, permissions, submission
 from sos_k8strain.backends.kubernetes.agent_ports import Dial
 from sos_k8strain.backends.kubernetes.delays import Delays, events_of
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.backends.probing import peek
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.ownership import owned_by, reference_to
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
@@ -86,7 +86,7 @@ class KubernetesPods:
         anchor = None
         for manifest in (agent, manifests.token_secret(self._pool, token), *others):
             if anchor and manifest is self._workload.delegate:
-                submission.create(self._api, self._workload, owned_by(manifest, anchor, holds_it_up=True))
+                submission.create(self._api, self._workload, owned_by(manifest, anchor, blocks_deletion=True))
             else:
                 made = self._create(manifest)
                 anchor = made if manifest is self._workload.anchor else anchor
@@ -98,7 +98,7 @@ class KubernetesPods:
         except ApiError as error:
             if error.status == 404:
                 return Progress(refusal=_WITHDRAWN)
-            if not error.may_pass:
+            if not error.is_transient:
                 raise
             return Progress(waiting=str(error))
 
@@ -165,7 +165,7 @@ class KubernetesPods:
         self._api.patch("jobs", self._jobs[0], {"metadata": {"ownerReferences": owners}})
 
     def hang_up(self) -> None:
-        self._api.hang_up()
+        self._api.disconnect()
 
     def remove(self) -> None:
         # Also after a create that gave no answer: the Job may exist all the same.

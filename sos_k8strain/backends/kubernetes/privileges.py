@@ -1,10 +1,7 @@
 """What a pod needs to pass Pod Security `restricted`, where the site's patch has not chosen otherwise."""
 
-from typing import Any
-
 from sos_k8strain.backends.kubernetes.merging import merge
-
-Json = dict[str, Any]
+from sos_k8strain.core.json_object import Json
 
 USER = 1000
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sos_k8strain.backends.kubernetes import manifests
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.merging import merge
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import Role, RunSpec
 
 Members = Sequence[tuple[Role, str]]  # each pod's role and label, in the order of their indexes

@@ -1,9 +1,9 @@
 """Gives a workload's objects to the cluster, and says so when what they are meant for is not there."""
 
 from sos_k8strain.backends.kubernetes import addons, gangs
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.workload import Workload
 from sos_k8strain.core.errors import CellError, ClusterError
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, ApiError, plural_of
 

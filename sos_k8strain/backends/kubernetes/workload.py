@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sos_k8strain.backends.kubernetes import gangs, manifests, replica_groups
 from sos_k8strain.backends.kubernetes.addons import Addon
-from sos_k8strain.backends.kubernetes.manifests import Json
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 
 

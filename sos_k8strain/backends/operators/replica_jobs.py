@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sos_k8strain.backends.kubernetes import manifests, replica_groups
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.replica_groups import Crew, Members
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import Role, RunSpec
 from sos_k8strain.frameworks.job_kinds import Kind
 

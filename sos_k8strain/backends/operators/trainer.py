@@ -7,9 +7,9 @@ changes to pods has had three names under one API version.
 
 from sos_k8strain.backends.kubernetes import addons, gangs, manifests, replica_groups
 from sos_k8strain.backends.kubernetes.backend import KubernetesBackend
-from sos_k8strain.backends.kubernetes.manifests import Json
 from sos_k8strain.backends.kubernetes.replica_groups import Crew
 from sos_k8strain.backends.kubernetes.workload import Maker, Workload
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 
 

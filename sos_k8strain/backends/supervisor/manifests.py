@@ -12,11 +12,10 @@ from sos_k8strain.backends.kubernetes.manifests import CONTAINER, containers_of
 from sos_k8strain.backends.kubernetes.merging import merge
 from sos_k8strain.backends.kubernetes.privileges import with_least_privilege
 from sos_k8strain.backends.supervisor.boot import HISTORY_VARIABLES
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.ownership import OUR_LABELS
 from sos_k8strain.core.schedule import Schedule
 from sos_k8strain.core.spec import POD_FOLDER
-
-Json = dict[str, Any]
 
 ACCOUNT = "k8strain-supervisor"
 LABEL = "sos-k8strain/supervisor"  # names the run, or the schedule

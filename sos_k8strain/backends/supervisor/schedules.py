@@ -1,8 +1,8 @@
 """A CronJob of supervisors."""
 
 from sos_k8strain.backends.supervisor import manifests
-from sos_k8strain.backends.supervisor.manifests import Json
 from sos_k8strain.backends.supervisor.supervisors import created_at
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.schedule import Schedule
 from sos_k8strain.kube.api import Api
 

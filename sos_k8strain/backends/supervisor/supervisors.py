@@ -8,9 +8,9 @@ from typing import NamedTuple
 from sos_k8strain.backends.kubernetes.diagnosis import NO_IMAGE
 from sos_k8strain.backends.kubernetes.manifests import CONTAINER, POOL_LABEL
 from sos_k8strain.backends.supervisor import manifests
-from sos_k8strain.backends.supervisor.manifests import Json
 from sos_k8strain.core import phrases
 from sos_k8strain.core.job_status import FAILED, PENDING, STOPPED, JobStatus
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.kube.api import Api, ApiError
 
 _TRIES = 5

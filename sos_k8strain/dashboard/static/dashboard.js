@@ -7,7 +7,7 @@ const CLOCK = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
 
-function dress() {
+function enhance() {
   for (const time of document.querySelectorAll("time:not([title])")) {
     const moment = new Date(time.dateTime);
     time.textContent = CLOCK.format(moment);
@@ -33,4 +33,4 @@ document.addEventListener("submit", (event) => {
 
 addEventListener("pageshow", () => document.querySelector("button[form=cell]")?.removeAttribute("disabled"));
 
-keepLive(dress);
+keepLive(enhance);

@@ -1,4 +1,4 @@
-"""What Alluxio holds of a place: loading it, freeing it, and pinning it."""
+"""What Alluxio caches of a path: loading it, freeing it, and pinning it."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _SETTLE_SECONDS = 20.0  # with no change, after which a cache is taken to be full
 
 
-class Share(NamedTuple):
+class CacheUsage(NamedTuple):
     cached: int
     total: int
     is_pinned: bool
@@ -28,12 +28,12 @@ class AlluxioCache:
         self._rest = store.rest
         self._path = path
 
-    def share(self, *, afresh: bool = True) -> Share:
+    def share(self, *, afresh: bool = True) -> CacheUsage:
         files = self._files(afresh=afresh)
         cached = sum(each.file.size * each.cached // 100 for each in files)
-        return Share(cached, sum(each.file.size for each in files), any(each.is_pinned for each in files))
+        return CacheUsage(cached, sum(each.file.size for each in files), any(each.is_pinned for each in files))
 
-    def load(self) -> Share:
+    def load(self) -> CacheUsage:
         """Alluxio caches each block that is read from, so one byte of each is all that has to come here."""
         store, progress = self._store, self._store.work.progress
         files = [each for each in self._files() if each.cached < 100]
@@ -52,7 +52,7 @@ class AlluxioCache:
             list(threads.map(touch, range(len(ends))))
         return self._await("Alluxio to fill its cache", lambda share: share.cached == share.total)
 
-    def free(self) -> tuple[Share, Share]:
+    def free(self) -> tuple[CacheUsage, CacheUsage]:
         """Before, and after."""
         if (before := self.share()).is_pinned:
             raise StoreError("it is pinned", "Unpin it first")
@@ -70,7 +70,7 @@ class AlluxioCache:
         found = self._rest.walk(self._path) if afresh else self._rest.listing(self._path, recursive=True, afresh=False)
         return [each for each in found if each.file.version != FOLDER]
 
-    def _await(self, what: str, is_done: Callable[[Share], bool]) -> Share:
+    def _await(self, what: str, is_done: Callable[[CacheUsage], bool]) -> CacheUsage:
         """Workers act, and report, a while after they are told."""
         last, changed_at = None, time.monotonic()
         while not is_done(share := self.share(afresh=False)) and time.monotonic() < changed_at + _SETTLE_SECONDS:

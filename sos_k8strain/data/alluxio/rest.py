@@ -1,4 +1,4 @@
-"""Alluxio's REST calls, through alluxio-py. This is its only importer, and mends what it gets wrong."""
+"""Alluxio's REST calls, through alluxio-py. This is its only importer, and fixes what it gets wrong."""
 
 import codecs
 import json
@@ -19,7 +19,7 @@ from sos_k8strain.runtime.storage.web import CHUNK_BYTES, CONNECT_SECONDS, Unrea
 ANSWER_SECONDS = 280.0  # a first listing of a large source is one request
 
 
-class Refusal(OSError):
+class AlluxioError(OSError):
     def __init__(self, status: str, message: str) -> None:
         super().__init__(f"Alluxio refused: {message}")
         self.status = status
@@ -66,11 +66,11 @@ class _Client(alluxio.Client):  # type: ignore[misc]
             status, message = response.json()["statusCode"], response.json()["message"]
         except (ValueError, KeyError, TypeError):
             status, message = "UNKNOWN", f"it answered {response.status_code}"
-        # The lines before the last repeat the request, with its keys.
+        # The lines before the last repeat the request, with its credentials.
         message = str(message).strip().rpartition("\n")[2]
         for name, value in (opt or _Options()).get("properties", {}).items():
             message = message.replace(value, "...") if "key" in name.lower() else message
-        raise Refusal(status, message[:400].rstrip("."))
+        raise AlluxioError(status, message[:400].rstrip("."))
 
 
 class Rest:
@@ -83,8 +83,8 @@ class Rest:
         client = self._client
         try:
             return _as_status(client._post(client._paths_url(path, "get-status"), _Options(AFRESH)).json())
-        except Refusal as refusal:
-            if refusal.status != "NOT_FOUND":
+        except AlluxioError as error:
+            if error.status != "NOT_FOUND":
                 raise
             return None
 

@@ -1,4 +1,4 @@
-"""A place in Alluxio: one that it has already, or a source that it is told to mount."""
+"""A path in Alluxio: one that it has already, or a source that it is told to mount."""
 
 import contextlib
 import functools
@@ -11,8 +11,8 @@ from urllib.parse import urlencode, urlsplit
 
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.user import this_user
-from sos_k8strain.data.alluxio import points
-from sos_k8strain.data.alluxio.s3_door import S3Door
+from sos_k8strain.data.alluxio import mount_points
+from sos_k8strain.data.alluxio.s3_api import S3Api
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import Work
@@ -64,28 +64,30 @@ class AlluxioStore(Store):
         mount = self.mount
         if mount.location.scheme == "alluxio":
             return mount.location.path
-        own, endpoint = points.own_point(mount, self.work), points.endpoint_of(mount, self.work)
+        own, endpoint = mount_points.own_point(mount, self.work), mount_points.endpoint_of(mount, self.work)
         if self._info and (found := self.rest.status(own)) and found.source.rstrip("/") == str(mount.location):
             return own
         settings = (self._info or {}).get("configuration", {})
         if (
-            place := points.place_among(self._ask_the_master("info").get("mountPoints", {}), settings, mount, endpoint)
+            path := mount_points.path_among(
+                self._query_master("info").get("mountPoints", {}), settings, mount, endpoint
+            )
         ) is not None:
-            return place
-        rest, properties = self.rest, points.properties_for(mount, self.work)
+            return path
+        rest, properties = self.rest, mount_points.properties_for(mount, self.work)
         rest.mount(own, str(mount.location), properties)
         try:
-            list(rest.listing(own))  # a bucket's top mounts even if it is missing, or the key wrong
+            list(rest.listing(own))  # a bucket's top mounts even if it is missing, or the credentials wrong
         except BaseException:
-            self.withdraw()
+            self.unmount()
             raise
-        self.work.progress.notes += ["Alluxio has been given the bucket's keys."] * bool(properties)
+        self.work.progress.notes += ["Alluxio has been given the bucket's credentials."] * bool(properties)
         return own
 
-    def withdraw(self) -> None:
+    def unmount(self) -> None:
         """Unmounts what we mounted, which leaves the source alone."""
         with contextlib.suppress(OSError):
-            self.rest.unmount(points.own_point(self.mount, self.work))
+            self.rest.unmount(mount_points.own_point(self.mount, self.work))
 
     def status(self, path: str) -> File | None:
         parent, _, name = path.rpartition("/")
@@ -93,7 +95,7 @@ class AlluxioStore(Store):
             found = self.rest.status(path)
             return found and found.file._replace(name=name)
         alluxio_path(path)
-        if next(self._door.listing(path, recursive=False), None):
+        if next(self._s3.listing(path, recursive=False), None):
             return folder_named(path)
         return next((each for each in self.children(parent) if each.name == name), None) if parent else None
 
@@ -104,7 +106,7 @@ class AlluxioStore(Store):
         return (file for file in self._listing(path, recursive=True) if file.version != FOLDER)
 
     def links(self, base: str, files: Sequence[File]) -> list[Link]:
-        links = [self._door.link(base + file.name) for file in files]
+        links = [self._s3.link(base + file.name) for file in files]
         # A worker that is asked for several files of a new bucket at once can never write to it afterwards.
         with self._opening, contextlib.suppress(WebError):
             if not self._is_open:
@@ -137,7 +139,7 @@ class AlluxioStore(Store):
                 with contextlib.suppress(OSError):
                     delete(folder)
 
-    def target(self, base: str, *, with_keys: bool) -> dict[str, Any]:
+    def target(self, base: str, *, with_credentials: bool) -> dict[str, Any]:
         return self._top | {"path": f"/{base}"}
 
     @functools.cached_property
@@ -155,22 +157,22 @@ class AlluxioStore(Store):
 
     def _listing(self, path: str, *, recursive: bool) -> Iterator[File]:
         if not self._info:
-            return self._door.listing(path, recursive=recursive)
+            return self._s3.listing(path, recursive=recursive)
         found = (each.file for each in (self.rest.walk if recursive else self.rest.listing)(path))
         return (file._replace(name=file.name[len(path) :].lstrip("/")) for file in found)
 
     @functools.cached_property
-    def _door(self) -> S3Door:
+    def _s3(self) -> S3Api:
         """Only its owner may read a mounted bucket."""
         user = self.mount.user
         if not user and self._info:
             user = (found := self.rest.status(self.root)) and found.owner
         elif not user:
-            facts = self._ask_the_master(f"webui_browse?{urlencode({'path': f'/{self.root}', 'limit': 1})}")
+            facts = self._query_master(f"webui_browse?{urlencode({'path': f'/{self.root}', 'limit': 1})}")
             user = (facts.get("currentDirectory") or {}).get("owner")
-        return S3Door(self.web, self.address, user or this_user().partition("@")[0])
+        return S3Api(self.web, self.address, user or this_user().partition("@")[0])
 
-    def _ask_the_master(self, what: str) -> dict[str, Any]:
+    def _query_master(self, what: str) -> dict[str, Any]:
         """Empty if it is out of reach, as it may be where the proxy is not."""
         settings, location = (self._info or {}).get("configuration", {}), self.mount.location
         named = location.host if location.scheme == "alluxio" else urlsplit(self.address).netloc

@@ -16,7 +16,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores import azure_signing
-from sos_k8strain.data.stores.keys import find_access
+from sos_k8strain.data.stores.credentials import find_access
 from sos_k8strain.data.stores.store import Store, folder_named, joined, with_parents
 from sos_k8strain.data.work import Work
 from sos_k8strain.runtime.storage import sinks
@@ -33,7 +33,7 @@ from sos_k8strain.runtime.storage.web import (
 
 _VALID_FOR = datetime.timedelta(hours=12)
 _DEFAULT_REGION = "us-east-1"
-_KEY_SECONDS = 10.0
+_REFRESH_SECONDS = 10.0
 _LEAST_PART = 8 << 20
 _MOST_MARKERS = 100  # each costs a request
 # The default limit is on a whole request, which no large file meets.
@@ -54,7 +54,7 @@ class ObjectStore(Store):
         super().__init__(mount, work, to_write)
         self._scheme, self._bucket = mount.location.scheme, mount.location.host.partition("@")[0]
         self._access = access = find_access(mount, work)
-        self._keys_due = time.monotonic() + _KEY_SECONDS
+        self._refresh_at = time.monotonic() + _REFRESH_SECONDS
         self._region = access.region or (
             _DEFAULT_REGION if access.endpoint or self._scheme != "s3" else region_of(self._bucket)
         )
@@ -156,17 +156,17 @@ class ObjectStore(Store):
             with _translated():
                 self._client.delete([joined(path, name) for name in names[at : at + 1000]])
 
-    def target(self, base: str, *, with_keys: bool) -> dict[str, Any]:
+    def target(self, base: str, *, with_credentials: bool) -> dict[str, Any]:
         if self.mount.anonymous or not self._access.can_sign:
             raise StoreError("these credentials cannot sign an upload", "Use a service account's or an account's key")
-        target = {"kind": "objects", "part_bytes": sinks.PART_BYTES if self._access.keys else None}
-        return target | (self._own_signing(base) if with_keys and self._access.keys else {})
+        target = {"kind": "objects", "part_bytes": sinks.PART_BYTES if self._access.credentials else None}
+        return target | (self._own_signing(base) if with_credentials and self._access.credentials else {})
 
     def sign(self, base: str, method: str, name: str, query: Mapping[str, str]) -> Link:
-        if self._access.keys.get("token") and not self.mount.secret and time.monotonic() > self._keys_due:
-            # Such keys last an hour or so, and the user may have renewed them.
-            self._access, self._keys_due = find_access(self.mount, self.work), time.monotonic() + _KEY_SECONDS
-        if self._access.keys:
+        if self._access.credentials.get("token") and not self.mount.secret and time.monotonic() > self._refresh_at:
+            # Temporary credentials last an hour or so, and the user may have renewed them.
+            self._access, self._refresh_at = find_access(self.mount, self.work), time.monotonic() + _REFRESH_SECONDS
+        if self._access.credentials:
             return sinks.s3_signer(self._own_signing(base))(method, name, query)
         headers = {"x-ms-blob-type": "BlockBlob"} if (self._scheme, method) == ("az", "PUT") else {}
         return Link(self._urls(method, [base + name])[0], headers)
@@ -174,7 +174,7 @@ class ObjectStore(Store):
     def _own_signing(self, base: str) -> dict[str, Any]:
         return {
             "url": f"{self.address}/{self._bucket}/{quote(base)}",
-            "keys": {**self._access.keys, "region": self._region},
+            "keys": {**self._access.credentials, "region": self._region},
         }
 
     def _urls(self, method: Any, paths: list[str]) -> list[str]:
@@ -201,7 +201,7 @@ class ObjectStore(Store):
 
     @functools.cached_property
     def _client(self) -> Any:
-        return self._client_at(self.route(self.address)) if self.is_behind_the_cluster else self._signer
+        return self._client_at(self.route(self.address)) if self.needs_port_forward else self._signer
 
     @functools.cached_property
     def _signer(self) -> Any:
@@ -213,9 +213,13 @@ class ObjectStore(Store):
             return GCSStore(self._bucket, base_url=address, **options)
         if self._scheme == "az":
             return AzureStore(self._bucket, endpoint=address, **options)
-        if keys := self._access.keys:
-            # As settings, they would be mixed with what the environment holds of other keys.
-            found = {"access_key_id": keys["id"], "secret_access_key": keys["secret"], "token": keys["token"] or None}
+        if credentials := self._access.credentials:
+            # As settings, they would be mixed with what the environment holds of other credentials.
+            found = {
+                "access_key_id": credentials["id"],
+                "secret_access_key": credentials["secret"],
+                "token": credentials["token"] or None,
+            }
             options["credential_provider"] = lambda: {**found, "expires_at": None}
         options |= {"endpoint": address, "aws_endpoint_url_s3": address, "virtual_hosted_style_request": False}
         return S3Store(self._bucket, region=self._region, **options)
@@ -254,7 +258,9 @@ def _translated() -> Iterator[None]:
         if re.search("Region|Redirect|HeaderMalformed", said) or "redirect without LOCATION" in text:
             raise StoreError(f"the bucket is in another region ({said})", "Name it with --region") from None
         if status and status[1][:3] in ("401", "403"):
-            raise StoreError(f"the store refused the keys ({said})", "Check them, and their rights") from None
+            raise StoreError(
+                f"the store refused the credentials ({said})", "Check them, and their permissions"
+            ) from None
         if (host := re.search(r"://([^/ ]+)", text)) and "error sending request" in text:
             cause = re.findall(r'message: "([^"]+)"|(dns error|TimedOut|InvalidCertificate\(\s*\w+)', str(error))
             raise Unreachable(f"cannot reach {host[1]}" + (f" ({''.join(cause[-1])})" if cause else "")) from None

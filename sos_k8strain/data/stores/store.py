@@ -77,12 +77,12 @@ class Store(abc.ABC):
         """Those files below the path, and the folders that are then empty. An empty name is the path itself."""
         raise self.read_only_error
 
-    def target(self, base: str, *, with_keys: bool) -> dict[str, Any]:
-        """How a pod writes there, for `runtime.sinks`."""
+    def target(self, base: str, *, with_credentials: bool) -> dict[str, Any]:
+        """How a pod writes there, for `runtime.storage.sinks`."""
         raise self.read_only_error
 
     def sign(self, base: str, method: str, name: str, query: Mapping[str, str]) -> Link:
-        """For a target with no keys."""
+        """For a target with no credentials."""
         raise self.read_only_error
 
     def close(self) -> None:
@@ -93,17 +93,17 @@ class Store(abc.ABC):
         return StoreError("that store can only be read", "Write to another")
 
     @property
-    def is_behind_the_cluster(self) -> bool:
+    def needs_port_forward(self) -> bool:
         host = urlsplit(self.address).hostname or ""
-        return bool(_SERVICE.fullmatch(host)) and not self.work.cluster.is_around_us(host)
+        return bool(_SERVICE.fullmatch(host)) and not self.work.cluster.resolves_directly(host)
 
-    def is_within_reach(self, *, of_pods: bool) -> bool:
-        """Of a process in a pod, or else of another one on this machine."""
-        return not (is_loopback(urlsplit(self.address).hostname or "") if of_pods else self.is_behind_the_cluster)
+    def is_reachable(self, *, from_pods: bool) -> bool:
+        """From a process in a pod, or else from another one on this machine."""
+        return not (is_loopback(urlsplit(self.address).hostname or "") if from_pods else self.needs_port_forward)
 
     def route(self, url: str) -> str:
         """A store inside the cluster may redirect to any address there, so all of them go the same way."""
-        if not self.is_behind_the_cluster:
+        if not self.needs_port_forward:
             return url
         parts = urlsplit(url)
         if parts.scheme != "http":

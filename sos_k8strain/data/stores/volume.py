@@ -35,7 +35,7 @@ class VolumeStore(Store):
     def __init__(self, mount: Mount, work: Work, to_write: bool) -> None:
         super().__init__(mount, work, to_write)
         volume, self.root = volume_of(mount, cached=False, read_only=not to_write)
-        self._door = work.cluster.open_volume(dataclasses.replace(volume, path=DATA_MOUNTS))
+        self._gateway = work.cluster.open_volume(dataclasses.replace(volume, path=DATA_MOUNTS))
 
     def status(self, path: str) -> File | None:
         return next(iter(self._files("status", path)), None)
@@ -66,5 +66,5 @@ class VolumeStore(Store):
     def _link(self, operation: str, path: str, *more: object) -> Link:
         request = json.dumps([operation, f"{DATA_MOUNTS}/{path}".rstrip("/"), *more])
         return Link(
-            f"http://127.0.0.1:{self._door.port}/{quote(request, safe='')}", {"Authorization": self._door.token}
+            f"http://127.0.0.1:{self._gateway.port}/{quote(request, safe='')}", {"Authorization": self._gateway.token}
         )

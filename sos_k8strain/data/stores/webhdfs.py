@@ -64,7 +64,7 @@ class WebHdfsStore(Store):
         if list(names) != [""]:
             self._prune(path, keep=keep_root)
 
-    def target(self, base: str, *, with_keys: bool) -> dict[str, Any]:
+    def target(self, base: str, *, with_credentials: bool) -> dict[str, Any]:
         return {"kind": "webhdfs", "url": self._sink.link(base, "").url.partition("?")[0], "user": self._user}
 
     def _prune(self, path: str, *, keep: bool) -> None:

@@ -108,7 +108,7 @@ def load(data: bytes) -> Vector | None:
     except UnicodeDecodeError:
         raise CodecError("it holds a string that is not valid UTF-8. Convert it with iconv() or charToRaw()") from None
     except (struct.error, ValueError, IndexError):
-        raise CodecError("R left its file unfinished. Check that TMPDIR has room, and try again") from None
+        raise CodecError("R left its file unfinished. Check that TMPDIR has free space, and try again") from None
 
 
 class _Parser:

@@ -10,7 +10,7 @@ from sos_k8strain.core.errors import DataError
 from sos_k8strain.core.spec import FILE_LIMIT
 from sos_k8strain.data import copying
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.place import Place
+from sos_k8strain.data.store_path import StorePath
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.sinks import PARTIAL_SUFFIX
@@ -19,7 +19,7 @@ from sos_k8strain.session.datasets.store_context import StoreContext
 _MOST_SHOWN = 200
 
 
-def ls(place: Place, desk: StoreContext) -> str:
+def ls(place: StorePath, desk: StoreContext) -> str:
     def entries() -> list[File]:
         found = place.existing()
         return list(place.store.children(place.path)) if found.version == FOLDER else [found]
@@ -31,7 +31,7 @@ def ls(place: Place, desk: StoreContext) -> str:
     return phrases.columns([_row(file) for file in shown]) + more if files else f"{place} is empty."
 
 
-def du(place: Place, desk: StoreContext) -> str:
+def du(place: StorePath, desk: StoreContext) -> str:
     def count() -> tuple[int, int]:
         """With no listing kept, so that it has no limit."""
         found, number, size = place.existing(), 0, 0
@@ -45,7 +45,7 @@ def du(place: Place, desk: StoreContext) -> str:
     return f"{place}: {phrases.count(number, 'file')}, {phrases.size(size)}" + f" ({size:,} bytes)" * (size >= 1024)
 
 
-def transfer(source: Place, target: Place, desk: StoreContext, *, move: bool, into: bool, yes: bool) -> str:
+def transfer(source: StorePath, target: StorePath, desk: StoreContext, *, move: bool, into: bool, yes: bool) -> str:
     work: Callable[..., copying.Copied] = copying.move if move else copying.copy
     copied = desk.do(
         f"the list of {source}",
@@ -55,7 +55,7 @@ def transfer(source: Place, target: Place, desk: StoreContext, *, move: bool, in
     return f"{'Moved' if move else 'Copied'} {source} ({copied.listing}) to {copied.target}{replaced}."
 
 
-def rm(place: Place, desk: StoreContext, *, yes: bool) -> str:
+def rm(place: StorePath, desk: StoreContext, *, yes: bool) -> str:
     listing = desk.do(f"the list of {place}", place.listing)
     copying.refuse_protected(place, listing, desk.mounts.protected)
     if not listing.is_file and not yes:

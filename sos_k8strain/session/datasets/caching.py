@@ -10,7 +10,7 @@ from sos_k8strain.data.alluxio.cache import AlluxioCache
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
-from sos_k8strain.data.place import Listing
+from sos_k8strain.data.store_path import Listing
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.session.datasets.caches import Cache, OwnPorter
 from sos_k8strain.session.datasets.loading import Stocking, told

@@ -13,7 +13,7 @@ from sos_k8strain.core.errors import ClusterError, PoolError, RunLost
 from sos_k8strain.core.screen import NoScreen
 from sos_k8strain.core.spec import RunSpec, Volume
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.work import Door, Progress
+from sos_k8strain.data.work import GatewayAddress, Progress
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.gateways import Gateway, Gateways, gateway_pod
 
@@ -51,20 +51,20 @@ class Site:
         self.was_needed |= self.spec.backend != "local"
         return {key: base64.b64decode(value).decode(errors="replace") for key, value in data.items()}
 
-    def is_around_us(self, host: str) -> bool:
+    def resolves_directly(self, host: str) -> bool:
         return "KUBERNETES_SERVICE_HOST" in os.environ and _resolves(host)
 
     def forward(self, host: str, port: int) -> int:
         with self._gateways.lock:
             return self._gateway(()).forward(host, port)
 
-    def open_volume(self, volume: Volume) -> Door:
+    def open_volume(self, volume: Volume) -> GatewayAddress:
         with self._gateways.lock:
             return self._gateway((volume,)).door()
 
     def close(self) -> None:
         if "_api" in vars(self):
-            self._api.hang_up()
+            self._api.disconnect()
 
     @functools.cached_property
     def _api(self) -> "Api":

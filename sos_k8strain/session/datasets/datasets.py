@@ -10,7 +10,7 @@ from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.data.errors import explaining
 from sos_k8strain.data.mounts import Mounts
-from sos_k8strain.data.place import name_of
+from sos_k8strain.data.store_path import name_of
 from sos_k8strain.runtime.storage.cache import KERNEL
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets import browsing, mounting

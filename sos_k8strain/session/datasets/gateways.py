@@ -17,7 +17,7 @@ from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.spec import RunSpec, Volume
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.work import Door
+from sos_k8strain.data.work import GatewayAddress
 from sos_k8strain.runtime.protocol.wire import frame
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.call import Call
@@ -39,7 +39,7 @@ class Gateway:
     def __init__(self) -> None:
         self._pools = Pools(lambda *_: None)
         self._pool: Pool | None = None
-        self._door = Door(0, "")  # in the pod
+        self._door = GatewayAddress(0, "")  # in the pod
         self._listeners: dict[tuple[str, int] | None, socket.socket] = {}
 
     def ready(self, spec: RunSpec, call: Call) -> None:
@@ -50,10 +50,10 @@ class Gateway:
             (answer,) = pool.collect(call, "the pod to answer", pool.send_all(frame("data", op="gateway"))).values()
             if "trouble" in answer.header:
                 raise PoolError(f"{answer.header['trouble']}. Try again.")
-            self._pool, self._door = pool, Door(int(answer.header["port"]), str(answer.header["token"]))
+            self._pool, self._door = pool, GatewayAddress(int(answer.header["port"]), str(answer.header["token"]))
 
-    def door(self) -> Door:
-        return Door(self._port_for(None), self._door.token)
+    def door(self) -> GatewayAddress:
+        return GatewayAddress(self._port_for(None), self._door.token)
 
     def forward(self, host: str, port: int) -> int:
         if (host, port) not in self._listeners:

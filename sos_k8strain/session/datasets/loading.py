@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sos_k8strain.core import phrases
 from sos_k8strain.data.copying import require_unchanged
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.place import Listing, Place, require_a_tree
+from sos_k8strain.data.store_path import Listing, StorePath, require_a_tree
 from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.background import Background
@@ -42,14 +42,14 @@ class _Batch(NamedTuple):
 
 
 class Stocking:
-    def __init__(self, cache: Cache, place: Place, listing: Listing, desk: StoreContext) -> None:
+    def __init__(self, cache: Cache, place: StorePath, listing: Listing, desk: StoreContext) -> None:
         self._cache = cache
         self._place = place
         self._listing = listing
         self._desk = desk
         self._call = desk.call
         store = place.store
-        self._is_direct = store.has_links and store.is_within_reach(of_pods=cache.is_in_pods)
+        self._is_direct = store.has_links and store.is_reachable(from_pods=cache.is_in_pods)
 
     def whole(self, run: str | None) -> Stocked:
         """The copy stays for as long as that run lasts."""

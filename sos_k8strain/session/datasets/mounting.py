@@ -14,7 +14,7 @@ from sos_k8strain.data import fluid
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
-from sos_k8strain.data.place import Place
+from sos_k8strain.data.store_path import StorePath
 from sos_k8strain.data.stores.folder import refuse_home
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.session.datasets.caching import Caching
@@ -118,6 +118,6 @@ def _retire(old: Mount, desk: StoreContext, caching: Caching, *, free: bool) -> 
         desk.call.screen.note(str(error))
 
 
-def _withdraw(place: Place, desk: StoreContext) -> None:
+def _withdraw(place: StorePath, desk: StoreContext) -> None:
     assert isinstance(place.store, AlluxioStore)
-    desk.do("Alluxio to unmount it", place.store.withdraw)
+    desk.do("Alluxio to unmount it", place.store.unmount)

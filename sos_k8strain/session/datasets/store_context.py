@@ -10,7 +10,7 @@ from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.data.copying import read_only_refusal
 from sos_k8strain.data.mounts import Mounts
-from sos_k8strain.data.place import Place
+from sos_k8strain.data.store_path import StorePath
 from sos_k8strain.data.stores import open_store
 from sos_k8strain.data.work import Progress, Work
 from sos_k8strain.session.base.background import Background
@@ -50,12 +50,12 @@ class StoreContext:
     def work_on(self, mount: Mount) -> Work:
         return Work(self.site_of(mount), self._progress, self.spec.alluxio)
 
-    def open(self, mount: Mount, below: str = "", *, to_write: bool = False) -> Place:
+    def open(self, mount: Mount, below: str = "", *, to_write: bool = False) -> StorePath:
         if to_write and mount.read_only:
             raise read_only_refusal(mount)
         store = self.do(str(mount.location), lambda: open_store(mount, self.work_on(mount), to_write=to_write))
         self._stack.callback(store.close)
-        return Place(store, below)
+        return StorePath(store, below)
 
     def do(self, what: str, work: Callable[[], T]) -> T:
         progress = self._progress

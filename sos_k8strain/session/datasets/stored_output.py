@@ -14,7 +14,7 @@ from sos_k8strain.core.errors import K8sTrainError, RunLost
 from sos_k8strain.core.spec import Output
 from sos_k8strain.data import copying
 from sos_k8strain.data.errors import StoreError, explaining
-from sos_k8strain.data.place import Listing, Place, leads_out
+from sos_k8strain.data.store_path import Listing, StorePath, escapes_folder
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.runtime.agent.log_writer import RECORD_FILE
 from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
@@ -44,12 +44,12 @@ class StoredOutput:
         with self._about():
             self._place = place = _open(output, desk, to_write=True)
             store, self._base = place.store, desk.do(str(output), lambda: f"{place.path}/".lstrip("/"))
-            if not store.is_within_reach(of_pods=not shares_files):
+            if not store.is_reachable(from_pods=not shares_files):
                 advice = "Write %backend=kubernetes" if shares_files else "Give an address that they can reach"
                 raise StoreError(f"{'local ranks' if shares_files else 'pods'} cannot reach {store.address}", advice)
             # Local ranks are on the machine that has the keys, and a Secret's are in the cluster already.
-            with_keys = shares_files or bool(store.mount.secret)
-            self._target = desk.do(str(output), lambda: store.target(self._base, with_keys=with_keys))
+            with_credentials = shares_files or bool(store.mount.secret)
+            self._target = desk.do(str(output), lambda: store.target(self._base, with_credentials=with_credentials))
 
     def survey(self, *, is_detached: bool) -> None:
         place = self._place
@@ -69,7 +69,9 @@ class StoredOutput:
             return bool(
                 self._desk.do(
                     str(self.output),
-                    Place(self._place.store, joined(self._place.below, f"{KEPT_FOLDER}/{run}/{RECORD_FILE}")).status,
+                    StorePath(
+                        self._place.store, joined(self._place.below, f"{KEPT_FOLDER}/{run}/{RECORD_FILE}")
+                    ).status,
                 )
             )
 
@@ -168,7 +170,11 @@ class StoredOutput:
         """A pod gets to write below its output, and to do nothing else."""
         try:
             method, name, query = json.loads(key)
-            if leads_out(name) or method not in ("PUT", "POST", "HEAD", "DELETE") or not query.keys() <= _UPLOAD_TERMS:
+            if (
+                escapes_folder(name)
+                or method not in ("PUT", "POST", "HEAD", "DELETE")
+                or not query.keys() <= _UPLOAD_TERMS
+            ):
                 raise ValueError("that is no upload to output_dir")
             return self._place.store.sign(self._base, method, name, query)
         except (OSError, ValueError, TypeError, AttributeError, K8sTrainError) as error:
@@ -188,5 +194,5 @@ def copy_kept(output: Output, run: str, folder: Path, desk: StoreContext) -> Non
             desk.do(f"the logs in {output}", lambda: copying.copy(kept, target, into=True, may_replace=True))
 
 
-def _open(output: Output, desk: StoreContext, *, to_write: bool) -> Place:
+def _open(output: Output, desk: StoreContext, *, to_write: bool) -> StorePath:
     return desk.open(*desk.mounts.at(Location.of(output.path, Path("/"))), to_write=to_write)

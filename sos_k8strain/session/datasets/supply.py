@@ -9,7 +9,7 @@ from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.errors import DataError
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.data.errors import StoreError, explaining
-from sos_k8strain.data.place import Listing, Place
+from sos_k8strain.data.store_path import Listing, StorePath
 from sos_k8strain.data.stores.folder import refuse_home
 from sos_k8strain.data.stores.volume import volume_of
 from sos_k8strain.runtime.codec.variables import pack
@@ -38,7 +38,7 @@ class Supply:
         self.used = [mount for mount in free if mount.name in self._uses.taken]
         # An earlier cell's function may read the name, and must not find the source that it had then.
         self._moved = [mount for mount in free if mount not in self.used and bindings.has_moved(mount)]
-        self._listed: dict[str, tuple[Place, Listing | None]] = {}
+        self._listed: dict[str, tuple[StorePath, Listing | None]] = {}
 
     def survey(self, *, shares_files: bool) -> None:
         for name in [name for name in self._uses.taken if name in self._mounts and name in self._inputs]:
@@ -92,7 +92,7 @@ class Supply:
             return Given(folder, mount.source)
 
 
-def survey(mount: Mount, desk: StoreContext, *, in_place: bool) -> tuple[Place, Listing | None]:
+def survey(mount: Mount, desk: StoreContext, *, in_place: bool) -> tuple[StorePath, Listing | None]:
     """With no listing, it is a folder of this machine that needs no copy."""
     place = desk.open(mount)
     found = desk.do(str(mount.location), place.existing)
@@ -108,7 +108,7 @@ def survey(mount: Mount, desk: StoreContext, *, in_place: bool) -> tuple[Place, 
 
 
 def copy_of(
-    mount: Mount, place: Place, listing: Listing | None, cache: Cache, run: str | None, desk: StoreContext
+    mount: Mount, place: StorePath, listing: Listing | None, cache: Cache, run: str | None, desk: StoreContext
 ) -> str:
     if listing is None:
         return str(mount.location)

@@ -109,4 +109,4 @@ class Monitor:
         if kind not in self._hints and (text := rule()):
             self._hints[kind] = (self.cell, text)
             if self._recorder:
-                self._recorder.add_event(text, is_trouble=True)
+                self._recorder.add_event(text, is_error=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from sos_k8strain.session.output.redrawing import COLOUR
+from sos_k8strain.core.ansi import strip_escapes
 
 LONGEST_LINE = 2000
 _STAGE = r"(?i:train|training|val|valid|validation|test|eval|avg|average|mean|best)"
@@ -36,7 +36,7 @@ def may_hold_metrics(text: str) -> bool:
 def metrics_in(line: str) -> dict[str, float]:
     if len(line) > LONGEST_LINE or not may_hold_metrics(line):
         return {}
-    line = _LOGGING_PREFIX.sub("", COLOUR.sub("", line) if "\x1b" in line else line)
+    line = _LOGGING_PREFIX.sub("", strip_escapes(line))
     pairs = _PAIR.findall(line)
     # In `val Loss: 0.6 Acc: 0.7`, the first word is about both.
     whole_line = (

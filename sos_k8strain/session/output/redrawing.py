@@ -7,9 +7,10 @@ import re
 import time
 from dataclasses import dataclass
 
+from sos_k8strain.core.ansi import strip_escapes
+
 _CONTROL = re.compile(r"(\r\n|\r|\n|\x08+|\x1b\[\d?A|\x1b\[[02]?K)")
 _MOVES = re.compile(r"\r(?!\n)|\x08|\x1b\[\d?A")
-COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _SETTLE_SECONDS = 0.25  # a nested bar moves down a line, draws, and is back at once
 _MOST_ROWS = 20
 _WIDEST = 2000
@@ -30,7 +31,7 @@ class Redrawing:
 
     @property
     def bars(self) -> list[str]:
-        return [text for row in self._rows if (text := COLOUR.sub("", row.text[:_WIDEST]).rstrip())]
+        return [text for row in self._rows if (text := strip_escapes(row.text[:_WIDEST]).rstrip())]
 
     def feed(self, text: str) -> str:
         """Returns the text that will not change any more."""

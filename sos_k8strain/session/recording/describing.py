@@ -7,7 +7,7 @@ from typing import Any
 from sos_k8strain.cell.table import as_table
 from sos_k8strain.core import phrases
 from sos_k8strain.core.spec import RunSpec
-from sos_k8strain.history.secrecy import HIDDEN, is_secret_name
+from sos_k8strain.history.redaction import HIDDEN, is_secret_name
 from sos_k8strain.runtime.codec.variables import EncodedValue
 from sos_k8strain.session.recording.small_results import ENCODED_LIMIT, small_results
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.core.user import this_user
+from sos_k8strain.history.batches import Batch
 from sos_k8strain.history.entries import Entry
-from sos_k8strain.history.instalments import Instalment
-from sos_k8strain.history.place import HistoryError, Place
-from sos_k8strain.history.scribe import scribe_for
+from sos_k8strain.history.location import HistoryError, HistoryLocation
+from sos_k8strain.history.writer import writer_for
 from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.output.journal import Journal
@@ -27,26 +27,26 @@ _ANSWER_SECONDS = 90.0
 
 class HistoryReader:
     def __init__(self, spec: RunSpec, call: Call) -> None:
-        self.place = Place.of(spec)
+        self.location = HistoryLocation.of(spec)
         self._call = call
         self._has_failed = False
 
     def require(self, question: "Callable[[History], T]", otherwise: T) -> T:
         """`otherwise` is the answer of a history that is off, or that no run has made yet. Raises HistoryError."""
-        if not (place := self.place):
+        if not (location := self.location):
             return otherwise
 
         def ask() -> T:
-            scribe_for(place).flush(_FLUSH_SECONDS)
-            if place.file and not os.path.exists(place.file):
+            writer_for(location).flush(_FLUSH_SECONDS)
+            if location.file and not os.path.exists(location.file):
                 return otherwise
             from sos_k8strain.history.reading import History
 
-            with contextlib.closing(History(place)) as history:
+            with contextlib.closing(History(location)) as history:
                 return question(history)
 
         advice = "Check its server, or set `history` to off."
-        with self._call.wait(f"the history in {place}", _ANSWER_SECONDS, advice, _LOADING_SECONDS) as wait:
+        with self._call.wait(f"the history in {location}", _ANSWER_SECONDS, advice, _LOADING_SECONDS) as wait:
             return awaited(self._call, wait.what, ask, within=wait)
 
     def ask(self, question: "Callable[[History], T]", otherwise: T) -> T:
@@ -79,5 +79,5 @@ class HistoryReader:
 
     def settle(self, run: str, **facts: Any) -> None:
         """For a run that has been found to have ended while no kernel followed it."""
-        if self.place:
-            scribe_for(self.place).submit(Instalment(run, None, facts))
+        if self.location:
+            writer_for(self.location).submit(Batch(run, None, facts))

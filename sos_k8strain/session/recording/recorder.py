@@ -13,10 +13,10 @@ from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.history import curves
+from sos_k8strain.history.batches import Batch, CellRecord, Report
 from sos_k8strain.history.entries import Event
-from sos_k8strain.history.instalments import Instalment, Report, Telling
-from sos_k8strain.history.place import Place
-from sos_k8strain.history.scribe import scribe_for
+from sos_k8strain.history.location import HistoryLocation
+from sos_k8strain.history.writer import writer_for
 from sos_k8strain.runtime.codec.variables import EncodedValue
 from sos_k8strain.session.output.curves import Curves
 from sos_k8strain.session.output.transcript import Transcript
@@ -38,7 +38,7 @@ class Recorder:
     """It never waits, and with the history off it does nothing."""
 
     def __init__(self, record: RunRecord, spec: RunSpec, group: PodGroup, labels: Sequence[str]) -> None:
-        self._scribe = scribe_for(place) if (place := Place.of(spec)) else None
+        self._writer = writer_for(place) if (place := HistoryLocation.of(spec)) else None
         self._record = record
         self._opening = {
             **{name: getattr(record, name) for name in ("started", "framework", "owner", "folder")},
@@ -51,10 +51,10 @@ class Recorder:
             "ranks": len(labels),
             "labels": list(labels),
         }
-        self.censor = secret_values.censor_for(spec, {})
+        self.redactor = secret_values.redactor_for(spec, {})
         self._inputs: dict[str, tuple[int, EncodedValue]] = {}
         self._transcript: Transcript | None = None
-        self._telling: Telling | None = None
+        self._cell_record: CellRecord | None = None
         self._facts: dict[str, Any] = {}
         self._code: dict[int, str] = {}
         self._events: list[Event] = []
@@ -74,59 +74,61 @@ class Recorder:
         if cell == 1:
             self._facts |= {"backend": spec.backend, "settings": functools.partial(describing.settings_of, spec)}
         if inputs:
-            self.censor |= secret_values.censor_for(spec, inputs)
+            self.redactor |= secret_values.redactor_for(spec, inputs)
             self._inputs = self._inputs | describing.abridged(inputs)
             self._facts["inputs"] = functools.partial(describing.summary_of, self._inputs)
 
     def learn_keys(self, token: str) -> None:
         """For a run that another kernel started."""
-        self.censor |= secret_values.opened(self._record.keys, token)
+        self.redactor |= secret_values.opened(self._record.keys, token)
 
     def listen_to(self, transcript: Transcript) -> None:
-        if self._scribe:
+        if self._writer:
             self._transcript = transcript
             transcript.on_text, transcript.metrics.on_report = self._add_text, self._add_report
 
     def begin_cell(self, number: int, seconds: float = 0) -> None:
         """Number 0 is the installing of packages. `seconds` is how long it has run already."""
-        if self._telling:
+        if self._cell_record:
             self.flush()
             self._usage, self._peaks = Curves(), {}
-        self._telling = Telling(secrets.token_hex(8), 0, self._record.attempt, number, "running", seconds)
+        self._cell_record = CellRecord(secrets.token_hex(8), 0, self._record.attempt, number, "running", seconds)
         self._sent_at = self._summarised_at = time.monotonic()
         self._began = self._sent_at - seconds
 
     def add_usage(self, rank: int, seconds: float, amounts: Mapping[str, float]) -> None:
         """`seconds` count from any fixed moment."""
-        if self._scribe and amounts:
+        if self._writer and amounts:
             self._usage.add(rank, seconds, amounts)
             peaks = self._peaks.setdefault(rank, {})
             peaks |= {name: max(amount, peaks.get(name, amount)) for name, amount in amounts.items()}
             self._has_unsummarised = True
 
-    def add_event(self, text: str, *, is_trouble: bool = False) -> None:
-        self._events.append(Event(time.time(), text, is_trouble))
+    def add_event(self, text: str, *, is_error: bool = False) -> None:
+        self._events.append(Event(time.time(), text, is_error))
 
     def tick(self) -> None:
         has_news = self._log or self._reports or self._events or self._has_unsummarised
-        is_first = self._telling and not self._telling.serial
+        is_first = self._cell_record and not self._cell_record.serial
         is_due = time.monotonic() - self._sent_at > (_SECONDS if has_news or is_first else _HEARTBEAT_SECONDS)
         if is_due or self._log_length > _LOG_LENGTH or len(self._reports) > _REPORTS:
             self._send(is_last=False)
 
     def end_cell(self, status: str, error: K8sTrainError | None, saved: Mapping[str, EncodedValue]) -> None:
-        if not (telling := self._telling) or telling.status != "running":
+        if not (cell_record := self._cell_record) or cell_record.status != "running":
             return
         seconds = time.monotonic() - self._began
         # Keys are hidden before the text is cut, while they still look like keys.
-        report = self.censor(error.report)[-_REPORT_LIMIT:] if error else ""
-        self._telling = dataclasses.replace(telling, status=status, report=report, seconds=seconds)
-        self._facts["error"] = self.censor(f"{error.name}: {error}").partition("\n")[0][:_ERROR_LIMIT] if error else ""
+        report = self.redactor(error.report)[-_REPORT_LIMIT:] if error else ""
+        self._cell_record = dataclasses.replace(cell_record, status=status, report=report, seconds=seconds)
+        self._facts["error"] = (
+            self.redactor(f"{error.name}: {error}").partition("\n")[0][:_ERROR_LIMIT] if error else ""
+        )
         if status != "detached":
-            subject = f"Cell {telling.cell}" if telling.cell else "Installing packages"
+            subject = f"Cell {cell_record.cell}" if cell_record.cell else "Installing packages"
             outcome = status if status in ("succeeded", "failed") else f"was {status}"
             text = f"{subject} {outcome} after {phrases.duration(seconds)}. {self._facts['error']}".rstrip()
-            self.add_event(text, is_trouble=status != "succeeded")
+            self.add_event(text, is_error=status != "succeeded")
             self._facts["results"] = functools.partial(small_results, dict(saved))
         self._has_unsummarised = True
         self._send(is_last=True)
@@ -134,7 +136,7 @@ class Recorder:
 
     def leave_untold(self) -> None:
         """The cell is detached, and is for whoever follows it to tell."""
-        self._telling = None
+        self._cell_record = None
         self.flush()
 
     def flush(self) -> None:
@@ -143,11 +145,11 @@ class Recorder:
 
     def abandon(self) -> None:
         """The pods are being removed, in the middle of a cell or not. Any thread may call this."""
-        if self._scribe and self._telling and self._telling.status == "running":
-            self._scribe.submit(Instalment(self._record.name, None, {"status": "interrupted"}))
+        if self._writer and self._cell_record and self._cell_record.status == "running":
+            self._writer.submit(Batch(self._record.name, None, {"status": "interrupted"}))
 
-    def news_of_trouble(self) -> str:
-        news = self._scribe and self._scribe.news_of_trouble()
+    def unreported_error(self) -> str:
+        news = self._writer and self._writer.unreported_error()
         return f"Runs are not being recorded. {news}" if news else ""
 
     def _add_text(self, text: str) -> None:
@@ -168,18 +170,20 @@ class Recorder:
         log, rest = "".join(self._log), ""
         if not is_last and len(log) - (end := log.rfind("\n") + 1) < _LOG_LENGTH // 2:
             log, rest = log[:end], log[end:]  # a key is only recognised whole
-        telling = self._filled(self._telling, log, is_last) if self._telling and self._scribe else None
+        cell_record = self._filled(self._cell_record, log, is_last) if self._cell_record and self._writer else None
         self._facts |= {"metrics": dict(self._last_values)} if self._reports else {}
-        news = self._facts, self._code, self._events, telling, self.censor
-        if not self._scribe or self._scribe.submit(Instalment(self._record.name, self._opening, *news)):
+        news = self._facts, self._code, self._events, cell_record, self.redactor
+        if not self._writer or self._writer.submit(Batch(self._record.name, self._opening, *news)):
             self._facts, self._code, self._events = {}, {}, []
-            self._telling = self._telling and dataclasses.replace(self._telling, serial=self._telling.serial + 1)
+            self._cell_record = self._cell_record and dataclasses.replace(
+                self._cell_record, serial=self._cell_record.serial + 1
+            )
         else:
             rest = _LEFT_OUT + rest
         self._log, self._log_length, self._reports = [rest] if rest else [], len(rest), []
         self._sent_at = time.monotonic()
 
-    def _filled(self, telling: Telling, log: str, is_last: bool) -> Telling:
+    def _filled(self, cell_record: CellRecord, log: str, is_last: bool) -> CellRecord:
         assert self._transcript is not None
         metrics, now, summary = self._transcript.metrics, time.monotonic(), None
         is_due = is_last or now - self._summarised_at > min((now - self._began) / 10, _LONGEST_SUMMARY_SECONDS)
@@ -192,8 +196,8 @@ class Recorder:
             }
             self._has_unsummarised, self._summarised_at = False, now
         return dataclasses.replace(
-            telling,
-            seconds=now - self._began if telling.status == "running" else telling.seconds,
+            cell_record,
+            seconds=now - self._began if cell_record.status == "running" else cell_record.seconds,
             has_gap=self._transcript.has_gap,
             log=log,
             reports=self._reports,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from sos_k8strain.core.spec import RunSpec
-from sos_k8strain.history.secrecy import Censor, is_secret_name
+from sos_k8strain.history.redaction import Redactor, is_secret_name
 from sos_k8strain.runtime.codec import CodecError, decode
 from sos_k8strain.runtime.codec.variables import EncodedValue
 from sos_k8strain.runtime.protocol.exit_record import seal, unseal
@@ -20,9 +20,9 @@ def given_keys(spec: RunSpec, inputs: Mapping[str, EncodedValue]) -> list[str]:
     return [*_keys_among(spec.environ), *filter(None, texts)]
 
 
-def censor_for(spec: RunSpec, inputs: Mapping[str, EncodedValue]) -> Censor:
+def redactor_for(spec: RunSpec, inputs: Mapping[str, EncodedValue]) -> Redactor:
     """Local ranks also get this process's variables."""
-    return Censor([*given_keys(spec, inputs), *_keys_among(os.environ)])
+    return Redactor([*given_keys(spec, inputs), *_keys_among(os.environ)])
 
 
 def sealed(keys: list[str], token: str) -> str:
@@ -32,11 +32,11 @@ def sealed(keys: list[str], token: str) -> str:
     return base64.b64encode(seal(data, token)).decode() if keys else ""
 
 
-def opened(text: str, token: str) -> Censor:
+def opened(text: str, token: str) -> Redactor:
     try:
-        return Censor(map(str, json.loads(unseal(base64.b64decode(text), token))) if text else ())
+        return Redactor(map(str, json.loads(unseal(base64.b64decode(text), token))) if text else ())
     except (ValueError, TypeError):  # the token has gone with the pods
-        return Censor(hides_all=True)
+        return Redactor(hides_all=True)
 
 
 def _keys_among(variables: Mapping[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from sos_k8strain.history.secrecy import is_secret_name
+from sos_k8strain.history.redaction import is_secret_name
 from sos_k8strain.runtime.codec import CodecError, decode
 from sos_k8strain.runtime.codec.variables import EncodedValue
 

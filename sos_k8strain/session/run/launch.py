@@ -202,7 +202,7 @@ class Launch:
         self._runs.add(run, cell.starting_line)
         call.screen.note(" ".join([f"{reports.headline(run)}.", *self._backend.caveats(spec)]))
         if self._restart_note:
-            run.recorder.add_event(self._restart_note, is_trouble=True)
+            run.recorder.add_event(self._restart_note, is_error=True)
         run.recorder.add_event(f"{reports.headline(run)}.")
         desk.pool = pool
         with self._runs.tending(run, call):

@@ -127,9 +127,11 @@ class Run:
             "start", run=self.name, world_size=len(self.ranks), attempt=self.record.attempt, copies=sorted(pool.copies)
         )
         command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
-        pulses = list(dict.fromkeys(rank.pulse for rank in self.ranks if rank.pulse))
+        pulses = list(dict.fromkeys(rank.liveness_address for rank in self.ranks if rank.liveness_address))
         command = command.with_fields(key=secrets.token_hex(16), pulses=pulses if len(pool.labels) > 1 else [])
-        command = command.with_fields(alarms=list(dict.fromkeys(rank.alarm for rank in self.ranks if rank.alarm)))
+        command = command.with_fields(
+            alarms=list(dict.fromkeys(rank.abort_address for rank in self.ranks if rank.abort_address))
+        )
         command = command.with_fields(usage=scope_of(self.spec, in_pods=not pool.group.shares_files))
         self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
         plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
@@ -307,7 +309,7 @@ class Run:
             pass  # there is nothing left to save
         if not (self._has_left or pool.is_anothers):
             self.transcript.gather(open_lines=True)
-            self.recorder.add_event(f"Its ranks ended: {self.ended or reason}.", is_trouble=bool(pool.lost))
+            self.recorder.add_event(f"Its ranks ended: {self.ended or reason}.", is_error=bool(pool.lost))
             self.recorder.flush()
         self.ended, self._has_left = self.ended or reason, True
 

@@ -35,7 +35,7 @@ def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call
 
     def change(standing: JobStatus) -> JobStatus:
         is_this_one = standing.phase == RUNNING and standing.attempt == run.record.attempt
-        return verdict(standing, error, run.fault, results, run.recorder.censor) if is_this_one else standing
+        return verdict(standing, error, run.fault, results, run.recorder.redactor) if is_this_one else standing
 
     with call.tidying():
         if run.is_busy:  # nothing else would stop the ranks of the pods that are left

@@ -36,7 +36,7 @@ def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] =
             standing = supervisor.refresh()
             hindrance = supervisor.hindrance() if standing.phase in beyond else None
         except ApiError as error:
-            if not error.may_pass:
+            if not error.is_transient:
                 raise
             return supervisor.standing, str(error)
         if hindrance and hindrance.is_lasting and standing.phase == PENDING:

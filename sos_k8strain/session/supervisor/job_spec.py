@@ -18,11 +18,11 @@ from sos_k8strain.core.errors import CellError
 from sos_k8strain.core.user import this_user
 from sos_k8strain.data.mounts import fields_of, mount_from
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.history.redaction import Redactor
 from sos_k8strain.runtime.codec.variables import EncodedValue
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.datasets.store_context import StoreContext
-from sos_k8strain.session.recording.secret_values import censor_for
+from sos_k8strain.session.recording.secret_values import redactor_for
 from sos_k8strain.session.run.launch import Start
 from sos_k8strain.session.run.packages import Packages
 from sos_k8strain.session.supervisor import input_bundle
@@ -41,8 +41,8 @@ class Unpacked:
     shipped: list[str]
 
     @property
-    def censor(self) -> Censor:
-        return censor_for(self.start.spec, self.inputs)
+    def redactor(self) -> Redactor:
+        return redactor_for(self.start.spec, self.inputs)
 
     def shipment(self) -> Shipment:
         return PackedShipment(self.root, self.shipped)

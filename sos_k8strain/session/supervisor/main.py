@@ -21,8 +21,8 @@ from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, STARTING, SUC
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.ownership import reference_to
 from sos_k8strain.core.user import act_for
-from sos_k8strain.history import scribe
-from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.history import writer
+from sos_k8strain.history.redaction import Redactor
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.target import find_target
 from sos_k8strain.session.base.call import Call
@@ -53,20 +53,20 @@ def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *
         return 0
     act_for(supervisor.owner)
     pod = os.environ[manifests.POD_VARIABLE]
-    censor = Censor()
+    redactor = Redactor()
     try:
         order = read_order(folder, Path(supervisor.folder), Path.cwd())
-        censor = order.censor
+        redactor = order.redactor
         with contextlib.closing(_Duty(supervisor, pod, order, call)) as duty:
             duty.try_out() if is_trial else duty.see_through(waiting_for)
     except Interrupted:
         pass
     except K8sTrainError as error:
-        if isinstance(error, ApiError) and error.may_pass:
+        if isinstance(error, ApiError) and error.is_transient:
             raise  # to be replaced
-        supervisor.amend(lambda standing, error=error: standing.failed_with(error, censor))  # type: ignore[misc]
+        supervisor.amend(lambda standing, error=error: standing.failed_with(error, redactor))  # type: ignore[misc]
     finally:
-        scribe.flush_all()
+        writer.flush_all()
     standing = supervisor.refresh()
     if not standing.is_final:
         return _EXIT_ENDED
@@ -92,7 +92,9 @@ class _Duty:
         self._datasets.close()
 
     def try_out(self) -> None:
-        if fault := next((each for each in load_backend(self._spec.backend).check(self._spec) if each.is_fault), None):
+        if fault := next(
+            (each for each in load_backend(self._spec.backend).check(self._spec) if each.is_failure), None
+        ):
             raise ClusterError(f"As {manifests.ACCOUNT}: {fault.text}. {fault.remedy}")
         self._launch(Runs(), "").survey()
         self._supervisor.amend(lambda standing: standing.but(phase=SUCCEEDED))
@@ -111,7 +113,7 @@ class _Duty:
                 self._start(standing) if standing.phase == STARTING else self._follow(standing)
                 refused_since = None
             except (ApiError, PoolError) as error:  # a start's own failures are verdicts, so the run may be going on
-                is_refusal = isinstance(error, ApiError) and not error.may_pass
+                is_refusal = isinstance(error, ApiError) and not error.is_transient
                 refused_since = (refused_since or time.monotonic()) if is_refusal else None
                 if refused_since and time.monotonic() - refused_since > _REFUSAL_SECONDS:
                     raise
@@ -157,10 +159,10 @@ class _Duty:
             with contextlib.closing(runs.pools):
                 launch.attempt(attempt)
         except K8sTrainError as error:
-            if self._call.interrupted or (isinstance(error, ApiError) and error.may_pass):
+            if self._call.interrupted or (isinstance(error, ApiError) and error.is_transient):
                 raise
             fault = launch.fault_behind(error, attempt)
-            self._amend(lambda old, error=error: verdict(old, error, fault, {}, self._order.censor))  # type: ignore[misc]
+            self._amend(lambda old, error=error: verdict(old, error, fault, {}, self._order.redactor))  # type: ignore[misc]
             self._pause(0 if launch.got_ranks(attempt) else REFUSED_PAUSE_SECONDS)
             return
         self._amend(lambda old: old.but(phase=RUNNING, message=""))
@@ -221,8 +223,8 @@ class _Duty:
             conclude(self._supervisor, run, error, call)
         finally:
             attaching.let_go(run, call)
-            scribe.flush_all()
-            if trouble := run.recorder.news_of_trouble():
+            writer.flush_all()
+            if trouble := run.recorder.unreported_error():
                 call.screen.note(trouble)
 
     def _desk(self) -> "contextlib.closing[StoreContext]":

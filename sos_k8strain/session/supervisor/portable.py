@@ -11,8 +11,8 @@ from sos_k8strain.core.dataset import OBJECT_SCHEMES, Location, Mount
 from sos_k8strain.core.errors import CellError
 from sos_k8strain.core.spec import Output, RunSpec
 from sos_k8strain.data.errors import StoreError, explaining
-from sos_k8strain.data.stores.keys import find_access
-from sos_k8strain.history.place import SQLITE
+from sos_k8strain.data.stores.credentials import find_access
+from sos_k8strain.history.location import SQLITE
 from sos_k8strain.runtime.storage.web import is_loopback
 from sos_k8strain.session.datasets.store_context import StoreContext
 

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from sos_k8strain.backends.supervisor import manifests, permissions
 from sos_k8strain.backends.supervisor.backend import INSTALL
-from sos_k8strain.backends.supervisor.manifests import JobSpec, Json
+from sos_k8strain.backends.supervisor.manifests import JobSpec
 from sos_k8strain.backends.supervisor.schedules import find_schedules
 from sos_k8strain.backends.supervisor.source import boot_files
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError, K8sTrainError
 from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, SUCCEEDED
+from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.names import slug, unique_name
 from sos_k8strain.core.ownership import owned_by
 from sos_k8strain.core.schedule import Schedule, local_zone

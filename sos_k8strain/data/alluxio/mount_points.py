@@ -9,7 +9,7 @@ from typing import Any
 from sos_k8strain.core.dataset import Location, Mount
 from sos_k8strain.core.user import this_user
 from sos_k8strain.data.errors import StoreError
-from sos_k8strain.data.stores.keys import find_access
+from sos_k8strain.data.stores.credentials import find_access
 from sos_k8strain.data.work import Work
 
 _S3 = "alluxio.underfs.s3."
@@ -22,12 +22,12 @@ def endpoint_of(mount: Mount, work: Work) -> str:
 
 
 def own_point(mount: Mount, work: Work) -> str:
-    """Only a point of this name is ever unmounted."""
+    """Only a mount point of this name is ever unmounted."""
     terms = (this_user(), str(mount.location), endpoint_of(mount, work))
     return f"k8strain/{hashlib.sha256(ascii(terms).encode()).hexdigest()[:16]}"
 
 
-def place_among(points: Mapping[str, Any], settings: Mapping[str, Any], mount: Mount, endpoint: str) -> str | None:
+def path_among(points: Mapping[str, Any], settings: Mapping[str, Any], mount: Mount, endpoint: str) -> str | None:
     """Alluxio refuses to mount what lies in a source that it has. `points` is the master's list of those."""
     for point, facts in points.items():
         try:
@@ -46,16 +46,16 @@ def place_among(points: Mapping[str, Any], settings: Mapping[str, Any], mount: M
 
 
 def properties_for(mount: Mount, work: Work) -> dict[str, str]:
-    """Other kinds of store take their keys from Alluxio's own configuration."""
+    """Other kinds of store take their credentials from Alluxio's own configuration."""
     if mount.location.scheme != "s3":
         return {}
     access = find_access(mount, work)
     properties = {f"{_S3}inherit.acl": "false"}
-    if access.keys and not access.keys["token"]:
-        properties |= {"s3a.accessKeyId": access.keys["id"], "s3a.secretKey": access.keys["secret"]}
+    if access.credentials and not access.credentials["token"]:
+        properties |= {"s3a.accessKeyId": access.credentials["id"], "s3a.secretKey": access.credentials["secret"]}
     else:
         raise StoreError(
-            "Alluxio needs a bucket's lasting keys",
+            "Alluxio needs long-lived credentials for a bucket",
             "Name them with --secret or --profile, or have its administrator mount the bucket",
         )
     if access.endpoint:

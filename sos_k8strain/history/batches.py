@@ -5,46 +5,48 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sos_k8strain.history.entries import Event
-from sos_k8strain.history.secrecy import Censor
+from sos_k8strain.history.redaction import Redactor
 
 Report = tuple[int, float, Mapping[str, Any]]  # a rank, its seconds, and values by name
 _REPORT_BYTES = 400
 
 
 @dataclass(frozen=True)
-class Telling:
-    """The next part of one session's account of one cell. Whoever takes a run over tells its cell from the start."""
+class CellRecord:
+    """The next part of one session's record of one cell. A session that attaches records the cell from its start."""
 
-    teller: str
+    session: str  # a random id, stored as `teller`
     serial: int  # from 0
     attempt: int
     cell: int
     status: str
     seconds: float
-    has_gap: bool = False  # whether what an earlier teller told is still needed
+    has_gap: bool = False  # whether what an earlier session recorded is still needed
     report: str = ""
     log: str = ""
     reports: Sequence[Report] = ()
-    first_report: int = 0  # its place among all of this teller's
+    first_report: int = 0  # its place among all of this session's
     summary: Mapping[str, Any] | None = None  # the curves so far; see docs/guides/history.md
 
 
 @dataclass(frozen=True)
-class Instalment:
-    """`opening` and `facts` are columns of the run. The first counts only if the run is new.
+class Batch:
+    """`initial` and `facts` are columns of the run. The first counts only if the run is new.
 
     A value that takes work is a function, which the writer's thread calls.
     """
 
     run: str
-    opening: Mapping[str, Any] | None  # None only settles a known run, whose end nobody recorded
+    initial: Mapping[str, Any] | None  # None only updates a known run, whose end nobody recorded
     facts: Mapping[str, Any] = field(default_factory=dict)
     code: Mapping[int, str] = field(default_factory=dict)  # by cell
     events: Sequence[Event] = ()
-    telling: Telling | None = None
-    censor: Censor = field(default_factory=Censor)
+    cell_record: CellRecord | None = None
+    redactor: Redactor = field(default_factory=Redactor)
 
     @property
-    def weight(self) -> int:
+    def size(self) -> int:
         """About as many bytes as it holds."""
-        return 2000 + (len(self.telling.log) + _REPORT_BYTES * len(self.telling.reports) if self.telling else 0)
+        return 2000 + (
+            len(self.cell_record.log) + _REPORT_BYTES * len(self.cell_record.reports) if self.cell_record else 0
+        )

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from sos_k8strain.kube.api import Api, Json
+from sos_k8strain.core.json_object import Json
+from sos_k8strain.kube.api import Api
 
 _TABLE = "application/json;as=Table;g=meta.k8s.io;v=v1"
 
 
-class Overview(Api):
+class TableReader(Api):
     def rows(self, plural: str) -> Iterator[Json]:
         """`plural` is written GROUP/VERSION/PLURAL. A row has each column by its heading, and its `Namespace`."""
         headings: list[str] = []

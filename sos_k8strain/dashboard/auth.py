@@ -1,4 +1,4 @@
-"""Who may ask. Whoever passes can run code as the user, so each check stands even if another fails."""
+"""Authentication and cross-site checks. Whoever passes can run code as the user, so each holds if another fails."""
 
 import hmac
 import re
@@ -23,9 +23,9 @@ _HEADERS = {
 }
 
 
-class Gate:
+class Authenticator:
     def __init__(self, port: int, address: Address | None) -> None:
-        self.token, self.form_key, self._pass = (secrets.token_hex(24) for _ in range(3))
+        self.token, self.form_key, self._session_id = (secrets.token_hex(24) for _ in range(3))
         self._cookie = f"k8strain-{port}"  # browsers share cookies between ports
         self._address = address
 
@@ -35,17 +35,19 @@ class Gate:
         self._check_site()
         if request.endpoint == "static":  # the page that asks for the token needs its style
             return None
-        if request.method in _READING and _is(self.token, request.args.get("token", "")):
-            return self._let_in()
-        has_token = _is(f"token {self.token}", request.headers.get("Authorization", ""))
-        if not has_token and not any(_is(self._pass, each) for each in request.cookies.getlist(self._cookie)):
+        if request.method in _READING and _matches(self.token, request.args.get("token", "")):
+            return self._log_in()
+        has_token = _matches(f"token {self.token}", request.headers.get("Authorization", ""))
+        if not has_token and not any(
+            _matches(self._session_id, each) for each in request.cookies.getlist(self._cookie)
+        ):
             abort(401)
-        if request.method not in _READING and not _is(self.form_key, request.form.get("key", "")):
+        if request.method not in _READING and not _matches(self.form_key, request.form.get("key", "")):
             abort(403, "That form is not this dashboard's, or is from before it started. Go back, and reload the page.")
         return None
 
     @staticmethod
-    def seal(response: Response) -> Response:
+    def add_security_headers(response: Response) -> Response:
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
@@ -66,16 +68,16 @@ class Gate:
         if is_foreign or headers.get("Origin", ours[0]) not in ours:
             abort(403, "The dashboard takes no requests from other sites. Behind a proxy, start it with --url.")
 
-    def _let_in(self) -> Response:
+    def _log_in(self) -> Response:
         """Takes the token out of the address bar."""
         query = urlencode([pair for pair in request.args.items(multi=True) if pair[0] != "token"])
         response = redirect(f"./{quote(request.path.rpartition('/')[2])}{'?' * bool(query)}{query}", 303)
         address = self._address
         is_secure = bool(address and address.origin == f"https://{request.headers['Host'].lower()}")
         # With no path, the browser takes the page's folder, which is the prefix whether we know of it or not.
-        response.set_cookie(self._cookie, self._pass, path=None, httponly=True, samesite="Lax", secure=is_secure)
+        response.set_cookie(self._cookie, self._session_id, path=None, httponly=True, samesite="Lax", secure=is_secure)
         return response
 
 
-def _is(secret: str, given: str) -> bool:
+def _matches(secret: str, given: str) -> bool:
     return hmac.compare_digest(secret.encode(), given.encode(errors="replace"))

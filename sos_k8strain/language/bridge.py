@@ -9,7 +9,7 @@ import types
 from pathlib import Path
 from typing import Any
 
-ERRAND, VALUE, RESULT = "errand.json", "value", "result.json"
+REQUEST, VALUE, RESULT = "request.json", "value", "result.json"
 _RUNTIME = "_k8strain_runtime"
 
 
@@ -18,17 +18,17 @@ def run(namespace: dict[str, Any], folder: str) -> None:
         package = sys.modules[_RUNTIME] = types.ModuleType(_RUNTIME)
         package.__path__ = [str(Path(__file__).parents[1] / "runtime")]
     parcels = importlib.import_module(f"{_RUNTIME}.codec.variables")
-    errand = json.loads(Path(folder, ERRAND).read_text())
+    request = json.loads(Path(folder, REQUEST).read_text())
     result: dict[str, Any] = {}
     try:
-        if errand["action"] == "give":
-            value = parcels.look_up(namespace, errand["text"])
+        if request["action"] == "give":
+            value = parcels.look_up(namespace, request["text"])
             result["paths"] = parcels.pack_or_write(value, str(Path(folder, VALUE)), pickles=True).paths
-        elif errand["action"] == "take":
-            parcel = parcels.EncodedValue(parcels.mapped(Path(folder, VALUE)), errand["paths"], errand["pickles"])
-            parcels.bind(namespace, errand["text"], parcel)
+        elif request["action"] == "take":
+            parcel = parcels.EncodedValue(parcels.mapped(Path(folder, VALUE)), request["paths"], request["pickles"])
+            parcels.bind(namespace, request["text"], parcel)
         else:
-            parcels.unbind(namespace, errand["text"])
+            parcels.unbind(namespace, request["text"])
     except parcels.CodecError as error:
         result = {"refusal": str(error), "unset": isinstance(error, parcels.NotSet)}
     Path(folder, RESULT).write_text(json.dumps(result))

@@ -13,17 +13,17 @@ SQLITE = "sqlite:///"
 class HistoryError(K8sTrainError):
     """The history cannot be read or written."""
 
-    def __init__(self, message: str, *, may_pass: bool = False) -> None:
+    def __init__(self, message: str, *, is_transient: bool = False) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 @dataclass(frozen=True)
-class Place:
+class HistoryLocation:
     url: str
 
     @classmethod
-    def of(cls, spec: RunSpec) -> "Place | None":
+    def of(cls, spec: RunSpec) -> "HistoryLocation | None":
         """None if it is switched off."""
         if spec.history == "off":
             return None

@@ -1,4 +1,4 @@
-"""Keeps keys out of what is stored."""
+"""Keeps secrets out of what is stored."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ HIDDEN = "<hidden>"
 _SHORTEST = 6  # to hide a shorter value everywhere would garble a log
 _NAME = r"secret|passw(?:or)?d|passphrase|credential|token(?![a-z])|(?:api|access|account|private|auth)[_-]?key"
 _VALUE = r"[^\s\"'<>]"
-# Each finds the key as its last group, and is tried only on text that holds one of its signs.
+# Each finds the secret as its last group, and is tried only on text that holds one of its signs.
 _PATTERNS = (
     (
         ("secret", "passw", "passphrase", "credential", "token", "key"),
@@ -28,8 +28,8 @@ def is_secret_name(name: str) -> bool:
     return bool(re.search(rf"{_NAME}|(?:^|_)(?:key|pass|auth)$", name.lower()))
 
 
-class Censor:
-    """Hides the values that it is given, and whatever looks like a key."""
+class Redactor:
+    """Hides the values that it is given, and whatever looks like a secret."""
 
     def __init__(self, values: Iterable[str] = (), *, hides_all: bool = False) -> None:
         # By line, because in a log each has its rank's label before it.
@@ -37,8 +37,8 @@ class Censor:
         self._values = sorted((line for line in lines if len(line) >= _SHORTEST), key=len, reverse=True)
         self._hides_all = hides_all
 
-    def __or__(self, other: "Censor") -> "Censor":
-        return Censor([*self._values, *other._values], hides_all=self._hides_all or other._hides_all)
+    def __or__(self, other: "Redactor") -> "Redactor":
+        return Redactor([*self._values, *other._values], hides_all=self._hides_all or other._hides_all)
 
     def __call__(self, text: str) -> str:
         if self._hides_all:
@@ -56,7 +56,7 @@ class Censor:
 
 
 def _without_pieces(line: str, value: str) -> str:
-    """Pods shorten long text, which can leave a key's start at the end of a line, or its end at the start of one."""
+    """Pods shorten long text, which can leave a secret's start at the end of a line, or its end at the start of one."""
     lengths = range(min(len(line), len(value)), _SHORTEST - 1, -1)
     if value[:_SHORTEST] in line and (length := next((n for n in lengths if line.endswith(value[:n])), 0)):
         line = line[:-length] + HIDDEN

@@ -12,7 +12,7 @@ from sos_k8strain.runtime.storage.sinks import alluxio_path
 from sos_k8strain.runtime.storage.web import Link, Web, WebError
 
 
-class S3Door:
+class S3Api:
     def __init__(self, web: Web, proxy: str, user: str) -> None:
         self._web = web
         self._url = f"{proxy}/api/v1/s3"

@@ -33,7 +33,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Place:
+class StorePath:
     store: Store
     below: str = ""  # its path from the mount
 
@@ -80,11 +80,11 @@ class Place:
 
 
 def name_of(mount: Mount, below: str) -> str:
-    """As a command would name that place."""
+    """As a command would name that path."""
     return joined(mount.name, below) if mount.name else str(mount.location.below(below))
 
 
-def leads_out(name: str) -> bool:
+def escapes_folder(name: str) -> bool:
     """Whether a file of that name might lie elsewhere than below its folder."""
     return not {"", ".", ".."}.isdisjoint(name.split("/"))
 
@@ -97,6 +97,6 @@ def require_a_tree(files: list[File]) -> None:
 
 
 def _checked(file: File) -> File:
-    if "\0" in file.name or leads_out(file.name):
+    if "\0" in file.name or escapes_folder(file.name):
         raise StoreError(f"the key {file.name!r} would lead out of its folder", "Rename it, or mount another prefix")
     return file

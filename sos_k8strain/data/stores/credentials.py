@@ -1,4 +1,4 @@
-"""Finds an object store's keys. No client is ever left to look for them, as it would ask a cloud's metadata address."""
+"""Finds an object store's credentials. No client is left to look, as it would ask a cloud's metadata address."""
 
 import configparser
 import json
@@ -29,7 +29,7 @@ _OTHER_WAYS = "or name a Secret with --secret. For a public one, add --anonymous
 class Access:
     endpoint: str | None
     region: str | None = None
-    keys: Mapping[str, str] = field(default_factory=dict, repr=False)  # S3's `id`, `secret` and perhaps `token`
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)  # S3's `id`, `secret` and perhaps `token`
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for obstore
     can_sign: bool = True
 
@@ -75,7 +75,7 @@ def _for_s3(mount: Mount, secret: Mapping[str, str] | None) -> Access:
         raise _lacking(mount, secret, "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     raise StoreError(
         "there are no credentials" + f" in the profile {mount.profile}" * bool(mount.profile),
-        f"Put keys in ~/.aws/credentials, or in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, {_OTHER_WAYS}",
+        f"Put them in ~/.aws/credentials, or in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, {_OTHER_WAYS}",
     )
 
 
@@ -86,7 +86,7 @@ def _aws_profile(name: str) -> dict[str, str]:
         file = configparser.RawConfigParser(strict=False)
         try:
             file.read(path, "utf-8-sig")
-        except (configparser.Error, UnicodeError):  # whose message would quote a key
+        except (configparser.Error, UnicodeError):  # whose message would quote a secret
             raise StoreError(f"{path} cannot be read", "Give it a [default] line, and NAME = VALUE below") from None
         for section in filter(file.has_section, (f"profile {name}", name)):
             found |= file[section]
