@@ -103,8 +103,8 @@ raise ValueError(api_token)"""
     read, name = history(), driver.run_name
     stored = repr([read.details(name), *read.whole_log(name), *read.reports(name)])
     assert ("hush" in stored, "123456789" in stored, "kept" in stored) == (False, False, True)
-    assert b"hush" not in Path(read.place.file).read_bytes()
-    assert os.stat(read.place.file).st_mode & 0o077 == 0
+    assert b"hush" not in Path(read.location.file).read_bytes()
+    assert os.stat(read.location.file).st_mode & 0o077 == 0
     assert "hush" not in str(driver.fail("%worker=1;%history=oracle://me:hush@db/runs"))
 
 

@@ -95,7 +95,7 @@ def fault_of(endings: Sequence[Ending]) -> str | None:
     """What killed a rank, if running the cell again might help."""
     if any(each.shortage or each.cause in ("user", "timeout") for each in endings):
         return None
-    return next((f"{each.label} was {each.summary}" for each in endings if each.is_failure), None)
+    return next((f"{each.label} was {each.summary}" for each in endings if each.is_fault), None)
 
 
 def error_of(
