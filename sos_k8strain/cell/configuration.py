@@ -56,7 +56,7 @@ def from_environment(environ: Mapping[str, str]) -> Layer:
     reader = _Reader()
     for variable, text in sorted(environ.items()):
         name = variable.removeprefix(_PREFIX)
-        if name == variable or name == "HOME" or not text.strip():
+        if name == variable or name in ("HOME", "LOG") or not text.strip():
             continue
         if setting := find_setting(name):
             try:

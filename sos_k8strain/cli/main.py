@@ -11,6 +11,7 @@ import signal
 import sys
 from pathlib import Path
 
+from sos_k8strain.core.debug_log import internal_error
 from sos_k8strain.core.errors import Interrupted, K8sTrainError
 
 _RUN_COMMANDS = {
@@ -41,6 +42,9 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except Exception as error:
+        print(internal_error(error), file=sys.stderr)
+        return 1
 
 
 def _dispatch(options: argparse.Namespace) -> int:

@@ -14,6 +14,7 @@ from flask import Flask, redirect, request, send_file
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
+from sos_k8strain.core.debug_log import internal_error
 from sos_k8strain.core.errors import CellError, K8sTrainError
 from sos_k8strain.dashboard import formats
 from sos_k8strain.dashboard.auth import Authenticator
@@ -26,7 +27,6 @@ from sos_k8strain.history.reading import History
 
 _ADVICE = {
     404: "There is no such page. Behind a proxy that passes its prefix on, start the dashboard with --url.",
-    500: "An internal error in sos-k8strain; please report it. The dashboard's terminal has the details.",
 }
 
 
@@ -80,6 +80,8 @@ def _refuse(error: HTTPException, prefix: str) -> Response:
         return response
     if status == 404 and request.environ["PATH_INFO"] == prefix:
         return redirect(f"./{request.path.rpartition('/')[2]}/")
+    if cause := getattr(error, "original_exception", None):  # Flask has printed its traceback in the terminal
+        return page("error", status, title=error.name, text=str(internal_error(cause)).partition("\n")[0])
     is_stock = error.description == type(error).description
     return page("error", status, title=error.name, text=(is_stock and _ADVICE.get(status)) or error.description)
 

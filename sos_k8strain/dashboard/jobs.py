@@ -5,11 +5,11 @@ import secrets
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Collection
 
 from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.core import phrases
+from sos_k8strain.core.debug_log import internal_error
 from sos_k8strain.core.errors import CellError, K8sTrainError
 from sos_k8strain.dashboard.screen import BufferedScreen
 from sos_k8strain.session.base.call import Call
@@ -63,8 +63,8 @@ class Job:
                 self._execute(session)
         except K8sTrainError as error:
             self.error = error.report
-        except Exception:
-            self.error = f"A fault in sos-k8strain itself; please report it.\n{traceback.format_exc()}"
+        except Exception as error:
+            self.error = str(internal_error(error))
         finally:
             self._session = None
             self.ended.set()

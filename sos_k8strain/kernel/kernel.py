@@ -4,13 +4,13 @@ import contextlib
 import importlib.metadata
 import signal
 import threading
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from ipykernel.kernelbase import Kernel
 
 from sos_k8strain.cell.names import RUN_VALUES
+from sos_k8strain.core.debug_log import internal_error, timed
 from sos_k8strain.core.errors import K8sTrainError, TransferError
 from sos_k8strain.core.screen import NoScreen
 from sos_k8strain.display.notebook import NotebookScreen
@@ -129,7 +129,8 @@ class K8sTrainKernel(Kernel):
         self._call.screen = NotebookScreen(self._publish)
         buffers: list[Any] = []
         try:
-            content = {"refusal": None, **work(request["content"], buffers)}
+            with timed("%s", request["header"]["msg_type"]):
+                content = {"refusal": None, **work(request["content"], buffers)}
         except Exception as error:
             content = {"refusal": str(_for_the_user(error))}
         kind = request["header"]["msg_type"].replace("_request", "_reply")
@@ -144,7 +145,4 @@ class K8sTrainKernel(Kernel):
 
 
 def _for_the_user(error: Exception) -> K8sTrainError:
-    if isinstance(error, K8sTrainError):
-        return error
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    return K8sTrainError(f"A fault in sos-k8strain itself; please report it. %release starts afresh.\n{trace}")
+    return error if isinstance(error, K8sTrainError) else internal_error(error, "%release starts afresh.")
