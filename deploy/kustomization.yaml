@@ -1,4 +1,4 @@
-# The operator, for `%backend=operator` and TrainingJobs. docs/administration/setup.md says how to install it.
+# The operator, for `%backend=operator` and TrainingJobs. docs/administration/operator.md says how to install it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

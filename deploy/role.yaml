@@ -1,4 +1,4 @@
-# All that K8sTrain needs, in the one namespace where it runs pods. docs/guides/cluster.md says how to apply and bind it.
+# All that K8sTrain needs, in the one namespace where it runs pods. docs/administration/setup.md says how to bind it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -1,4 +1,4 @@
-"""Our operator, installed on the test cluster the way that docs/administration/setup.md tells."""
+"""Our operator, installed on the test cluster the way that docs/administration/operator.md tells."""
 
 import contextlib
 import functools
@@ -76,7 +76,7 @@ def installed(cluster, folder):
 
 def _install(cluster, folder):
     make_image(folder / "source")
-    overlay = code_block("docs/administration/setup.md", "newName:")
+    overlay = code_block("docs/administration/operator.md", "newName:")
     overlay = re.sub(r"(?m)- \S*deploy$", f"- {os.path.relpath(ROOT / 'deploy', folder)}", overlay)
     overlay = re.sub(r"newName: .*", f"newName: {IMAGE.partition(':')[0]}", overlay)
     (folder / "kustomization.yaml").write_text(re.sub(r"newTag: .*", 'newTag: "1"', overlay))

@@ -50,8 +50,8 @@ class Prometheus:
 
 @contextlib.contextmanager
 def scraping(cluster, folder):
-    """With the job that docs/guides/resources.md gives."""
-    (job,) = yaml.safe_load(code_block("docs/guides/resources.md", "job_name:"))
+    """With the job that docs/administration/operator.md gives."""
+    (job,) = yaml.safe_load(code_block("docs/administration/operator.md", "job_name:"))
     job["kubernetes_sd_configs"][0]["kubeconfig_file"] = cluster.environ["KUBECONFIG"].replace(
         "kubeconfig", "inner.kubeconfig"
     )
