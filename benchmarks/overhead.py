@@ -39,10 +39,10 @@ def trivial_cell(setting):
         cells = [(baseline, "%%px\nx = 1"), (local, "x = 1"), (pods, "x = 1"), (sos, "x = 1")]
         measures = (functools.partial(timed, notebook.run, "K8sTrain", code) for notebook, code in cells)
         theirs, *ours = interleaved(60, *measures, pause=0.1, warm_up=5)
-        for place, seconds in zip(
+        for where, seconds in zip(
             ("local, kernel alone", "kubernetes, kernel alone", "kubernetes, through SoS"), ours, strict=True
         ):
-            yield compared(f"Trivial continued cell, {place}", seconds, "`%%px`, without SoS", theirs)
+            yield compared(f"Trivial continued cell, {where}", seconds, "`%%px`, without SoS", theirs)
 
 
 def bulk(setting):

@@ -45,8 +45,8 @@ def from_table(table: Mapping[str, Any], path: str, *, is_toml: bool = False) ->
     for key, value in table.items():
         if spelling(key) != spelling(PATCH_KEY):
             reader.read_key(key, value, path)
-        elif fault := _patch_mistake(value):
-            reader.problems.append(f"{path}: {PATCH_KEY} {fault}")
+        elif problem := _patch_mistake(value):
+            reader.problems.append(f"{path}: {PATCH_KEY} {problem}")
         else:
             patch = json.loads(json.dumps(value, default=str))  # TOML's dates become text
     return Layer(tuple(reader.assignments), patch, tuple(reader.problems))

@@ -24,9 +24,9 @@ SOS_MAGICS = frozenset(
 )
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, unlike str.splitlines
 _COMMENT = re.compile(r"(^|[\s;])#.*")
-_FIND_RUNS = ("status", "runs", "logs", "wait", "attach", "stop")
-_WHERE_TO_LOOK = ("backend", "context", "namespace", "output", "image", "history")
-_TAKE_ARGUMENTS = ("help", "fetch", "cd", *_FIND_RUNS)
+_RUN_COMMANDS = ("status", "runs", "logs", "wait", "attach", "stop")
+_SEARCH_SETTINGS = ("backend", "context", "namespace", "output", "image", "history")
+_TAKE_ARGUMENTS = ("help", "fetch", "cd", *_RUN_COMMANDS)
 _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 
 
@@ -102,7 +102,7 @@ def parse_cell(text: str, filename: str = "cell") -> Cell:
         syntax_error = _syntax_error("".join(lines), filename)
     alone = len(commands) == 1 and all(map(_is_blank, lines))
     for name, argument, where in commands:
-        allowed = _WHERE_TO_LOOK if name in _FIND_RUNS else ()
+        allowed = _SEARCH_SETTINGS if name in _RUN_COMMANDS else ()
         if name == "manifest" and data_commands:
             problems.append(f"{where}: %manifest creates nothing, so %data needs another cell.")
         elif name != "manifest" and not (alone and all(each.setting.name in allowed for each in assignments)):

@@ -10,7 +10,7 @@ _SPACED_OPERATOR = re.compile(r"\s*(===|[=!~<>]=|[<>])\s*(?=\d)")
 _SEPARATING_COMMA = re.compile(r",(?!\s*[=!~<>])(?![^\[\]]*\])")
 _NEEDS_QUOTES = "pip's requirements, such as timm numpy>=2 or -r requirements.txt, with every quote closed"
 _FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
-_PLACE_OPTIONS = ("-e", "--editable", "-f", "--find-links")
+_PATH_OPTIONS = ("-e", "--editable", "-f", "--find-links")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -45,7 +45,7 @@ def local_paths(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
         elif argument[:2] in ("-r", "-c", "-e", "-f") and argument[2:]:
             option, argument = argument[:2], argument[2:]
         looks_local = "/" in argument or argument.startswith(".") or argument.endswith(_ARCHIVES)
-        is_place = option in (*_FILE_OPTIONS, *_PLACE_OPTIONS) or (looks_local and not argument.startswith("-"))
-        if is_place and "://" not in argument:
+        is_path = option in (*_FILE_OPTIONS, *_PATH_OPTIONS) or (looks_local and not argument.startswith("-"))
+        if is_path and "://" not in argument:
             yield argument.partition("[")[0], option in _FILE_OPTIONS
         option = argument

@@ -10,7 +10,7 @@ from sos_k8strain.cell import values
 from sos_k8strain.cell.configuration import PATCH_KEY
 from sos_k8strain.cell.settings import Assignment, Layer
 from sos_k8strain.core import phrases
-from sos_k8strain.core.spec import GPU, MOST_PODS, ROLES, Output, Role, RunSpec, Volume
+from sos_k8strain.core.spec import GPU, MAX_PODS, ROLES, Output, Role, RunSpec, Volume
 
 DEFAULT_IDLE = 30 * 60.0
 _DEFAULT_TTL = 24 * 3600.0  # the logs of a night's run can be read the next day
@@ -161,8 +161,8 @@ def _check_roles(
             problems.append(f"{latest[role].where}: {framework} has no {role} role. It has {phrases.listing(known)}.")
     if {"master", "chief"} <= counts.keys() & latest.keys():
         problems.append(f"{latest['chief'].where}: a run has one lead. Keep either %master or %chief.")
-    if sum(counts.values()) > MOST_PODS:
-        problems.append(f"The roles add up to {sum(counts.values())} pods, and the limit is {MOST_PODS}.")
+    if sum(counts.values()) > MAX_PODS:
+        problems.append(f"The roles add up to {sum(counts.values())} pods, and the limit is {MAX_PODS}.")
 
 
 def _role(name: str, count: int, ordered: list[Assignment], *, rank_per_gpu: bool) -> Role:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from sos_k8strain.cell import requirements, values
 from sos_k8strain.core import phrases
 from sos_k8strain.core.schedule import read_cron, read_zone
-from sos_k8strain.core.spec import GANGS, MOST_PODS, MOST_RANKS_PER_POD
+from sos_k8strain.core.spec import GANGS, MAX_PODS, MAX_RANKS_PER_POD
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Layer:
     problems: tuple[str, ...] = ()
 
 
-def _role(name: str, example: str, meaning: str, most: int = MOST_PODS) -> Setting:
+def _role(name: str, example: str, meaning: str, most: int = MAX_PODS) -> Setting:
     return Setting(name, example, meaning, values.whole_number(0, most), "role")
 
 
@@ -66,7 +66,7 @@ SETTINGS = (
     Setting("gpu", "1", "NVIDIA GPUs per pod", values.whole_number(0, 64), "pod"),
     Setting("resource", "rdma/hca=1", "any other resource, per pod", values.resources, "pod", accumulates=True),
     Setting(
-        "nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, MOST_RANKS_PER_POD), "pod"
+        "nproc", "4", "ranks per pod (default: one per GPU, else 1)", values.whole_number(1, MAX_RANKS_PER_POD), "pod"
     ),
     Setting("backend", "kubernetes", "local (default), kubernetes, operator, kubeflow, trainer or kubedl", str),
     Setting("context", "prod", "kubeconfig context (default: the current one)", values.free_text, free_text=True),

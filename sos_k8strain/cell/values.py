@@ -22,7 +22,7 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
-_LEAST_MEMORY = 4 << 20  # no container starts with less, so the unit was left out
+_MIN_MEMORY = 4 << 20  # no container starts with less, so the unit was left out
 _PER_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _DATABASES = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
 _SYNONYMS = {"k8s": "kubernetes", "kube": "kubernetes", "cluster": "kubernetes", "ddp": "pytorch"}
@@ -60,10 +60,10 @@ def memory(text: str) -> str:
     number, prefix, binary = Decimal(match[1]), match[2], match[3]
     if not number:
         return "0"
-    if text.endswith("m") and number >= _LEAST_MEMORY * 1000:
+    if text.endswith("m") and number >= _MIN_MEMORY * 1000:
         return f"{number:f}m"  # Kubernetes' thousandths of a byte; any smaller "m" means megabytes
     power = _PREFIXES.index(prefix) + 1 if prefix else 0
-    if number * (1024 if binary else 1000) ** power < _LEAST_MEMORY:
+    if number * (1024 if binary else 1000) ** power < _MIN_MEMORY:
         raise ValueError(f"at least 4Mi, with its unit, such as {number:f}Gi")
     suffix = f"{prefix.upper()}i" if binary else "k" if prefix == "k" else (prefix or "").upper()
     return f"{number.normalize():f}{suffix}"

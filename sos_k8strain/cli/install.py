@@ -38,7 +38,7 @@ def install(*, user: bool, prefix: Path | None) -> None:
                 logo = importlib.resources.files("sos_notebook") / "logo-64x64.png"
                 (folder / logo.name).write_bytes(logo.read_bytes())
             try:
-                place = KernelSpecManager().install_kernel_spec(temporary, name, user=user, prefix=destination)
+                installed = KernelSpecManager().install_kernel_spec(temporary, name, user=user, prefix=destination)
             except OSError as error:
                 raise K8sTrainError(f"Cannot register the {name} kernel: {error}. Try --user.") from None
-        print(f"Registered the {name} kernel in {place}")
+        print(f"Registered the {name} kernel in {installed}")

@@ -99,9 +99,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=importlib.metadata.version("sos-k8strain"))
     commands = parser.add_subparsers(dest="command", required=True)
     install = commands.add_parser("install", help="register the K8sTrain and SoS kernels with Jupyter")
-    place = install.add_mutually_exclusive_group()
-    place.add_argument("--user", action="store_true", help="for every Jupyter of this user, not this environment alone")
-    place.add_argument("--prefix", type=Path, help="for the Jupyter that is installed under this prefix")
+    destination = install.add_mutually_exclusive_group()
+    destination.add_argument(
+        "--user", action="store_true", help="for every Jupyter of this user, not this environment alone"
+    )
+    destination.add_argument("--prefix", type=Path, help="for the Jupyter that is installed under this prefix")
     commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your permissions in it")
     run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
     run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")

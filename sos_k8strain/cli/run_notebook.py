@@ -124,8 +124,8 @@ def _read(path: Path) -> tuple[str, list[_CodeCell]]:
     except OSError as error:
         raise CellError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
-        fault = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise CellError(f"Cannot read {path} as a notebook: {fault}. Save it again from Jupyter.") from None
+        problem = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise CellError(f"Cannot read {path} as a notebook: {problem}. Save it again from Jupyter.") from None
 
 
 def _execute(

@@ -1,4 +1,4 @@
-"""Where a supervised run stands. It is stored on the supervisor's Job, so that a successor can carry on."""
+"""A supervised run's status. It is stored on the supervisor's Job, so that a successor can carry on."""
 
 import dataclasses
 import json
@@ -15,7 +15,7 @@ RUNNING = "Running"
 SUCCEEDED = "Succeeded"
 FAILED = "Failed"
 STOPPED = "Stopped"
-ATTACHED = "Attached"  # a kernel has made it its own
+ATTACHED = "Attached"  # a kernel has attached to it
 FINAL_PHASES = (SUCCEEDED, FAILED, STOPPED, ATTACHED)
 PHASES = (PENDING, STARTING, RUNNING, *FINAL_PHASES)
 _MESSAGE_LIMIT = 1000
@@ -30,7 +30,7 @@ class JobStatus:
     retries: int = 0
     fault: str = ""  # what ended the attempt before this one
     pool: str = ""  # the only one that may exist
-    pod: str = ""  # the supervisor's; any other gives way
+    pod: str = ""  # the supervisor's; any other one yields
     error: str = ""  # its name
     report: str = ""
     exit_code: int = 0
@@ -52,7 +52,7 @@ class JobStatus:
         return dataclasses.replace(self, **changes)
 
     def failed_with(self, error: K8sTrainError, redactor: Callable[[str], str]) -> "JobStatus":
-        """More people can read a Job than can read the Secret that a key came in."""
+        """More people can read a Job than can read the Secret that a secret value came in."""
         report = redactor(error.report)
         if len(report) > _REPORT_LIMIT:
             report = f"{report[: _REPORT_LIMIT // 2]}\n...\n{report[-_REPORT_LIMIT // 2 :]}"

@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from sos_k8strain.core.spec import MOST_PODS, MOST_RANKS_PER_POD, ROLES, Output, Role
+from sos_k8strain.core.spec import MAX_PODS, MAX_RANKS_PER_POD, ROLES, Output, Role
 
 FORMAT_VERSION = 1
 
@@ -59,4 +59,4 @@ class RunRecord:
 
 
 def _is_valid(role: Role) -> bool:
-    return role.name in ROLES and 0 < role.count <= MOST_PODS and 0 < role.nproc <= MOST_RANKS_PER_POD
+    return role.name in ROLES and 0 < role.count <= MAX_PODS and 0 < role.nproc <= MAX_RANKS_PER_POD

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 ROLES = ("master", "chief", "worker", "ps", "evaluator")  # in rank order
-MOST_PODS = 256  # the kernel holds a thread and a tunnel for each
-MOST_RANKS_PER_POD = 64
+MAX_PODS = 256  # the kernel holds a thread and a tunnel for each
+MAX_RANKS_PER_POD = 64
 GPU = "nvidia.com/gpu"  # among the resources of a role
 POD_FOLDER = "/k8strain"  # holds all of our own files in a pod
 OUTPUT_MOUNT = f"{POD_FOLDER}/output"

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from sos_k8strain.core.errors import CellError
 
-_USUAL_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Address:
             host, port = parts.hostname, parts.port
         except ValueError:
             raise mistake from None
-        if parts.scheme not in _USUAL_PORTS or not host or "@" in parts.netloc or re.search(r"[?#\s]", url):
+        if parts.scheme not in _DEFAULT_PORTS or not host or "@" in parts.netloc or re.search(r"[?#\s]", url):
             raise mistake
         host = f"[{host}]" if ":" in host else host
-        after = "" if port in (None, _USUAL_PORTS[parts.scheme]) else f":{port}"
+        after = "" if port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{port}"
         return cls(f"{parts.scheme}://{host}{after}", host, parts.path.rstrip("/"))
 
     def __str__(self) -> str:

@@ -1,6 +1,7 @@
 """The pages that come from the history, their downloads, and their buttons."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 from flask import abort, request
@@ -38,7 +39,7 @@ class RunPages:
         history = self._history
         query = Query(**{each.name: request.args.get(each.name, "") for each in dataclasses.fields(Query)})
         total = history.count(query)
-        pages = max(-(-total // PAGE_SIZE), 1)
+        pages = max(math.ceil(total / PAGE_SIZE), 1)
         number = min(max(request.args.get("page", 1, int), 1), pages)
         entries = history.entries(query, PAGE_SIZE, (number - 1) * PAGE_SIZE) if total else []
         known = history.choices()

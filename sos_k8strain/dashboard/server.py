@@ -20,7 +20,7 @@ from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.reading import History
 from sos_k8strain.session.base.project import Project
 
-_HOST, _USUAL_PORT = "127.0.0.1", 8780
+_HOST, _DEFAULT_PORT = "127.0.0.1", 8780
 _THREADS = 16  # downloads and a slow cluster hold one each
 _BODY_LIMIT = 8 << 20  # the longest cell, quoted, with room to be told that it is too long
 
@@ -47,7 +47,7 @@ def serving(port: int | None, url: str | None) -> Iterator[list[str]]:
 def _listen(port: int | None) -> socket.socket:
     if port is None:
         with contextlib.suppress(OSError):
-            return socket.create_server((_HOST, _USUAL_PORT))
+            return socket.create_server((_HOST, _DEFAULT_PORT))
     if not 0 <= (port := port or 0) < 1 << 16:
         raise CellError(f"--port cannot be {port}. Give a number up to 65535, or 0 for any free port.")
     try:

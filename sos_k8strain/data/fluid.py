@@ -131,16 +131,16 @@ class Fluid:
             return next(iter(self._api.find(plural, fieldSelector=f"metadata.name={name}")), None)
 
     def _await(self, plural: str, name: str, wanted: str, limit: float) -> None:
-        began, look = time.monotonic(), f"`kubectl describe {plural}/{name}` may tell why"
+        began, advice = time.monotonic(), f"`kubectl describe {plural}/{name}` may tell why"
         while (phase := (status := (self._find(plural, name) or {}).get("status", {})).get("phase")) != wanted:
             waited = time.monotonic() - began
             if phase == "Failed":
                 said = [each["message"] for each in status.get("conditions") or () if each.get("message")]
-                raise StoreError(f"Fluid failed ({said[-1] if said else 'it gives no reason'})", look)
+                raise StoreError(f"Fluid failed ({said[-1] if said else 'it gives no reason'})", advice)
             if not phase and waited > UNANSWERED_SECONDS:
                 raise StoreError("Fluid's resources are defined, but no controller answers", "Ask an administrator")
             if waited > limit:
-                raise StoreError(f"it is still {phase} after {phrases.duration(limit)}", look)
+                raise StoreError(f"it is still {phase} after {phrases.duration(limit)}", advice)
             self._work.progress.tick(f"Fluid: {name} is {phase or 'new'}")
             time.sleep(min(0.1 + waited / 20, 2))
 

@@ -8,7 +8,7 @@ from sos_k8strain.core import phrases
 from sos_k8strain.core.board import Board, Curve
 from sos_k8strain.display import chart, usage
 
-_MOST_NAMED_RANKS = 8
+_MAX_NAMED_RANKS = 8
 _GREEN, _BLUE, _AMBER, _RED = "#2da44e", "#2f81f7", "#bf8700", "#e5534b"
 _STATE_COLOURS = {"running": _BLUE, "serving": _BLUE, "finished": _GREEN, "failed": _RED, "ended": _RED, "lost": _RED}
 _MONO = "font-family:monospace;white-space:pre-wrap;margin:0"
@@ -38,7 +38,7 @@ def as_html(board: Board, title: str) -> str:
 def _ranks(board: Board) -> list[str]:
     if len(board.ranks) == 1:
         return []
-    if len(board.ranks) <= _MOST_NAMED_RANKS:
+    if len(board.ranks) <= _MAX_NAMED_RANKS:
         return [
             f'<span style="color:{chart.colour_of(rank)}">&#9679;</span> {escape(label)} {_state(state)}'
             for rank, (label, state) in enumerate(board.ranks.items())

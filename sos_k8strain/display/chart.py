@@ -9,7 +9,7 @@ WIDTH, HEIGHT = 320, 160
 COLOURS = ("#2f81f7", "#e07b18", "#2da44e", "#b45fd6", "#e5534b", "#12a4b0", "#b0901c", "#db61a2")
 _GREY = "#808080"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, WIDTH - 12, 8, HEIGHT - 32
-_MOST_DOTS = 30
+_MAX_DOTS = 30
 
 
 def colour_of(rank: int) -> str:
@@ -22,18 +22,18 @@ def svg(curve: Curve) -> str:
     up = _Scale([y for _, y in points], _BOTTOM, _TOP, whole=False, rounded=True)
     parts = []
     for value, label in up.ticks():
-        y = up.place(value)
+        y = up.to_pixel(value)
         parts.append(f'<path d="M{_LEFT} {y}H{_RIGHT}" stroke="{_GREY}" stroke-opacity=".25"/>')
         parts.append(f'<text x="{_LEFT - 6}" y="{y}" dy="4" text-anchor="end">{label}</text>')
     for value, label in across.ticks():
-        parts.append(f'<text x="{across.place(value)}" y="{_BOTTOM + 15}" text-anchor="middle">{label}</text>')
+        parts.append(f'<text x="{across.to_pixel(value)}" y="{_BOTTOM + 15}" text-anchor="middle">{label}</text>')
     parts.append(f'<text x="{_RIGHT}" y="{HEIGHT - 3}" text-anchor="end">{html.escape(curve.axis)}</text>')
     for line in reversed(curve.lines):  # the lead's on top
         colour = colour_of(line.rank)
-        places = [(across.place(x), up.place(y)) for x, y in line.points]
-        path = " ".join(f"{x},{y}" for x, y in places)
+        pixels = [(across.to_pixel(x), up.to_pixel(y)) for x, y in line.points]
+        path = " ".join(f"{x},{y}" for x, y in pixels)
         parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="1.6"/>')
-        dots = places if len(places) <= _MOST_DOTS else places[-1:]
+        dots = pixels if len(pixels) <= _MAX_DOTS else pixels[-1:]
         parts += (f'<circle cx="{x}" cy="{y}" r="2.2" fill="{colour}"/>' for x, y in dots)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" '
@@ -58,7 +58,7 @@ class _Scale:
         self._low = math.floor(low / self._step) * self._step if rounded else low
         self._high = math.ceil(high / self._step) * self._step if rounded else high
 
-    def place(self, value: float) -> float:
+    def to_pixel(self, value: float) -> float:
         return round(self._start + (value - self._low) / (self._high - self._low) * (self._end - self._start), 1)
 
     def ticks(self) -> list[tuple[float, str]]:

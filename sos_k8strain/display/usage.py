@@ -6,13 +6,13 @@ from html import escape
 
 from sos_k8strain.core.usage import Amounts, Use, table_of
 
-_MOST_ROWS = 8
+_MAX_ROWS = 8
 # JupyterLab centres a table, stripes it and aligns it to the right. A grid gets no such style.
 _GRID = "display:inline-grid;column-gap:20px;margin-top:6px;font-size:90%;font-variant-numeric:tabular-nums"
 
 
 def as_html(uses: Sequence[Use]) -> str:
-    rows = [(use.title, use.amounts) for use in uses] if len(uses) <= _MOST_ROWS else _summary(uses)
+    rows = [(use.title, use.amounts) for use in uses] if len(uses) <= _MAX_ROWS else _summary(uses)
     headings, *cells = table_of([amounts for _, amounts in rows])
     if not headings:
         return ""

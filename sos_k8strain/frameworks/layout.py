@@ -29,7 +29,7 @@ class RankPlan:
     pod: str
     environ: Mapping[str, str]
     defaults: Mapping[str, str]
-    duty: RankRole = field(default_factory=RankRole)
+    rank_role: RankRole = field(default_factory=RankRole)
     liveness_address: tuple[str, int] | None = None  # which servers' pods watch, to learn when to end
     abort_address: tuple[str, int] | None = None  # UDP; where its pod learns that another has failed
 
@@ -75,7 +75,7 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
                     pod=pod,
                     environ={**variables, **spec.environ},
                     defaults={"OMP_NUM_THREADS": str(seat.threads), **defaults},
-                    duty=_duty(framework, role, spec.roles),
+                    rank_role=_rank_role(framework, role, spec.roles),
                     liveness_address=liveness_address,
                     abort_address=None
                     if framework.notices_loss
@@ -87,8 +87,8 @@ def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0
 
 def ranks_of(roles: Sequence[Role]) -> list[RankPlan]:
     """Those of a run that has started already, and so needs no variables."""
-    places = [(role, pod, local_rank) for role in roles for pod in role.pods for local_rank in range(role.nproc)]
-    return [RankPlan(rank, _label(*place), place[1], {}, {}) for rank, place in enumerate(places)]
+    slots = [(role, pod, local_rank) for role in roles for pod in role.pods for local_rank in range(role.nproc)]
+    return [RankPlan(rank, _label(*slot), slot[1], {}, {}) for rank, slot in enumerate(slots)]
 
 
 def _reserve(host: Host, taken: set[tuple[str, int]]) -> tuple[str, int]:
@@ -112,7 +112,7 @@ def _variables(framework: Framework, seat: Seat) -> list[dict[str, str]]:
         ) from None
 
 
-def _duty(framework: Framework, role: Role, roles: Sequence[Role]) -> RankRole:
+def _rank_role(framework: Framework, role: Role, roles: Sequence[Role]) -> RankRole:
     first = {name for name, server in framework.servers.items() if server.starts_first}
     server = framework.servers.get(role.name)
     return RankRole(

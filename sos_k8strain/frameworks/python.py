@@ -1,4 +1,4 @@
-"""Plain ranks: each knows its place and where the lead is, and nothing is assumed of the code."""
+"""Plain ranks: each knows its number and where the lead is, and nothing is assumed of the code."""
 
 import sys
 

@@ -25,7 +25,7 @@ class CellRecord:
     report: str = ""
     log: str = ""
     reports: Sequence[Report] = ()
-    first_report: int = 0  # its place among all of this session's
+    first_report: int = 0  # its index among all of this session's
     summary: Mapping[str, Any] | None = None  # the curves so far; see docs/guides/history.md
 
 
@@ -47,6 +47,5 @@ class Batch:
     @property
     def size(self) -> int:
         """About as many bytes as it holds."""
-        return 2000 + (
-            len(self.cell_record.log) + _REPORT_BYTES * len(self.cell_record.reports) if self.cell_record else 0
-        )
+        record = self.cell_record
+        return 2000 + (len(record.log) + _REPORT_BYTES * len(record.reports) if record else 0)

@@ -5,8 +5,8 @@ from typing import Any
 
 from sos_k8strain.core.board import Curve, Line
 
-_MOST_POINTS = 500
-_MOST_CURVES = 48
+_MAX_POINTS = 500
+_MAX_CURVES = 48
 
 
 def as_stored(curves: Iterable[Curve]) -> list[Any]:
@@ -53,7 +53,7 @@ def joined(stored: Iterable[tuple[int, float, Sequence[Any]]]) -> list[Curve]:
                 lines[line.rank] = Line(line.rank, _thinned([*earlier, *line.points]), line.last)
             found[title] = axis, cell, lines
     curves = [Curve(title, axis, [lines[rank] for rank in sorted(lines)]) for title, (axis, _, lines) in found.items()]
-    return curves[:_MOST_CURVES]
+    return curves[:_MAX_CURVES]
 
 
 def _continues(old_axis: str, old_cell: int, old: dict[int, Line], axis: str, cell: int, new: list[Line]) -> bool:
@@ -66,9 +66,9 @@ def _continues(old_axis: str, old_cell: int, old: dict[int, Line], axis: str, ce
 
 def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     """Evenly along the axis, so that a run of many cells keeps its beginning."""
-    if len(points) <= _MOST_POINTS:
+    if len(points) <= _MAX_POINTS:
         return points
-    width = (points[-1][0] - points[0][0]) / (_MOST_POINTS // 2) or 1
+    width = (points[-1][0] - points[0][0]) / (_MAX_POINTS // 2) or 1
     groups: dict[int, list[tuple[float, float]]] = {}
     for point in points:
         groups.setdefault(int((point[0] - points[0][0]) / width), []).append(point)

@@ -18,9 +18,9 @@ from sos_k8strain.history.schema import CELLS, CODE, EVENTS, PARTS, RUNS
 
 CHOICES = ("status", "framework", "backend", "owner")
 _SILENCE_SECONDS = 120.0  # a session that follows a cell writes every 30 s, so this one has died
-_MOST_EVENTS = 500
-_MOST_CELLS = 200
-_MOST_WORDS = 10
+_MAX_EVENTS = 500
+_MAX_CELLS = 200
+_MAX_WORDS = 10
 _JSON_COLUMNS = ("metrics", "results", "settings", "inputs", "locator")
 _FIELDS = [each.name for each in dataclasses.fields(Entry)]
 
@@ -65,14 +65,14 @@ class History:
         """Of a run with very many cells, the latest."""
         if not (entry := self.entry(name)):
             return None
-        first = entry.cells - _MOST_CELLS + 1
+        first = entry.cells - _MAX_CELLS + 1
         of_cells = sql.select(CELLS).where(CELLS.c.run == name, CELLS.c.cell >= first)
         events = sql.select(EVENTS.c.time, EVENTS.c.text, EVENTS.c.is_trouble).where(EVENTS.c.run == name)
         written = sql.select(CODE.c.cell, CODE.c.text).where(CODE.c.run == name, CODE.c.cell >= first)
         with self._database.reading() as connection:
             rows = connection.execute(of_cells.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
             code = {row.cell: row.text for row in connection.execute(written)}
-            latest = connection.execute(events.order_by(EVENTS.c.id.desc()).limit(_MOST_EVENTS)).all()
+            latest = connection.execute(events.order_by(EVENTS.c.id.desc()).limit(_MAX_EVENTS)).all()
             summaries = [curves.merged(summary_in(row.earlier), summary_in(row.summary), row.seconds) for row in rows]
         cells = {number: Cell(number, text, entry.status, 0.0, "") for number, text in code.items()}
         stored: dict[str, list[tuple[int, float, Any]]] = {"curves": [], "usage": []}
@@ -115,13 +115,13 @@ class History:
         of_cells = sql.select(CELLS.c.attempt, CELLS.c.cell, CELLS.c.summary).where(CELLS.c.run == plain(name))
         with self._database.reading() as connection:
             summaries = {(row[0], row[1]): summary_in(row[2]) for row in connection.execute(of_cells)}
-        look = sql.select(PARTS).where(PARTS.c.run == plain(name), PARTS.c.kind == "metrics").order_by(PARTS.c.id)
+        select = sql.select(PARTS).where(PARTS.c.run == plain(name), PARTS.c.kind == "metrics").order_by(PARTS.c.id)
         after = 0
         latest: dict[tuple[int, int, int], float] = {}  # of each attempt, cell and rank, the last report's seconds
         known: dict[tuple[int, int, int], float] = {}  # the same, as a new session began to repeat some
         while True:
             with self._database.reading() as connection:
-                parts = connection.execute(look.where(PARTS.c.id > after).limit(20)).all()
+                parts = connection.execute(select.where(PARTS.c.id > after).limit(20)).all()
                 batches = [json.loads(unpacked(part.data)) for part in parts]
             for part, (first, rows) in zip(parts, batches, strict=True):
                 withdrawn = set(summaries.get((part.attempt, part.cell), {}).get("withdrawn", ()))
@@ -160,7 +160,7 @@ def _matching(query: Query) -> Iterator[sql.ColumnElement[bool]]:
     for name in CHOICES:
         if wanted := plain(getattr(query, name)):
             yield (_status() if name == "status" else RUNS.c[name]) == wanted
-    for word in plain(query.text).split()[:_MOST_WORDS]:
+    for word in plain(query.text).split()[:_MAX_WORDS]:
         columns = (RUNS.c[name] for name in ("name", "status", "owner", "folder", "error", "settings"))
         in_the_code = RUNS.c.name.in_(sql.select(CODE.c.run).where(CODE.c.text.icontains(word[:200], autoescape=True)))
         yield sql.or_(*(column.icontains(word[:200], autoescape=True) for column in columns), in_the_code)

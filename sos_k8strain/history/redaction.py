@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 HIDDEN = "<hidden>"
-_SHORTEST = 6  # to hide a shorter value everywhere would garble a log
+_MIN_LENGTH = 6  # to hide a shorter value everywhere would garble a log
 _NAME = r"secret|passw(?:or)?d|passphrase|credential|token(?![a-z])|(?:api|access|account|private|auth)[_-]?key"
 _VALUE = r"[^\s\"'<>]"
 # Each finds the secret as its last group, and is tried only on text that holds one of its signs.
@@ -34,7 +34,7 @@ class Redactor:
     def __init__(self, values: Iterable[str] = (), *, hides_all: bool = False) -> None:
         # By line, because in a log each has its rank's label before it.
         lines = {line.strip() for value in values for line in value.splitlines()}
-        self._values = sorted((line for line in lines if len(line) >= _SHORTEST), key=len, reverse=True)
+        self._values = sorted((line for line in lines if len(line) >= _MIN_LENGTH), key=len, reverse=True)
         self._hides_all = hides_all
 
     def __or__(self, other: "Redactor") -> "Redactor":
@@ -46,7 +46,7 @@ class Redactor:
         for value in self._values:
             text = text.replace(value, HIDDEN)
         for value in self._values:
-            if value[:_SHORTEST] in text or value[-_SHORTEST:] in text:
+            if value[:_MIN_LENGTH] in text or value[-_MIN_LENGTH:] in text:
                 text = "\n".join(_without_pieces(line, value) for line in text.split("\n"))
         lower = text.lower()
         for signs, pattern in _compiled():
@@ -57,10 +57,10 @@ class Redactor:
 
 def _without_pieces(line: str, value: str) -> str:
     """Pods shorten long text, which can leave a secret's start at the end of a line, or its end at the start of one."""
-    lengths = range(min(len(line), len(value)), _SHORTEST - 1, -1)
-    if value[:_SHORTEST] in line and (length := next((n for n in lengths if line.endswith(value[:n])), 0)):
+    lengths = range(min(len(line), len(value)), _MIN_LENGTH - 1, -1)
+    if value[:_MIN_LENGTH] in line and (length := next((n for n in lengths if line.endswith(value[:n])), 0)):
         line = line[:-length] + HIDDEN
-    if value[-_SHORTEST:] in line and (length := next((n for n in lengths if line.startswith(value[-n:])), 0)):
+    if value[-_MIN_LENGTH:] in line and (length := next((n for n in lengths if line.startswith(value[-n:])), 0)):
         line = HIDDEN + line[length:]
     return line
 

@@ -24,35 +24,33 @@ _PART_REPORTS = 5000
 
 
 def write(connection: sql.Connection, batch: Batch) -> None:
-    name, redactor, cell_record = batch.run, batch.redactor, batch.cell_record
+    name, redactor, record = batch.run, batch.redactor, batch.cell_record
     facts, this_run = _columns(batch.facts, redactor), RUNS.c.name == name
     if batch.initial is None:
         connection.execute(RUNS.update().where(this_run, RUNS.c.status.in_(UNSETTLED)), facts)
         return
-    look = sql.select(RUNS.c.restarts, RUNS.c.cells, RUNS.c.metrics, RUNS.c.logged).where(this_run).with_for_update()
-    if not (run := connection.execute(look).first()):
+    select = sql.select(RUNS.c.restarts, RUNS.c.cells, RUNS.c.metrics, RUNS.c.logged).where(this_run).with_for_update()
+    if not (run := connection.execute(select).first()):
         connection.execute(RUNS.insert(), {"name": name, "updated": 0, **_columns(batch.initial, redactor)})
-        run = connection.execute(look).one()
+        run = connection.execute(select).one()
     size, logged = sum(_add_code(connection, name, cell, redactor(text)) for cell, text in batch.code.items()), 0
-    if cell_record:
-        if (growth := _write_cell(connection, name, cell_record, redactor)) is None:
+    if record:
+        if (growth := _write_cell(connection, name, record, redactor)) is None:
             return  # the facts that came with it are already stored too
         size, logged = size + growth[0], growth[1]
-        if (cell_record.attempt, cell_record.cell) < (run.restarts, run.cells):  # a later one was stored first
+        if (record.attempt, record.cell) < (run.restarts, run.cells):  # a later one was stored first
             facts = {name: facts[name] for name in facts.keys() - {"error", "results", "metrics"}}
         else:
-            is_set_up = (cell_record.cell, cell_record.status) == (0, "succeeded")  # which is not the run's success
-            facts |= {"restarts": cell_record.attempt, "cells": cell_record.cell}
-            facts["status"] = "detached" if is_set_up else cell_record.status
+            is_set_up = (record.cell, record.status) == (0, "succeeded")  # which is not the run's success
+            facts |= {"restarts": record.attempt, "cells": record.cell}
+            facts["status"] = "detached" if is_set_up else record.status
         facts["seconds"] = sql.select(sql.func.sum(CELLS.c.seconds)).where(CELLS.c.run == name).scalar_subquery()
     if "metrics" in facts:
         facts["metrics"] = as_json(json.loads(run.metrics) | json.loads(facts["metrics"]))
-    if events := [
-        {"run": name, "time": each.time, "text": plain(redactor(each.text)), "is_trouble": each.is_error}
-        for each in batch.events
-    ]:
-        connection.execute(EVENTS.insert(), events)
-        size += sum(len(str(each["text"])) + 100 for each in events)
+    if events := [each._replace(text=plain(redactor(each.text))) for each in batch.events]:
+        rows = [{"run": name, "time": each.time, "text": each.text, "is_trouble": each.is_error} for each in events]
+        connection.execute(EVENTS.insert(), rows)
+        size += sum(len(each.text) + 100 for each in events)
     if run.logged + logged > LOG_LIMIT:
         freed = _drop_the_middle(connection, name, run.logged + logged - LOG_LIMIT * 3 // 4)
         size, logged = size - freed[0], logged - freed[1]
@@ -82,62 +80,56 @@ def _add_code(connection: sql.Connection, run: str, cell: int, text: str) -> int
     return len(text) + 1000  # with its run's own row
 
 
-def _write_cell(
-    connection: sql.Connection, run: str, cell_record: CellRecord, redactor: Redactor
-) -> tuple[int, int] | None:
+def _write_cell(connection: sql.Connection, run: str, record: CellRecord, redactor: Redactor) -> tuple[int, int] | None:
     """Returns by how many bytes the run grew, and its log by how many characters. None if it is already stored."""
-    key = {"run": run, "attempt": cell_record.attempt, "cell": cell_record.cell}
+    key = {"run": run, "attempt": record.attempt, "cell": record.cell}
     this_cell = [CELLS.c[name] == value for name, value in key.items()]
     known = sql.select(
         CELLS.c.teller, CELLS.c.serial, CELLS.c.status, CELLS.c.seconds, sql.func.length(CELLS.c.summary).label("size")
     )
-    values: dict[str, Any] = {name: getattr(cell_record, name) for name in ("serial", "status", "seconds")}
-    values["teller"] = cell_record.session
-    values["report"] = plain(redactor(cell_record.report))
+    values: dict[str, Any] = {name: getattr(record, name) for name in ("serial", "status", "seconds")}
+    values["teller"] = record.session
+    values["report"] = plain(redactor(record.report))
     size = logged = 0
-    if cell_record.summary is not None:
-        values["summary"] = packed(json.dumps(cell_record.summary))
+    if record.summary is not None:
+        values["summary"] = packed(json.dumps(record.summary))
         size = len(values["summary"])
     if not (old := connection.execute(known.where(*this_cell)).first()):
         connection.execute(CELLS.insert(), key | values)
-    elif (
-        old.serial >= cell_record.serial
-        if old.teller == cell_record.session
-        else cell_record.serial or old.status in ENDED
-    ):
+    elif old.serial >= record.serial if old.teller == record.session else record.serial or old.status in ENDED:
         return None
     else:
-        if old.teller != cell_record.session:
+        if old.teller != record.session:
             kept = connection.execute(sql.select(CELLS.c.earlier, CELLS.c.summary).where(*this_cell)).one()
             earlier, later = map(summary_in, kept)
             values["earlier"] = (
-                packed(json.dumps(curves.merged(earlier, later, old.seconds))) if cell_record.has_gap else b""
+                packed(json.dumps(curves.merged(earlier, later, old.seconds))) if record.has_gap else b""
             )
         connection.execute(CELLS.update().where(*this_cell), values)
         size -= old.size if "summary" in values else 0
-        if old.teller != cell_record.session and cell_record.has_gap:
-            cell_record = dataclasses.replace(cell_record, log=ATTACHED + cell_record.log)
-        elif old.teller != cell_record.session:
+        if old.teller != record.session and record.has_gap:
+            record = dataclasses.replace(record, log=ATTACHED + record.log)
+        elif old.teller != record.session:
             freed = _delete_parts(connection, *(PARTS.c[name] == value for name, value in key.items()))
             size, logged = size - freed[0], -freed[1]
-    for kind, length, text in _parts(cell_record, redactor):
+    for kind, length, text in _parts(record, redactor):
         data = packed(text)
         connection.execute(PARTS.insert(), key | {"kind": kind, "length": length, "size": len(data), "data": data})
         size, logged = size + len(data) + 100, logged + length * (kind == "log")
     return size, logged
 
 
-def _parts(cell_record: CellRecord, redactor: Redactor) -> Iterator[tuple[str, int, str]]:
-    log, start = redactor(cell_record.log), 0
+def _parts(record: CellRecord, redactor: Redactor) -> Iterator[tuple[str, int, str]]:
+    log, start = redactor(record.log), 0
     while start < len(log):
         end = log.rfind("\n", start, start + _PART_LENGTH) + 1 if len(log) - start > _PART_LENGTH else len(log)
         piece = log[start : (start := end or start + _PART_LENGTH)]
         yield "log", len(piece), piece
-    for at in range(0, min(len(cell_record.reports), REPORT_LIMIT - cell_record.first_report), _PART_REPORTS):
-        rows = cell_record.reports[at : at + _PART_REPORTS]
+    for at in range(0, min(len(record.reports), REPORT_LIMIT - record.first_report), _PART_REPORTS):
+        rows = record.reports[at : at + _PART_REPORTS]
         if any(type(value) is str for row in rows for value in row[2].values()):
             rows = [(*row[:2], {k: redactor(v) if type(v) is str else v for k, v in row[2].items()}) for row in rows]
-        yield "metrics", len(rows), json.dumps([cell_record.first_report + at, rows], separators=(",", ":"))
+        yield "metrics", len(rows), json.dumps([record.first_report + at, rows], separators=(",", ":"))
 
 
 def _delete_parts(connection: sql.Connection, *which: sql.ColumnElement[bool]) -> tuple[int, int]:

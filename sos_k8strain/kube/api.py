@@ -24,7 +24,7 @@ CONNECT_SECONDS = 10.0
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=35)  # an admission webhook may take 30 s
 _STALE_SECONDS = 30.0  # load balancers drop an idle connection silently, and a POST is not safe to send twice
 _PAUSES = (0.5, 1.0, 2.0)  # before each new try after a conflict, or at a request that came too early
-_LONGEST_RETRY_AFTER = 4.0
+_MAX_RETRY_AFTER = 4.0
 _TRANSIENT = frozenset((429, *range(500, 600)))
 _PAGE = 500
 _SIGN_IN_PAUSE = 10.0  # a credential plugin that fails may open a browser each time
@@ -51,7 +51,7 @@ class _Retry(urllib3.Retry):
     def parse_retry_after(self, retry_after: str) -> float:
         """Capped, since callers have deadlines of their own. A malformed one counts as none."""
         with contextlib.suppress(urllib3.exceptions.InvalidHeader):
-            return min(super().parse_retry_after(retry_after), _LONGEST_RETRY_AFTER)
+            return min(super().parse_retry_after(retry_after), _MAX_RETRY_AFTER)
         return 0
 
 

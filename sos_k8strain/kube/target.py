@@ -106,9 +106,9 @@ def _from_kubeconfig(paths: str, context: str | None, namespace: str | None) -> 
     chosen = context or next(filter(None, (file.get("current-context") for file in files)), None)
     known = [entry["name"] for file in files for entry in file.get("contexts") or []]
     if chosen not in known:
-        fault = f"has no context {chosen!r}" if chosen else "names no current context"
+        problem = f"has no context {chosen!r}" if chosen else "names no current context"
         remedy = f"Set %context= to {phrases.listing(known, 'or')}." if known else "Add your cluster to it."
-        raise ClusterError(f"The kubeconfig {paths} {fault}. {remedy}")
+        raise ClusterError(f"The kubeconfig {paths} {problem}. {remedy}")
 
     def load(configuration: Configuration) -> None:
         """Reads the files again, because the user may have signed in anew."""

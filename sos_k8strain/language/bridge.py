@@ -17,18 +17,20 @@ def run(namespace: dict[str, Any], folder: str) -> None:
     if _RUNTIME not in sys.modules:
         package = sys.modules[_RUNTIME] = types.ModuleType(_RUNTIME)
         package.__path__ = [str(Path(__file__).parents[1] / "runtime")]
-    parcels = importlib.import_module(f"{_RUNTIME}.codec.variables")
+    variables = importlib.import_module(f"{_RUNTIME}.codec.variables")
     request = json.loads(Path(folder, REQUEST).read_text())
     result: dict[str, Any] = {}
     try:
         if request["action"] == "give":
-            value = parcels.look_up(namespace, request["text"])
-            result["paths"] = parcels.pack_or_write(value, str(Path(folder, VALUE)), pickles=True).paths
+            value = variables.look_up(namespace, request["text"])
+            result["paths"] = variables.pack_or_write(value, str(Path(folder, VALUE)), pickles=True).paths
         elif request["action"] == "take":
-            parcel = parcels.EncodedValue(parcels.mapped(Path(folder, VALUE)), request["paths"], request["pickles"])
-            parcels.bind(namespace, request["text"], parcel)
+            encoded = variables.EncodedValue(
+                variables.mapped(Path(folder, VALUE)), request["paths"], request["pickles"]
+            )
+            variables.bind(namespace, request["text"], encoded)
         else:
-            parcels.unbind(namespace, request["text"])
-    except parcels.CodecError as error:
-        result = {"refusal": str(error), "unset": isinstance(error, parcels.NotSet)}
+            variables.unbind(namespace, request["text"])
+    except variables.CodecError as error:
+        result = {"refusal": str(error), "unset": isinstance(error, variables.NotSet)}
     Path(folder, RESULT).write_text(json.dumps(result))

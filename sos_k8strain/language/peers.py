@@ -14,8 +14,7 @@ from typing import Any, Protocol
 from sos_k8strain.core.errors import TransferError
 from sos_k8strain.language import bridge
 from sos_k8strain.language.exchange import exchange
-from sos_k8strain.runtime.codec import CodecError, decode
-from sos_k8strain.runtime.codec import variables as parcels
+from sos_k8strain.runtime.codec import CodecError, decode, variables
 from sos_k8strain.runtime.codec.variables import EncodedValue
 
 
@@ -24,7 +23,7 @@ class Peer(Protocol):
 
     def give(self, expression: str) -> EncodedValue: ...
 
-    def take(self, name: str, parcel: EncodedValue) -> None: ...
+    def take(self, name: str, encoded: EncodedValue) -> None: ...
 
     def unset(self, name: str) -> None: ...
 
@@ -32,17 +31,17 @@ class Peer(Protocol):
 class Namespace:
     """SoS's own variables."""
 
-    def __init__(self, variables: dict[str, Any]) -> None:
-        self._variables = variables
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
 
     def give(self, expression: str) -> EncodedValue:
-        return parcels.pack(_without_sos_types(parcels.look_up(self._variables, expression)), pickles=True)
+        return variables.pack(_without_sos_types(variables.look_up(self._namespace, expression)), pickles=True)
 
-    def take(self, name: str, parcel: EncodedValue) -> None:
-        parcels.bind(self._variables, name, parcel)
+    def take(self, name: str, encoded: EncodedValue) -> None:
+        variables.bind(self._namespace, name, encoded)
 
     def unset(self, name: str) -> None:
-        parcels.unbind(self._variables, name)
+        variables.unbind(self._namespace, name)
 
 
 class Training:
@@ -56,13 +55,13 @@ class Training:
 
     def give(self, expression: str) -> EncodedValue:
         reply = self.ask("fetch", {"expression": expression, "cell": self._cell})
-        data = parcels.mapped(file) if (file := reply["content"]["file"]) else reply["buffers"][0]
+        data = variables.mapped(file) if (file := reply["content"]["file"]) else reply["buffers"][0]
         if file:
             os.unlink(file)
         return EncodedValue(data, reply["content"]["paths"], reply["content"]["pickles"])
 
-    def take(self, name: str, parcel: EncodedValue) -> None:
-        self.ask("send", {"name": name, "paths": dict(parcel.paths)}, parcel.data)
+    def take(self, name: str, encoded: EncodedValue) -> None:
+        self.ask("send", {"name": name, "paths": dict(encoded.paths)}, encoded.data)
 
     def unset(self, name: str) -> None:
         self.ask("send", {"name": name, "paths": {}})
@@ -86,12 +85,12 @@ class Python:
     def give(self, expression: str) -> EncodedValue:
         with _private_folder() as folder:
             result = self._call_bridge(folder, action="give", text=expression)
-            return EncodedValue(parcels.mapped(str(folder / bridge.VALUE)), result["paths"], pickles=True)
+            return EncodedValue(variables.mapped(str(folder / bridge.VALUE)), result["paths"], pickles=True)
 
-    def take(self, name: str, parcel: EncodedValue) -> None:
+    def take(self, name: str, encoded: EncodedValue) -> None:
         with _private_folder() as folder:
-            (folder / bridge.VALUE).write_bytes(parcel.data)
-            self._call_bridge(folder, action="take", text=name, paths=dict(parcel.paths), pickles=parcel.pickles)
+            (folder / bridge.VALUE).write_bytes(encoded.data)
+            self._call_bridge(folder, action="take", text=name, paths=dict(encoded.paths), pickles=encoded.pickles)
 
     def unset(self, name: str) -> None:
         with _private_folder() as folder:
@@ -102,7 +101,7 @@ class Python:
         _run(*self._connection, f"__import__('runpy').run_path({bridge.__file__!a})['run'](globals(), {str(folder)!a})")
         result = json.loads((folder / bridge.RESULT).read_text())
         if "refusal" in result:
-            raise (parcels.NotSet if result["unset"] else CodecError)(result["refusal"])
+            raise (variables.NotSet if result["unset"] else CodecError)(result["refusal"])
         return result
 
 
@@ -115,12 +114,12 @@ class R:
 
         with _private_folder() as folder:
             _run(*self._connection, reader.program(expression, folder))
-            return parcels.pack(reader.read(folder), pickles=False)
+            return variables.pack(reader.read(folder), pickles=False)
 
-    def take(self, name: str, parcel: EncodedValue) -> None:
+    def take(self, name: str, encoded: EncodedValue) -> None:
         from sos_k8strain.language.r import writer
 
-        value = decode(parcel.data, parcel.paths, pickles=parcel.pickles, tensors_as_arrays=True)
+        value = decode(encoded.data, encoded.paths, pickles=encoded.pickles, tensors_as_arrays=True)
         with _private_folder() as folder:
             _run(*self._connection, writer.program(name, value, folder))
 

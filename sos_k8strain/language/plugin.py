@@ -77,8 +77,8 @@ class K8sTrain:
         return bool(self._training.ask("preview", {"expression": "0"})["content"]["preview"])
 
     def _value(self, expression: str) -> Any:
-        parcel = self._training.give(expression)
-        return decode(parcel.data, parcel.paths, pickles=parcel.pickles)
+        encoded = self._training.give(expression)
+        return decode(encoded.data, encoded.paths, pickles=encoded.pickles)
 
 
 class _Fetched(dict[str, Any]):

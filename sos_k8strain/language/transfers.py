@@ -21,7 +21,7 @@ def bring_in(items: Sequence[str], alias: str | None, source: Peer, origin: str,
             refusals.append(_not_a_name(name))
             continue
         try:
-            parcel = source.give(item)
+            encoded = source.give(item)
         except (CodecError, K8sTrainError) as error:
             training.unset(name)
             advice = "Run the cell that sets it" + ", or add --from with its kernel" * (origin == "SoS")
@@ -31,7 +31,7 @@ def bring_in(items: Sequence[str], alias: str | None, source: Peer, origin: str,
             )
             continue
         try:
-            training.take(name, parcel)
+            training.take(name, encoded)
         except K8sTrainError as error:
             refusals.append(str(error))
     return refusals

@@ -9,7 +9,7 @@ from sos_k8strain.cell.settings import SETTINGS, Setting
 from sos_k8strain.cell.table import NOTEBOOK_SETTINGS
 from sos_k8strain.core.job_status import PHASES
 from sos_k8strain.core.json_object import Json
-from sos_k8strain.core.spec import MOST_PODS, MOST_RANKS_PER_POD
+from sos_k8strain.core.spec import MAX_PODS, MAX_RANKS_PER_POD
 from sos_k8strain.frameworks import FRAMEWORKS
 
 _HEADING = "# Made by `k8strain operator --print-crd`. Do not edit.\n"
@@ -41,7 +41,7 @@ _SHAPES: dict[str, Json] = {
     "cpu": _ANY,
     "memory": {"type": "string", "pattern": r"^[0-9.]+\s*[A-Za-z]*$"},
     "gpu": _whole(0, 64),
-    "nproc": _whole(1, MOST_RANKS_PER_POD),
+    "nproc": _whole(1, MAX_RANKS_PER_POD),
     "retries": _whole(0, 100),
     **dict.fromkeys(("resource", "nodeSelector", "environ"), _map_of(_ANY)),
     "idle": _DURATION,
@@ -52,7 +52,7 @@ _SHAPES: dict[str, Json] = {
 }
 _MOUNT = _record(
     dict.fromkeys(("uri", "cache", "endpoint", "region", "profile", "secret", "user", "alluxio", "size"), _TEXT)
-    | {"anonymous": _SWITCH, "readOnly": _SWITCH, "replicas": _whole(1, MOST_PODS)},
+    | {"anonymous": _SWITCH, "readOnly": _SWITCH, "replicas": _whole(1, MAX_PODS)},
     "uri",
 )
 _COLUMNS = (
@@ -108,7 +108,7 @@ def _spec() -> Json:
 def _field(setting: Setting) -> Json:
     shape = _TEXT
     if setting.scope == "role":
-        count = _whole(0, 1 if setting.name in ("master", "chief") else MOST_PODS) | {"default": 1}
+        count = _whole(0, 1 if setting.name in ("master", "chief") else MAX_PODS) | {"default": 1}
         shape = _record({"count": count, **{each.name: _field(each) for each in SETTINGS if each.scope == "pod"}})
     elif setting.name == "framework":
         shape = _TEXT | {"enum": list(FRAMEWORKS), "default": next(iter(FRAMEWORKS))}

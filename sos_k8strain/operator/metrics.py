@@ -13,7 +13,7 @@ from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.core.job_status import PENDING, PHASES
 from sos_k8strain.core.json_object import Json
 
-MOST_NAMESPACES = 200
+MAX_NAMESPACES = 200
 _OTHERS = "_other"  # no namespace can have this name
 _FRESH_SECONDS = 5.0  # so that scrapes, which anyone can send, do not load the API server
 _DURATION_BUCKETS = (0.025, 0.1, 0.25, 1, 2.5, 10, 30)
@@ -66,7 +66,7 @@ def _gauges_of(rows: Iterable[Json]) -> list[GaugeMetricFamily]:
     phases: Tally[tuple[str, str]] = Tally()
     restarts: Tally[str] = Tally()
     for row in rows:
-        namespace = row["Namespace"] if row["Namespace"] in restarts or len(restarts) < MOST_NAMESPACES else _OTHERS
+        namespace = row["Namespace"] if row["Namespace"] in restarts or len(restarts) < MAX_NAMESPACES else _OTHERS
         phases[namespace, row.get("Phase") or PENDING] += 1
         restarts[namespace] += row.get("Restarts") or 0
     jobs = GaugeMetricFamily("k8strain_trainingjobs", "TrainingJobs that exist.", labels=["namespace", "phase"])

@@ -23,7 +23,7 @@ from sos_k8strain.operator.metrics import Metrics
 from sos_k8strain.operator.reconciling import reconcile
 
 _WATCH_SECONDS = 300  # a watch whose connection died silently is replaced by then
-_LONGEST_PAUSE = 60.0
+_MAX_PAUSE = 60.0
 _log = logging.getLogger(__name__)
 
 Key = tuple[str, str]  # a namespace and a name
@@ -55,7 +55,7 @@ class WorkQueue:
                 pause, failures = await asyncio.to_thread(self._reconcile, *key), 0
             except Exception as error:  # one resource must not end the work on the others
                 _log.warning("%s/%s: %s", *key, error, exc_info=not isinstance(error, K8sTrainError))
-                pause, failures = min(2.0 ** min(failures, 10), _LONGEST_PAUSE), failures + 1
+                pause, failures = min(2.0 ** min(failures, 10), _MAX_PAUSE), failures + 1
         del self._changed[key], self._tasks[key]
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from sos_k8strain.cell.parser import parse_cell
 from sos_k8strain.cell.resolution import Catalog, resolve
 from sos_k8strain.core.errors import CellError
-from sos_k8strain.core.spec import MOST_PODS
+from sos_k8strain.core.spec import MAX_PODS
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.runtime.protocol.wire import FrameReader, WireError
 
@@ -30,7 +30,7 @@ def check_cell(text):
     if refusal := cell.refusal(problems):
         assert refusal.report.encode()
         return
-    assert 1 <= len(spec.pods) <= MOST_PODS
+    assert 1 <= len(spec.pods) <= MAX_PODS
     for role in spec.roles:
         assert 1 <= role.nproc <= 64
         assert all(amount.isascii() and " " not in amount for amount in role.resources.values())

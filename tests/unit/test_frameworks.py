@@ -24,7 +24,7 @@ def test_tf_config_names_each_rank_once_and_the_evaluator_only_to_itself():
     }
     assert [config["cluster"] for config in configs[:4]] == [cluster] * 4
     assert configs[4]["cluster"] == {**cluster, "evaluator": ["evaluator-0.test:20001"]}
-    assert [rank.duty.waits for rank in ranks] == [True, True, True, False, True]
+    assert [rank.rank_role.waits for rank in ranks] == [True, True, True, False, True]
 
 
 def test_pods_of_one_address_get_different_ports():

@@ -2,7 +2,7 @@ import pytest
 
 from sos_k8strain.core.job_status import PHASES
 from sos_k8strain.kube.api import ApiError
-from sos_k8strain.operator.metrics import MOST_NAMESPACES, Metrics
+from sos_k8strain.operator.metrics import MAX_NAMESPACES, Metrics
 
 
 def refuse():
@@ -12,7 +12,7 @@ def refuse():
 def test_namespaces_are_bounded_and_every_resource_counts():
     rows = [{"Namespace": f"team-{n}", "Phase": None, "Restarts": 1} for n in range(1000)]
     found = {family.name: family.samples for family in Metrics(lambda: rows).registry.collect()}
-    assert len(found["k8strain_trainingjobs"]) == (MOST_NAMESPACES + 1) * len(PHASES)
+    assert len(found["k8strain_trainingjobs"]) == (MAX_NAMESPACES + 1) * len(PHASES)
     for name in ("k8strain_trainingjobs", "k8strain_trainingjob_restarts"):
         assert sum(sample.value for sample in found[name]) == 1000
 

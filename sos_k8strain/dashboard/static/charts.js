@@ -1,7 +1,7 @@
 // Draws the charts that the server describes. Plotly is large, so it is loaded only for a page that has one.
 const GREY = "#808080";
 const GRID = "#80808030";
-const MOST_DOTS = 30;
+const MAX_DOTS = 30;
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false };
 const logarithmic = document.getElementById("logarithmic");
 const drawn = new WeakMap();
@@ -29,7 +29,7 @@ function traceOf({ name, colour, dashed, x, y }, unit) {
     x,
     y,
     name: asText(dashed ? `${name} limit` : name),
-    mode: x.length <= MOST_DOTS && !dashed ? "lines+markers" : "lines",
+    mode: x.length <= MAX_DOTS && !dashed ? "lines+markers" : "lines",
     line: { color: colour, width: dashed ? 1 : 1.8, dash: dashed ? "dash" : "solid" },
     marker: { size: 5 },
     hovertemplate: `%{y:.5~g} ${unit}`,

@@ -34,8 +34,8 @@ from sos_k8strain.runtime.storage.web import (
 _VALID_FOR = datetime.timedelta(hours=12)
 _DEFAULT_REGION = "us-east-1"
 _REFRESH_SECONDS = 10.0
-_LEAST_PART = 8 << 20
-_MOST_MARKERS = 100  # each costs a request
+_MIN_PART = 8 << 20
+_MAX_MARKERS = 100  # each costs a request
 # The default limit is on a whole request, which no large file meets.
 _CLIENT = {
     "allow_http": True,
@@ -110,7 +110,7 @@ class ObjectStore(Store):
                         empty.append(file)
         folders = with_parents(folders)
         empty = [file for file in empty if file.name not in folders]
-        doubtful = [file for file in empty if "." not in file.name.rpartition("/")[2]][:_MOST_MARKERS]
+        doubtful = [file for file in empty if "." not in file.name.rpartition("/")[2]][:_MAX_MARKERS]
         markers = {file for file in doubtful if self._is_marker(joined(path, file.name))}
         yield from (file for file in empty if file not in markers)
 
@@ -137,7 +137,7 @@ class ObjectStore(Store):
                 failures.append(error)
                 raise
 
-        part = max(_LEAST_PART, size // 9000)  # an upload has 10,000 parts at most
+        part = max(_MIN_PART, size // 9000)  # an upload has 10,000 parts at most
         try:
             with _translated():
                 content = b"".join(chunks) if size <= part else watched()

@@ -15,7 +15,7 @@ from sos_k8strain.data.work import Work
 from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.web import Link, WebError, chunks_of, patiently, unless_missing
 
-_DEEPEST = 32  # a link to a parent folder makes an index without end
+_MAX_DEPTH = 32  # a link to a parent folder makes an index without end
 _PAGES = (".html", ".htm")
 
 
@@ -31,21 +31,21 @@ class WebsiteStore(Store):
         return found or self._file(f"{path}/", may_be_index=True)
 
     def children(self, path: str) -> Iterable[File]:
-        if path.count("/") > self.root.count("/") + _DEEPEST:
-            raise StoreError(f"its index goes over {_DEEPEST} folders deep", "Mount a folder with no loop in it")
+        if path.count("/") > self.root.count("/") + _MAX_DEPTH:
+            raise StoreError(f"its index goes over {_MAX_DEPTH} folders deep", "Mount a folder with no loop in it")
         url = f"{self.address}/{quote(f'{path}/'.lstrip('/'))}"
         page = _Anchors()
         page.feed(patiently(lambda: self.web.ask("GET", Link(url + self._query, {}))).decode(errors="replace"))
-        places = (unquote(urljoin(url, each).partition("#")[0]) for each in page.targets if "?" not in each)
-        names = {place.removeprefix(unquote(url)) for place in places if place.startswith(unquote(url))}
+        urls = (unquote(urljoin(url, each).partition("#")[0]) for each in page.targets if "?" not in each)
+        names = {link.removeprefix(unquote(url)) for link in urls if link.startswith(unquote(url))}
         direct = sorted(name for name in names if name.strip("./") and "/" not in name.rstrip("/"))
 
-        def look_at(name: str) -> File | None:
+        def describe(name: str) -> File | None:
             self.work.progress.tick()
             return folder_named(name) if name.endswith("/") else self._file(joined(path, name), may_be_index=False)
 
         with ThreadPoolExecutor(8) as threads:
-            return list(filter(None, threads.map(look_at, direct)))
+            return list(filter(None, threads.map(describe, direct)))
 
     def links(self, base: str, files: Sequence[File]) -> list[Link]:
         return [self._link(base + file.name) for file in files]

@@ -13,7 +13,7 @@ from sos_k8strain.runtime.codec import CodecError
 
 _DAY = 86_400
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
-_LONGEST_SECONDS = 9e12  # as microseconds, it fits 64 bits
+_MAX_SECONDS = 9e12  # as microseconds, it fits 64 bits
 _DTYPES = {
     Type.LOGICAL: np.bool_,
     Type.INTEGER: np.int64,
@@ -120,7 +120,7 @@ def _moments(vector: Vector) -> NDArray[Any]:
 
 
 def _durations(vector: Vector) -> NDArray[Any]:
-    return _microseconds(vector, -_LONGEST_SECONDS, _LONGEST_SECONDS)
+    return _microseconds(vector, -_MAX_SECONDS, _MAX_SECONDS)
 
 
 def _microseconds(vector: Vector, least: float, most: float) -> NDArray[Any]:

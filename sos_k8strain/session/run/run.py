@@ -75,7 +75,7 @@ class Run:
         self.pickles = spec.pickles
         self.ended: str | None = None  # why its processes have gone
         self.dead: dict[int, Ending] = {}
-        self.servers = {rank.rank for rank in ranks if rank.duty.serves}  # others join them as they say so
+        self.servers = {rank.rank for rank in ranks if rank.rank_role.serves}  # others join them as they say so
         self.bound: dict[str, Input] = {}
         self.results = Results(pool.labels[0])
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
@@ -185,7 +185,7 @@ class Run:
 
     def _send(self, code: Code) -> Asked:
         is_first = self.cells == 0 and not code.activity
-        starters = [rank.rank for rank in self.ranks if is_first and rank.duty.starts_first]
+        starters = [rank.rank for rank in self.ranks if is_first and rank.rank_role.starts_first]
         self._execution = Execution(self.pool, self.ranks, self.dead, code.file, starters)
         if self.cells == 0:  # a rank that died as it started has failed this cell
             self._execution.endings.update(self.dead)
