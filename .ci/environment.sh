@@ -1,6 +1,6 @@
 # Sourced from the repository's root: makes .venv with the package and both kernelspecs, and puts it on PATH.
-# Its arguments go to `uv pip install`.
-[ -x .venv/bin/uv ] || { python3 -m venv .venv && .venv/bin/python -m pip install --quiet uv; }
+# Its arguments go to `uv pip install`. PYTHON chooses the interpreter of a new .venv.
+[ -x .venv/bin/uv ] || { "${PYTHON:-python3}" -m venv .venv && .venv/bin/python -m pip install --quiet uv; }
 export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
 # Users' shells set neither, and both change how output and imports behave.
 unset PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE

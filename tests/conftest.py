@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 from support import cluster as clusters
+from support import scheduling
 from support.driver import Driver
 from support.notebook import Notebook
 from support.outside import ORIGINAL_ENVIRON, eventually
@@ -34,20 +35,27 @@ def pytest_addoption(parser):
         choices=OPERATORS,
         help="run the tests of every back end on this one alone; its controller must run",
     )
+    parser.addoption("--every-backend", action="store_true", help="ignore the marker usually_on")
     parser.addoption("--screenshots", metavar="FOLDER", help="save what the browser tests see")
     parser.addoption("--mnist", metavar="FOLDER", help="train the main job on MNIST's gzipped idx files")
 
 
 def pytest_generate_tests(metafunc):
-    chosen = metafunc.config.getoption("--backend")
-    is_narrowed = any(mark.args[0] == "backend" for mark in metafunc.definition.iter_markers("parametrize"))
-    if "backend" in metafunc.fixturenames and not is_narrowed:
-        names = [chosen] if chosen else ["local", pytest.param("kubernetes", marks=pytest.mark.slow)]
-        metafunc.parametrize("backend", names, indirect=True)
+    option, test = metafunc.config.getoption, metafunc.definition
+    is_narrowed = any(mark.args[0] == "backend" for mark in test.iter_markers("parametrize"))
+    if "backend" not in metafunc.fixturenames or is_narrowed:
+        return
+    names = ["local", "kubernetes"]
+    if option("--backend"):
+        names = [option("--backend")]
+    elif (usual := test.get_closest_marker("usually_on")) and not option("--every-backend"):
+        names = usual.args
+    cases = [pytest.param(name, marks=() if name == "local" else pytest.mark.slow) for name in names]
+    metafunc.parametrize("backend", cases, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
@@ -55,8 +63,19 @@ def pytest_collection_modifyitems(items):
         is_on_a_cluster = "cluster" in item.fixturenames or chosen.get("backend", "local") != "local"
         if is_on_a_cluster or "stores" in item.fixturenames or item.path.parent.name == "data":
             item.add_marker(pytest.mark.shared)
-        if mark := item.get_closest_marker("exclusive"):
-            item.add_marker(pytest.mark.xdist_group(mark.args[0]))
+        scheduling.group(item)
+    if hasattr(config, "workerinput"):
+        items[:] = scheduling.interleaved(items)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    ran = (report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, ()))
+    if not config.getoption("--crds") and any("/test_schemas.py" in report.nodeid for report in ran):
+        terminalreporter.write_line(
+            "No folder of upstream CRDs was given (--crds), so custom resources were checked only against "
+            "definitions that take any field.",
+            yellow=True,
+        )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -98,6 +117,7 @@ def project(tmp_path, monkeypatch):
     for name, folder in (("HOME", "home"), ("TMPDIR", "tmp"), ("JUPYTER_PATH", "jupyter")):
         (tmp_path / folder).mkdir()
         monkeypatch.setenv(name, str(tmp_path / folder))
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")  # a thread that spins takes its core from other tests
     monkeypatch.setattr(tempfile, "tempdir", None)
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")

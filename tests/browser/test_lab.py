@@ -12,7 +12,7 @@ from support.outside import ROOT, eventually
 
 
 @pytest.fixture
-def open_in_lab(r_kernel, add_kernel, project):
+def open_in_lab(r_kernel, add_kernel, project, request):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("this machine has no chromium")
     add_kernel("ir", r_kernel)
@@ -21,7 +21,8 @@ def open_in_lab(r_kernel, add_kernel, project):
 
         def open_notebook(notebook):
             (project / "tour.ipynb").write_text(json.dumps(notebook))
-            return stack.enter_context(open_page(chromium, address("tour.ipynb")))
+            scale = 1.5 if request.config.getoption("--screenshots") else 1
+            return stack.enter_context(open_page(chromium, address("tour.ipynb"), scale))
 
         yield open_notebook
 
@@ -37,6 +38,7 @@ def tour():
     return json.loads((ROOT / "notebooks/tour.ipynb").read_text())
 
 
+@pytest.mark.usually_on("local")
 def test_choose_the_kernel_watch_the_curve_interrupt_and_plot_in_r(backend, open_in_lab, tour, photograph, project):
     cells = {cell["id"]: cell for cell in tour["cells"]}
     cells["inputs"]["source"][-1] = "epochs = 10**9"

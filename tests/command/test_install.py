@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -38,23 +39,33 @@ def test_a_missing_cluster_is_a_fault_only_when_it_is_the_back_end(monkeypatch):
     assert "FAIL The cluster cannot be used\n     There is no kubeconfig" in done.stdout
 
 
+def uv(*arguments):  # with the developer's own package cache and index
+    subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *arguments], env=ORIGINAL_ENVIRON, check=True)
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """One for both sources, since compiling PyTorch in it takes most of the time."""
+    uv("venv", "--python", sys.executable, folder := tmp_path_factory.mktemp("env"))
+    return folder
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_runs_the_quickstart(project, source):
-    def uv(*arguments):  # with the developer's own package cache and index
-        subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *arguments], env=ORIGINAL_ENVIRON, check=True)
-
+def test_installed_outside_the_checkout_it_runs_the_quickstart(project, environment, source):
     def installed(*arguments):
-        return subprocess.run([project / "env/bin/k8strain", *arguments], capture_output=True, text=True)
+        return subprocess.run([environment / "bin/k8strain", *arguments], capture_output=True, text=True)
 
     if source == "wheel":
         uv("build", "--out-dir", project / "dist", ROOT)
     url = next(project.glob("dist/*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
-    uv("venv", "--python", sys.executable, project / "env")
-    uv("pip", "install", "--python", project / "env", f"sos-k8strain[quickstart] @ {url}", "torch==2.13.0")
+    uv("pip", "uninstall", "--python", environment, "sos-k8strain")
+    for name in ("k8strain", "sos"):
+        shutil.rmtree(environment / "share/jupyter/kernels" / name, ignore_errors=True)
+    uv("pip", "install", "--python", environment, f"sos-k8strain[quickstart] @ {url}", "torch==2.13.0")
 
     before = installed("doctor").stdout
-    assert f"ok   The k8strain kernel is in {project}/env/" in before
+    assert f"ok   The k8strain kernel is in {environment}/" in before
     assert installed("install").returncode == 0
     assert installed("doctor").returncode == 0
     (project / "quickstart.ipynb").write_bytes((ROOT / "notebooks/quickstart.ipynb").read_bytes())

@@ -122,6 +122,7 @@ def test_a_notebook_stops_at_its_first_failure(project):
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.usually_on("local")
 def test_each_notebook(backend, notebook, r_kernel, add_kernel, project):
     add_kernel("ir", r_kernel)
     done = k8strain("run", shutil.copy(notebook, project))

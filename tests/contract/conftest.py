@@ -1,4 +1,4 @@
-"""Every test in this folder runs on every back end."""
+"""Every test in this folder can run on every back end. See the marker `usually_on`."""
 
 import pytest
 

@@ -89,6 +89,7 @@ text = '''
     assert (driver.shown.stdout, driver.shown.stderr.count("why")) == ("", 2)
 
 
+@pytest.mark.usually_on("local")
 def test_argparse_and_getsource_work(driver):
     driver.run("import argparse, inspect\nclass Net:\n    width = 3\ndef f(): return 1")
     driver.run(
@@ -99,6 +100,7 @@ def test_argparse_and_getsource_work(driver):
     assert driver.take("inspect.getsource(Net)") == "class Net:\n    width = 3\n"
 
 
+@pytest.mark.usually_on("local")
 def test_a_spawned_child_knows_earlier_cells_and_repeats_none(driver):
     driver.give(scale=10)
     first = """print("first cell")
@@ -122,6 +124,7 @@ results = pool.map(Job(), [1, 2])
 
 
 @pytest.mark.slow
+@pytest.mark.usually_on("kubernetes")
 def test_data_loader_workers_and_a_guarded_spawn(driver):
     start = """%framework=pytorch
 import k8strain, torch, torch.multiprocessing as mp

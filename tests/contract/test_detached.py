@@ -139,6 +139,7 @@ def test_stopping_an_attached_run_keeps_its_results_and_a_replaced_run_keeps_its
     assert other.take("x") == driver.take("x") == 1
 
 
+@pytest.mark.usually_on("local")
 def test_the_timeout_and_a_failure_stop_ranks_with_nobody_watching(driver, new_driver):
     timed = detach(driver, "import signal, time\nsignal.signal(2, signal.SIG_IGN)\ntime.sleep(600)", "%timeout=1s")
     driver.run("%nproc=2;%worker=1;%detach=true\nimport os, time\ntime.sleep(600 * int(os.environ['RANK']))\n1 / 0")
@@ -149,6 +150,7 @@ def test_the_timeout_and_a_failure_stop_ranks_with_nobody_watching(driver, new_d
     assert other.fail(f"%wait {driver.run_name}").name == "ZeroDivisionError"
 
 
+@pytest.mark.usually_on("local")
 def test_waiting_for_one_run_never_mixes_up_another_s_values_or_stops_it(driver):
     names = {}
     for rate in (1, 2):
@@ -165,6 +167,7 @@ def test_waiting_for_one_run_never_mixes_up_another_s_values_or_stops_it(driver)
 
 
 @pytest.mark.parametrize("step", ["start", "move", "execute"])
+@pytest.mark.usually_on("local")
 def test_a_run_whose_kernel_ended_before_it_sent_the_cell_does_not_pass_for_a_success(
     driver, new_driver, project, monkeypatch, step
 ):

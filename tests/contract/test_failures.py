@@ -9,6 +9,7 @@ TWO_RANKS = "%worker=2\nimport os, signal, sys, time\nrank = int(os.environ['RAN
 BLOCK = "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]); print('blocked'); time.sleep(600)"
 
 
+@pytest.mark.usually_on("local")
 def test_the_same_error_on_all_ranks_shows_once_and_breaks_nothing(driver):
     driver.run(TWO_RANKS + "def check():\n    raise ValueError('boom')")
     error = driver.fail("kept = rank\ncheck()")
@@ -49,6 +50,7 @@ def test_a_stuck_rank_does_not_hold_the_cell_and_the_survivor_goes_on(driver):
         ("os._exit(0)", "worker-1: its process exited with code 0", 1),
     ],
 )
+@pytest.mark.usually_on("local")
 def test_a_death_is_the_cause_and_its_peers_errors_are_folded(driver, death, words, code):
     driver.run(TWO_RANKS)
     error = driver.fail(f"if rank == 1: {death}\nraise ConnectionError('closed by peer')")
@@ -57,6 +59,7 @@ def test_a_death_is_the_cause_and_its_peers_errors_are_folded(driver, death, wor
     assert error.report.splitlines()[1] == "worker-0: ConnectionError at cell-2.py, line 2: closed by peer"
 
 
+@pytest.mark.usually_on("local")
 def test_a_death_between_cells_is_noticed(driver):
     driver.run(TWO_RANKS)
     driver.run("score = 1\nif rank == 0: signal.alarm(2)")
@@ -68,12 +71,14 @@ def test_a_death_between_cells_is_noticed(driver):
     assert driver.take("score") == 2
 
 
+@pytest.mark.usually_on("local")
 def test_sys_exit_ends_the_cell_and_not_the_rank(driver):
     driver.run(TWO_RANKS + "sys.exit(0)\nrank = None")
     assert driver.fail("sys.exit(3)").exit_code == 3
     assert driver.run("print(rank)").lines == ["[worker-0] 0", "[worker-1] 1"]
 
 
+@pytest.mark.usually_on("local")
 def test_ranks_that_are_interrupted_at_one_line_may_still_differ(driver):
     driver.run(TWO_RANKS)
     error = driver.fail("print('waiting'); time.sleep(600)", interrupt_when(lambda shown: len(shown.lines) == 2))
@@ -94,6 +99,7 @@ def test_an_interrupt_says_where_each_rank_was_and_keeps_the_pool(driver):
     assert driver.pods() == pods
 
 
+@pytest.mark.usually_on("local")
 def test_a_crash_is_shown_in_the_cell_s_lines(driver):
     driver.run(TWO_RANKS + "import ctypes\ndef crash(): ctypes.string_at(0)")
     error = driver.fail("if rank == 1:\n    crash()")
@@ -107,12 +113,14 @@ def test_a_crash_is_shown_in_the_cell_s_lines(driver):
     assert "_k8strain" not in error.report + driver.shown.stderr
 
 
+@pytest.mark.usually_on("local")
 def test_a_peer_s_lost_connection_is_never_the_cause(driver):
     driver.run(TWO_RANKS)
     error = driver.fail("if rank == 0: raise RuntimeError('Connection closed by peer')\ntime.sleep(0.3); {}['key']")
     assert error.name == "KeyError"
 
 
+@pytest.mark.usually_on("local")
 def test_a_name_error_explains_what_an_earlier_run_had(driver):
     driver.run("%worker=1\n%name=first\nmodel = object()")
     for _ in range(2):

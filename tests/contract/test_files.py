@@ -41,6 +41,7 @@ def test_only_changes_come_home_and_a_new_run_starts_empty(driver, project):
     assert (home / "a").exists()
 
 
+@pytest.mark.usually_on("local")
 def test_too_much_output_waits_for_fetch_or_for_the_end_of_the_run(driver, project, monkeypatch):
     monkeypatch.setattr(downloads, "SIZE_LIMIT", 1000)
     driver.run(START.replace("worker=2", "worker=1"))
@@ -110,6 +111,7 @@ def test_paths_makes_a_string_travel_as_a_path(driver, project):
 ONE = START.replace("worker=2", "worker=1")
 
 
+@pytest.mark.usually_on("local")
 def test_a_last_copy_that_fails_keeps_the_run_once(driver, project):
     (project / "k8strain-output").write_text("in the way")
     assert "not all home yet" in driver.run(ONE + "(out / 'm').write_text('m')\nx = 1").notes[-1]
@@ -120,6 +122,7 @@ def test_a_last_copy_that_fails_keeps_the_run_once(driver, project):
         driver.take("out")
 
 
+@pytest.mark.usually_on("local")
 def test_a_file_that_is_being_written_holds_up_no_other_and_comes_at_the_end(driver, project):
     code = """import threading
 (out / "z").write_text("z")
@@ -141,6 +144,7 @@ unclosed.write("b");
     assert {name: data[:1] for name, data in tree(home).items()} == {"a": b"a", "b": b"b", "z": b"z"}
 
 
+@pytest.mark.usually_on("local")
 def test_the_copy_follows_what_happens_between_cells(driver):
     driver.run(ONE + "p = out / 'm'\np.mkdir()\n(p / 'part').touch()")
     driver.run("shutil.rmtree(p)\np.write_text('old');")
@@ -154,6 +158,7 @@ def test_the_copy_follows_what_happens_between_cells(driver):
     assert not home.exists()
 
 
+@pytest.mark.usually_on("local")
 def test_a_fetched_file_stays_when_the_pod_s_has_gone(driver):
     driver.run(ONE + "p = out.parent / 'm'\np.write_text('m');")
     copy = Path(driver.run("%fetch p").stdout.strip())
@@ -162,6 +167,7 @@ def test_a_fetched_file_stays_when_the_pod_s_has_gone(driver):
     assert copy.read_text() == "m"
 
 
+@pytest.mark.usually_on("local")
 def test_a_later_lead_does_not_overwrite_the_first_s_files(driver):
     driver.run(START + "p = out / 'm'\np.write_text(str(k8strain.rank));")
     first = driver.take("p")

@@ -30,6 +30,7 @@ child.wait()
     assert driver.run("ctypes.CDLL(None).printf(b'no newline');").stdout == "no newline"
 
 
+@pytest.mark.usually_on("local")
 def test_the_lead_s_last_value_and_displays_keep_their_place(driver):
     driver.run(TWO_RANKS + "class Rich:\n    def _repr_html_(self): return '<b>rich</b>'")
     shown = driver.run(
@@ -60,6 +61,7 @@ def test_figures_and_tables_are_shown(driver):
     assert driver.run("print(plt.get_fignums())").lines == ["[worker-0] []", "[worker-1] []"]
 
 
+@pytest.mark.usually_on("local")
 def test_bars_of_several_ranks_move_in_place_and_leave_one_line_each(driver):
     code = "for n in range(1 << 30): sys.stderr.write(f'\\r{min(n, 3)}/3'); time.sleep(0.01)"
     both = ["[worker-0] 3/3", "[worker-1] 3/3"]
@@ -68,6 +70,7 @@ def test_bars_of_several_ranks_move_in_place_and_leave_one_line_each(driver):
     assert driver.shown.boards[-1].bars == []
 
 
+@pytest.mark.usually_on("local")
 def test_a_notebook_bar_is_drawn_as_text(driver):
     shutil.copytree(tqdm.__path__[0], "tqdm")  # the image has none
     assert "3/3" in driver.run("from tqdm.notebook import trange\nfor _ in trange(3): pass").stderr
@@ -98,6 +101,7 @@ def test_a_flood_is_thinned_visibly_and_the_log_is_whole(driver, project, monkey
     assert (project / f"k8strain-output/{first}.log").read_text().count("\n") == 60_002
 
 
+@pytest.mark.usually_on("local")
 def test_printed_lines_fill_the_table_until_log_is_called(driver):
     driver.run(TWO_RANKS + "for epoch in (1, 2): print(f'epoch={epoch} loss={1 / epoch + k8strain.rank}')")
     (curve,) = driver.shown.boards[-1].curves
@@ -115,6 +119,7 @@ def test_printed_lines_fill_the_table_until_log_is_called(driver):
     assert rows == [{"early": 1}, {"loss": 1 / 3}, {"val/acc": 1, "tag": "x" * 1000}]
 
 
+@pytest.mark.usually_on("local")
 def test_log_works_from_threads_and_children_and_refuses_what_is_no_number(driver):
     code = """%worker=1
 import k8strain, subprocess, sys, threading
@@ -130,6 +135,7 @@ for thread in threads: thread.join()
     assert driver.take("k8strain.attempt") == 0
 
 
+@pytest.mark.usually_on("local")
 def test_the_live_display_grows_and_ends_with_each_rank_s_state(driver):
     driver.run(TWO_RANKS)
     assert driver.run("print('accuracy: 0.9')").boards == []

@@ -48,12 +48,14 @@ def test_an_upgrade_hides_the_environment_s_version_and_leaves_it_alone(driver, 
     assert importlib.metadata.version("platformdirs") == before
 
 
+@pytest.mark.usually_on("local")
 def test_a_pip_cell_holds_for_the_pool_that_the_next_header_asks_for(driver):
     driver.fail("%pip -q install -f wheels tinier>=1\n1 / 0\n%pip install absent-package")
     assert len(driver.run("%worker=2\nimport tinier\nprint(tinier.__version__)").lines) == 2
     assert ran_pip(driver.run("%worker=2\nimport tinier")) == []
 
 
+@pytest.mark.usually_on("local")
 def test_a_failure_gives_pip_s_reason_once_and_keeps_the_pool(driver):
     driver.run("%worker=2\nx = 1")
     pods = driver.pods()

@@ -76,6 +76,7 @@ def test_a_fork_trains_as_a_new_interpreter_does_and_draws_other_random_numbers(
     assert [len(set(each)) for each in zip(*chances, strict=True)] == [6] * 4
 
 
+@pytest.mark.usually_on("local")
 def test_the_other_safe_packages_work_in_a_fork(driver, backend):
     code = """import scipy.linalg, sklearn.cluster, tqdm, yaml
 centres = sklearn.cluster.KMeans(2, random_state=0).fit(scipy.linalg.hilbert(600)).cluster_centers_.sum()
@@ -88,6 +89,7 @@ result = float(centres), yaml.safe_load("a: 1"), list(tqdm.trange(2))
     assert results[0] == ("forked, with scipy, sklearn, tqdm, yaml preloaded.", results[1][1])
 
 
+@pytest.mark.usually_on("local")
 def test_variables_that_are_set_before_an_import_take_effect(driver, install):
     install("import os\nvalue = os.environ.get('FAKE')\nimported_in = os.getpid()\nprint('imported')")
     for before, value, forked in (
@@ -123,6 +125,7 @@ def test_the_user_s_file_hides_a_module_that_a_package_imports(driver, install, 
     assert "your optional.py has the name of" in origin(driver)
 
 
+@pytest.mark.usually_on("local")
 def test_a_template_that_is_unfit_to_fork_is_never_forked(driver, install):
     for source, reason in {
         "import os; driver = os.open('/dev/zero', os.O_RDONLY)": "an import left /dev/zero open",  # as a GPU's would
@@ -136,6 +139,7 @@ def test_a_template_that_is_unfit_to_fork_is_never_forked(driver, install):
             assert reason in origin(driver)
 
 
+@pytest.mark.usually_on("local")
 def test_a_late_module_is_learned_and_a_variable_that_it_reads_is_not_missed_in_silence(driver, install):
     install("import os\nvalue = os.environ.get('LATE')", "fake_late")
     install("def value():\n    import fake_late\n    return fake_late.value")
@@ -152,6 +156,7 @@ def test_a_late_module_is_learned_and_a_variable_that_it_reads_is_not_missed_in_
     assert driver.run("os.environ['LATE'] = '2'\nprint(fake.value())").stdout == "2\n"
 
 
+@pytest.mark.usually_on("local")
 def test_a_failed_import_is_the_cell_s_own_error_and_a_slow_one_can_be_interrupted(driver, install):
     install("import colorsys\nraise OSError('no luck')")
     assert 'File "cell-1.py", line 2' in driver.fail("%worker=1\nimport fake").report
@@ -161,6 +166,7 @@ def test_a_failed_import_is_the_cell_s_own_error_and_a_slow_one_can_be_interrupt
     assert driver.run("%worker=1\nprint(1)").stdout == "1\n"
 
 
+@pytest.mark.usually_on("local")
 def test_ordinary_edits_keep_the_template_and_its_late_modules(driver, install, project):
     install("import os\nos.environ.get('HOME')\ntry: import tree\nexcept ImportError: pass", "fake_late")
     install("import colorsys, os\na = b = os.getpid()\ndef use(): import fake_late")
@@ -178,6 +184,7 @@ def test_ordinary_edits_keep_the_template_and_its_late_modules(driver, install, 
     assert origin(driver) == "forked, with fake preloaded."
 
 
+@pytest.mark.usually_on("local")
 def test_an_edit_keeps_a_template_that_is_still_loading_a_late_module(driver, install):
     install("import time; time.sleep(2)", "fake_late")
     install("import os\na = b = os.getpid()\ndef use(): import fake_late")
@@ -201,6 +208,7 @@ def test_forks_and_new_interpreters_agree_on_folders_and_on_variables_not_yet_se
     assert driver.run(f"%worker=1\nimport sys\nsys.path.insert(0, {folder!r})\nimport fake").stdout == "2\n"
 
 
+@pytest.mark.usually_on("local")
 def test_a_killed_template_costs_no_rank(driver):
     code = """import glob, os
 for process in glob.glob("/proc/[0-9]*"):

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.slow
 KILL = "os.kill(os.getpid(), 9)"
 
 
+@pytest.mark.usually_on("local")
 def test_a_timeout_is_for_its_own_cell_unless_it_is_configured(driver, project):
     assert driver.fail("%worker=2;%timeout=1s\nimport time; time.sleep(600)").name == "TimeoutError"
     driver.run("%worker=2\nimport time")
@@ -21,6 +22,7 @@ def test_a_timeout_is_for_its_own_cell_unless_it_is_configured(driver, project):
     assert driver.fail("time.sleep(600)").name == "TimeoutError"
 
 
+@pytest.mark.usually_on("local")
 def test_training_resumes_from_a_folder_after_a_rank_is_killed_and_ends_with_the_same_weights(driver, project):
     (project / "rate").write_text("0.05")
     (project / "shapes.py").write_text("WIDTH = 8")
@@ -42,6 +44,7 @@ def test_training_resumes_from_a_folder_after_a_rank_is_killed_and_ends_with_the
     assert driver.run("%logs").stdout.count("] attempt ") == 6
 
 
+@pytest.mark.usually_on("local")
 def test_only_faults_in_the_starting_cell_are_retried_and_only_so_often(driver):
     start = "%worker=2;%retries=2\nimport os, k8strain\nif k8strain.rank == 0: print(k8strain.attempt); "
     for ending, name, attempts in (

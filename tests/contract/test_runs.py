@@ -42,6 +42,7 @@ def test_a_cell_continues_the_run_and_a_header_starts_afresh_in_the_same_pods(dr
     assert not set(driver.pods()) & set(pods)
 
 
+@pytest.mark.usually_on("local")
 def test_code_is_main_from_a_real_file(driver):
     code = (
         "import inspect, multiprocessing, pickle, sys\n"
@@ -67,6 +68,7 @@ def test_a_flood_arrives_whole_and_in_order(driver):
         assert lines == [f"{label} {i}.{j} {0:0100}" for i in range(100) for j in range(1000)]
 
 
+@pytest.mark.usually_on("local")
 def test_bad_input_leaves_the_run_alive(driver):
     driver.run("%worker=1\nx = 1")
     for text, advice in {
@@ -88,6 +90,7 @@ def test_release_ends_the_run_tidily_and_says_what_to_run_again(driver):
     assert driver.take("x") == 1
 
 
+@pytest.mark.usually_on("local")
 def test_the_last_run_s_open_files_are_flushed(driver):
     driver.run(
         "%worker=1\nimport atexit, csv, gzip\nlog = csv.writer(open('log', 'w'))\natexit.register(log.writerow, 'a')\n"
@@ -116,6 +119,7 @@ def test_a_pool_is_idle_only_when_all_of_it_is(driver):
     assert driver.run("%worker=2\nprint(2)").lines == ["[worker-0] 2", "[worker-1] 2"]
 
 
+@pytest.mark.usually_on("local")
 def test_a_notebook_with_no_header_can_start_again_after_a_loss(driver):
     assert driver.fail("import os\nos._exit(3)").exit_code == 3
     assert "The next cell starts a new run" in str(driver.fail("print(1)"))

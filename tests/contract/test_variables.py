@@ -7,6 +7,7 @@ import pytest
 from sos_k8strain.core.errors import TransferError
 
 
+@pytest.mark.usually_on("local")
 def test_an_input_starts_no_pods_and_reaches_every_rank_of_later_runs(driver):
     driver.give(lr=0.1)
     assert "No pods are held" in driver.run("%status").stdout
@@ -82,6 +83,7 @@ def test_a_cell_that_writes_into_a_copy_is_told_once(driver, project):
     assert driver.run("pass").notes == []
 
 
+@pytest.mark.usually_on("local")
 def test_a_value_too_large_to_outlive_its_run_says_what_ended_the_run(driver):
     driver.run("%worker=1;%cleanPolicy=all\nsmall, large = 1, list(range(50_000))")
     assert driver.take("small") == 1
@@ -89,6 +91,7 @@ def test_a_value_too_large_to_outlive_its_run_says_what_ended_the_run(driver):
         driver.take("large")
 
 
+@pytest.mark.usually_on("local")
 def test_an_input_that_has_outgrown_the_limit_stops_one_run_and_not_the_next(driver, project):
     (project / "data").touch()
     driver.give(data=project / "data")
@@ -97,6 +100,7 @@ def test_an_input_that_has_outgrown_the_limit_stops_one_run_and_not_the_next(dri
     assert driver.run("%worker=1\nprint('data' in dir())").stdout == "False\n"
 
 
+@pytest.mark.usually_on("local")
 def test_a_path_to_nothing_stays_as_it_is_and_a_refused_one_unbinds_its_name(driver):
     driver.give(data=Path("not/yet"))
     shown = driver.run("print(data)")

@@ -1,9 +1,11 @@
 import json
 import shutil
 
+import pytest
 from support.outside import ROOT, k8strain
 
 
+@pytest.mark.usually_on("local")
 def test_the_same_cell_trains_alike_from_a_folder_s3_and_hdfs(backend, stores, keys, project):
     notebook = ROOT / "notebooks/data/three-stores.ipynb"
     cells = ["".join(cell["source"]) for cell in json.loads(notebook.read_text())["cells"]]

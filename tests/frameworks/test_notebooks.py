@@ -7,6 +7,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/frameworks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.usually_on("local")
 def test_each_notebook(backend, provide, notebook, project):
     provide(notebook.stem)
     done = k8strain("run", shutil.copy(notebook, project))

@@ -49,6 +49,7 @@ def _served(tmp_path):
         yield
 
 
+@pytest.mark.usually_on("local")
 def test_the_framework_on_the_docs_page(driver, tmp_path):
     page = "docs/internals/adding-a-framework.md"
     ((group, entries),) = tomllib.loads(code_block(page, "entry-points"))["project"]["entry-points"].items()
@@ -81,6 +82,7 @@ def test_servers_start_first_and_are_left_out(driver, project):
     assert lines_of(shown, "ps-0") == ["1.0"]
 
 
+@pytest.mark.usually_on("local")
 def test_a_server_s_failure_is_the_cell_s(driver):
     error = driver.fail(HEADER + "import os\nif os.environ['ROLE'] == 'ps': 1 / 0\nprint('began')")
     assert (error.name, driver.shown.stdout) == ("ZeroDivisionError", "")
@@ -131,6 +133,7 @@ def test_a_rank_that_would_wait_for_ever_is_stopped_when_a_failed_pod_has_gone(d
     assert new_driver().fail(f"%wait {name}").name == "AssertionError"
 
 
+@pytest.mark.usually_on("local")
 def test_an_attached_run_knows_its_servers(driver, new_driver):
     error = driver.fail("%detach=true\n" + HEADER + "import os\nassert os.environ['ROLE'] != 'ps'")
     assert error.name == "AssertionError"

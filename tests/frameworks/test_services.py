@@ -77,6 +77,7 @@ def test_mpi_goes_on_sending_between_cells(provide, driver):
     assert list(answers(driver.run("train(1)")).values()) == [(4, AFTER_SIX)] * 4
 
 
+@pytest.mark.usually_on("local")
 def test_mpi_s_launcher_may_be_missing_or_fail(driver):
     header = "%framework=mpi;%worker=2\n"
     # Stand-ins for mpi4py, and for an mpiexec beside it that cannot do its job.

@@ -29,6 +29,7 @@ def _tensorflow(provide):
     provide("tensorflow")
 
 
+@pytest.mark.usually_on("kubernetes")
 def test_parameter_server_strategy(backend, request, driver, assert_on_two_nodes):
     cell = example("ParameterServerStrategy(resolver)").replace("import ", "import os\nprint(os.getpid())\nimport ", 1)
     shown = driver.run(cell)
@@ -50,6 +51,7 @@ def test_parameter_server_strategy(backend, request, driver, assert_on_two_nodes
     assert answers(driver.run(cell)) == {"chief-0": (3, AFTER_FIVE)}
 
 
+@pytest.mark.usually_on("local")
 def test_between_graph_replication(driver, assert_on_two_nodes):
     cell = example("replica_device_setter")
     for _ in range(2):

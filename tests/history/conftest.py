@@ -23,7 +23,12 @@ def mysql():
         yield server
 
 
-@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in ("postgresql", "mysql"))])
+def _on_server(name):
+    """In one worker, so that the server is started once."""
+    return pytest.param(name, marks=[pytest.mark.slow, pytest.mark.xdist_group(name)])
+
+
+@pytest.fixture(params=["sqlite", _on_server("postgresql"), _on_server("mysql")])
 def database(request, monkeypatch):
     """Ask for it before `history`."""
     if request.param != "sqlite":

@@ -38,6 +38,7 @@ def test_cd_reaches_the_ranks(notebook, project):
     assert notebook.run("K8sTrain", "print(os.getcwd())").stdout == f"{project}/it's #1\n"
 
 
+@pytest.mark.usually_on("local")
 def test_completion_of_settings_commands_and_live_names(backend, open_notebook):
     notebook = open_notebook("k8strain")
 

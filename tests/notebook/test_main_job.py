@@ -104,6 +104,7 @@ def test_the_main_job(backend, dataset, torchrun, r_kernel, add_kernel, open_not
 
 
 @pytest.mark.slow
+@pytest.mark.usually_on("kubernetes")
 def test_a_rank_that_fails_inside_a_collective_is_the_cause_and_running_again_works(backend, driver):
     start = "%framework=pytorch\n%worker=2\nimport torch, torch.distributed as dist\ndist.init_process_group('gloo')\n"
     error = driver.fail(start + "if dist.get_rank() == 1: raise ValueError('boom')\ndist.barrier()")

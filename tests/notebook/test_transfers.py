@@ -101,6 +101,7 @@ value = {
 """
 
 
+@pytest.mark.usually_on("local")
 def test_rich_values_keep_value_and_type_between_the_pythons(backend, notebook):
     notebook.run("Python3", RICH + "big = np.random.default_rng(0).bytes(10_000_000)")
     sent = notebook.run("K8sTrain", "%get value big --from Python3\n%put value --as copy\n%worker=2\nsize = len(big)")

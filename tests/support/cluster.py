@@ -159,12 +159,17 @@ def existing(image):
 
 @contextlib.contextmanager
 def own():
-    if (check := _script("check", must_pass=False)).returncode:
-        pytest.skip(f"{check.stdout.strip()}; or use --existing-cluster")
+    if lack := what_is_lacking():
+        pytest.skip(f"{lack}; or use --existing-cluster")
     with sharing.server("cluster", lambda: _script("running", must_pass=False).returncode == 0, _start, _stop):
         add_image(IMAGE, [PACKAGES])
         path = f"{HOME}/env/bin:{ORIGINAL_ENVIRON['PATH']}"
         yield Cluster({**ORIGINAL_ENVIRON, "KUBECONFIG": f"{HOME}/state/kubeconfig", "PATH": path}, IMAGE)
+
+
+def what_is_lacking():
+    """Why this machine cannot host the test cluster, if it cannot."""
+    return _script("check", must_pass=False).stdout.strip()
 
 
 def _start():
@@ -178,7 +183,15 @@ def _stop():
 
 def add_image(name, groups):
     """Each group of packages is one call of pip."""
-    _script("image", name, *(word for group in groups for word in (*group, "+")))
+    _script("image", name, *_words(groups))
+
+
+def install_packages(groups):
+    _script("packages", *_words(groups))
+
+
+def _words(groups):
+    return [word for group in groups for word in (*group, "+")]
 
 
 def _script(*arguments, must_pass=True):

@@ -21,6 +21,8 @@ _QUIET_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-gpu",  # emulating one costs most of the browser's CPU
+    "--disable-software-rasterizer",
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
 ]
 _SETTINGS = {
@@ -59,14 +61,14 @@ def serve_lab(folder, add_kernel):
 
 
 @contextlib.contextmanager
-def open_page(chromium, address):
+def open_page(chromium, address, scale):
     expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright:
         # Chromium's socket lies under TMPDIR, whose path under pytest is too long for one.
         browser = playwright.chromium.launch(
             executable_path=chromium, args=_QUIET_BROWSER, env={**os.environ, "TMPDIR": "/tmp"}
         )
-        page = browser.new_page(viewport={"width": 1000, "height": 960}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1000, "height": 960}, device_scale_factor=scale)
         frames = []
         page.set_default_timeout(_PATIENCE_MS)
         try:

@@ -5,10 +5,12 @@ import hashlib
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sos_k8strain.frameworks import FRAMEWORKS
 from support import cluster as clusters
+from support import operator
 from support.outside import ORIGINAL_ENVIRON
 from support.sharing import locked
 
@@ -35,9 +37,24 @@ def variables(name, backend):
 
 @functools.cache
 def image(name):
-    groups = (clusters.PACKAGES, *SETS[name]) if name == "accelerate" else SETS[name]
-    clusters.add_image(tag := f"k8strain.test/{name}:1", groups)
+    clusters.add_image(tag := f"k8strain.test/{name}:1", _image_groups(name))
     return tag
+
+
+def install_all():
+    """Ahead of the tests, which would otherwise wait for it, and share the cores with it."""
+    with ThreadPoolExecutor(2) as pool:
+        jobs = []
+        if not clusters.what_is_lacking():
+            images = [[clusters.PACKAGES], [operator.libraries()], *map(_image_groups, SETS)]
+            jobs += [pool.submit(clusters.install_packages, groups) for groups in images]
+        jobs += [pool.submit(_folder, name) for name in SETS]
+    for job in jobs:
+        job.result()
+
+
+def _image_groups(name):
+    return (clusters.PACKAGES, *SETS[name]) if name == "accelerate" else SETS[name]
 
 
 def _folder(name):
@@ -51,3 +68,7 @@ def _folder(name):
                 subprocess.run([*uv, "--prefix", partial, *group], env=ORIGINAL_ENVIRON, check=True)
             partial.rename(prefix)
     return prefix / f"lib/python3.{sys.version_info.minor}/site-packages"
+
+
+if __name__ == "__main__":
+    install_all()

@@ -17,7 +17,7 @@ IMAGE = "k8strain.test/operator:1"
 _RECIPE = (ROOT / "deploy/operator/Dockerfile").read_text()
 
 
-def _libraries():
+def libraries():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = re.search(r"/source\[(.*)\]", _RECIPE)[1].split(",")
     return [*project["dependencies"], *(each for extra in extras for each in project["optional-dependencies"][extra])]
@@ -26,7 +26,7 @@ def _libraries():
 @functools.cache
 def supervisor_image():
     """With every library that the Dockerfile installs. A supervisor brings its own source."""
-    add_image(name := "k8strain.test/supervisor:1", [_libraries()])
+    add_image(name := "k8strain.test/supervisor:1", [libraries()])
     return name
 
 
@@ -36,7 +36,7 @@ def make_image(folder):
     for line in re.findall(r"^COPY (.*) /source", _RECIPE, re.MULTILINE):
         for name in line.split():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
-    add_image(IMAGE, [_libraries(), ["--no-deps", str(folder)]])
+    add_image(IMAGE, [libraries(), ["--no-deps", str(folder)]])
 
 
 class Operator:
