@@ -40,6 +40,13 @@ def pytest_addoption(parser):
     parser.addoption("--mnist", metavar="FOLDER", help="train the main job on MNIST's gzipped idx files")
 
 
+def pytest_configure(config):
+    # Linux shares the cores among sessions first, and every rank starts one, so in a single session the workers would
+    # starve. Not at a terminal, where Ctrl-C must reach them.
+    if hasattr(config, "workerinput") and ORIGINAL_ENVIRON.get("CI") == "true":
+        os.setsid()
+
+
 def pytest_generate_tests(metafunc):
     option, test = metafunc.config.getoption, metafunc.definition
     is_narrowed = any(mark.args[0] == "backend" for mark in test.iter_markers("parametrize"))

@@ -11,7 +11,7 @@ ORIGINAL_ENVIRON = dict(os.environ)
 K8STRAIN = str(Path(sys.executable).with_name("k8strain"))
 
 
-def eventually(condition, what, seconds=90):
+def eventually(condition, what, seconds=180):
     """Waits for something that happens by itself. The limit is for a hang, and says nothing of speed."""
     began = time.monotonic()
     while not (result := condition()):
