@@ -138,5 +138,5 @@ def _save(path, text):
 def _assert_shown(expected, output):
     shown = [" ".join(line.split()) for line in output.splitlines()]
     for line in filter(None, (" ".join(line.split()) for line in expected.splitlines())):
-        pattern = re.escape(line).replace("…", ".*").replace(_RANDOM_SUFFIX, r"\w+")
+        pattern = re.escape(line).replace(r"\ …\ ", " (.* )?").replace("…", ".*").replace(_RANDOM_SUFFIX, r"\w+")
         assert any(re.fullmatch(pattern, each) for each in shown), f"no line reads {line!r} in:\n{output}"
