@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sos_k8strain.core.errors import CodeFailed, K8sTrainError
+from sos_k8strain.core.lifecycle import Outcome, RunState, Status
 
 FORMAT_VERSION = 1
 PENDING = "Pending"  # no supervisor has taken it up yet
@@ -18,8 +19,26 @@ STOPPED = "Stopped"
 ATTACHED = "Attached"  # a kernel has attached to it
 FINAL_PHASES = (SUCCEEDED, FAILED, STOPPED, ATTACHED)
 PHASES = (PENDING, STARTING, RUNNING, *FINAL_PHASES)
+_STATUSES = {
+    PENDING: Status(RunState.STARTING),
+    STARTING: Status(RunState.STARTING),
+    RUNNING: Status(RunState.RUNNING),
+    SUCCEEDED: Status(RunState.ENDED, Outcome.SUCCEEDED),
+    FAILED: Status(RunState.ENDED, Outcome.FAILED),
+    STOPPED: Status(RunState.ENDED, Outcome.INTERRUPTED),
+    ATTACHED: Status(RunState.TAKEN),
+}
 _MESSAGE_LIMIT = 1000
 _REPORT_LIMIT = 8000
+
+
+def phase_of(status: Status) -> str:
+    """The operator shows the same phases on a TrainingJob."""
+    if status.state in (RunState.STARTING, RunState.RESTARTING):
+        return STARTING
+    if status.state is RunState.TAKEN:
+        return ATTACHED
+    return {None: RUNNING, Outcome.SUCCEEDED: SUCCEEDED, Outcome.INTERRUPTED: STOPPED}.get(status.result, FAILED)
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,10 @@ class JobStatus:
     @property
     def is_final(self) -> bool:
         return self.phase in FINAL_PHASES
+
+    @property
+    def run_status(self) -> Status:
+        return Status(RunState.RESTARTING) if self.phase == STARTING and self.attempt else _STATUSES[self.phase]
 
     @property
     def may_retry(self) -> bool:

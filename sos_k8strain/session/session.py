@@ -14,6 +14,7 @@ from sos_k8strain.cell.parser import Cell, parse_cell
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, TransferError
+from sos_k8strain.core.lifecycle import RunState
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.history import writer
 from sos_k8strain.history.entries import Entry, Query
@@ -161,7 +162,7 @@ class Session:
             self._datasets.gateways.close()
             if (pool := self._runs.pools.current) is None:
                 return "No pods are held." + " %stop ends a detached run." * bool(
-                    self.run and self.run.pool.is_detached
+                    self.run and self.run.status.state is RunState.DETACHED
                 )
             seen = self._runs.release_as_asked(call, "%release removed its pods")
             return f"Released {phrases.count(len(pool.labels), 'pod')}." if seen else "Run ended."
@@ -223,13 +224,13 @@ class Session:
         run.pickles = [run.pickles, *cell.values_of("pickle")][-1]
         if not cell.has_code:
             return
-        if run.ended:
+        if run.status.is_over:
             raise self._runs.explain_loss(run)
         cwd = _working_folder()
         self._runs.waited_for = None
         with self._runs.tending(run, call):
-            if state := run.state():
-                call.screen.note(state)
+            if warning := run.warning():
+                call.screen.note(warning)
             delivery = self.inputs.deliver(run.bound, run.pool, call)
             run.shipment.add_imports(cell.code, cwd, cwd)
             for arguments in cell.pip_lines:

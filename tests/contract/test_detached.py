@@ -176,7 +176,7 @@ def test_a_run_whose_kernel_ended_before_it_sent_the_cell_does_not_pass_for_a_su
     def vanish(run, first, *rest):
         if getattr(first, "activity", None):  # the installing of packages
             return original(run, first, *rest)
-        run.pool.is_detached = True
+        run.detach()
         raise TransferError
 
     with monkeypatch.context() as patch:

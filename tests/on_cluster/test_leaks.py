@@ -28,12 +28,12 @@ driver.give(large=os.urandom(2 << 20))
 driver.run(sys.argv[4] + "%master=1;%worker=1;%idle=10s;%ttl=1s\\nimport time; time.sleep(1)")
 """
 STEPS = [
-    ("session.pool:Pool", "connect", 1),
-    ("session.pool:Pool", "prepare", 1),
-    ("session.pool:Pool", "send_all", 2),  # while an input is copied
-    ("session.run:Run", "start", 1),
-    ("session.run:Run", "_send", 1),
-    ("session.run:Run", "execute", 1),
+    ("session.pool.pool:Pool", "connect", 1),
+    ("session.pool.pool:Pool", "prepare", 1),
+    ("session.pool.pool:Pool", "send_all", 2),  # while an input is copied
+    ("session.run.run:Run", "start", 1),
+    ("session.run.run:Run", "_send", 1),
+    ("session.run.run:Run", "execute", 1),
 ]
 
 

@@ -52,7 +52,7 @@ def fetch(argument: str, run: Run | None, call: Call) -> None:
     if not name:
         raise CellError("%fetch needs a path in the pod, or a variable that holds one, as in %fetch checkpoints.")
     if run is None or run.folders is None or run.pool.closed:
-        raise CellError(f"There is nothing to fetch from: {run.ended if run else 'no run has started'}.")
+        raise CellError(f"There is nothing to fetch from: {run.status.reason if run else 'no run has started'}.")
     pod = (_rank_of(run.name, run.ranks, number) if number is not None else run.lead or run.ranks[0]).pod
     folders = run.pool.folders[pod]
     cwd = ("" if run.pool.group.shares_files else folders.workspace) + str(run.folders[0])

@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sos_k8strain.core import phrases
+from sos_k8strain.core import phrases, status_words
 from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.lifecycle import RunState, Status
 from sos_k8strain.history.entries import UNSETTLED, Entry, Query
 from sos_k8strain.session.commands.search import Search
 from sos_k8strain.session.detached import tables
@@ -17,8 +18,6 @@ from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.run.run import Run
 
 _LIMIT = 30
-_ENDINGS = {"succeeded": "succeeded", "failed": "failed", "timed out": "failed", "lost": "lost"}
-_ENDINGS |= dict.fromkeys(("interrupted", "stopped"), "interrupted")
 
 
 class _Request(NamedTuple):
@@ -50,7 +49,8 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
         earlier, count = [], 0
     entries = {entry.name: entry for entry in (*of_the_live, *earlier)}
     for entry in of_the_live:
-        if entry.status in UNSETTLED and (status := _ENDINGS.get(rows[entry.name].status)):
+        if entry.status in UNSETTLED and (outcome := rows[entry.name].outcome):
+            status = status_words.for_history(Status(RunState.ENDED, outcome))
             search.history.settle(entry.name, status=status, **facts.get(entry.name, {}))
             entries[entry.name] = dataclasses.replace(entry, **facts.get(entry.name, {}))
     words = request.text.lower().split()
@@ -72,7 +72,8 @@ def _row_of(entry: Entry) -> Row:
 
 def _fields(row: Row, entry: Entry | None) -> dict[str, object]:
     started = presenting.moment(row.started).isoformat(timespec="seconds")
-    return presenting.as_fields(entry) | row._asdict() | {"started": started}
+    shown = {name: getattr(row, name) for name in ("name", "status", "pods", "owner", "place")}
+    return presenting.as_fields(entry) | shown | {"started": started}
 
 
 def _words(text: str) -> list[str]:

@@ -3,8 +3,9 @@
 import contextlib
 from typing import TYPE_CHECKING
 
-from sos_k8strain.core import phrases
+from sos_k8strain.core import phrases, status_words
 from sos_k8strain.core.errors import CellError, PoolError, RunLost
+from sos_k8strain.core.lifecycle import Event, RunState
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.history.entries import ENDED, Entry
 from sos_k8strain.session.base.background import awaited
@@ -46,7 +47,7 @@ class RunCommands:
     def _own(self, name: str) -> Run | None:
         """A run of which this kernel knows more than any log."""
         run = self._known(name)
-        return run if run and not (run.pool.is_detached or run.pool.is_anothers) else None
+        return run if run and run.status.owns_pods else None
 
     def _known(self, name: str) -> Run | None:
         waited = self._runs.waited_for
@@ -72,7 +73,7 @@ class RunCommands:
         runs = self._runs
         if run := self._own(name):
             status = reports.status(run, runs.pools.current, self._inputs.names)
-            entry = self._search.recorded(run.name) if name and run.ended else None
+            entry = self._search.recorded(run.name) if name and run.status.is_over else None
             return "\n".join([status, *(presenting.outcome_of(entry) if entry else ())])
         if scheduled := self._search.schedule(name):
             return scheduled[0].status_of(scheduled[1])
@@ -141,7 +142,8 @@ class RunCommands:
     def _wait(self, name: str) -> str | None:
         if run := self._own(name):
             self._runs.waited_for = None if run is self._runs.current else self._runs.waited_for
-            return f"No cell of {run.name} is running. Its last one {_past(run.status)}."
+            outcome = status_words.past_tense(status_words.for_own_run(run.status))
+            return f"No cell of {run.name} is running. Its last one {outcome}."
         if (supervised := self._supervised(name)) and not supervised.standing.is_final:
             self._follow_supervised(supervised)
             return None
@@ -152,7 +154,7 @@ class RunCommands:
         return None
 
     def _attach(self, name: str) -> str | None:
-        if (run := self._own(name)) and not run.ended:
+        if (run := self._own(name)) and not run.status.is_over:
             self._runs.waited_for = None
             return f"Cells continue {run.name} already."
         runs, call = self._runs, self._call
@@ -174,7 +176,8 @@ class RunCommands:
             attaching.let_go(run, call)
             raise
         runs.add(run, None)
-        runs.pools.current, run.pool.is_detached = run.pool, False
+        runs.pools.current = run.pool
+        run.lifecycle.apply(Event.ATTACHED)
         call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt stops it, and a shutdown removes it.")
         if names := self._inputs.names:
             call.screen.note(f"It keeps its own variables. To give it {phrases.listing(names)}, %get again.")
@@ -186,14 +189,15 @@ class RunCommands:
         """Only this kernel's own runs go by part of their name, or by none."""
         runs, call = self._runs, self._call
         run = runs.named(name)
-        run = None if run and run.pool.is_anothers else run
+        run = None if run and run.status.state is RunState.TAKEN else run
         whole_name = run.name if run else name
         if run and run is runs.current and run.pool is runs.pools.current:
             attaching.stop(run, call)
+            run.detach()
             runs.pools.let_go(call)
             runs.any_cell_starts |= runs.starting_line is None
-        elif run and not run.pool.is_detached:
-            return f"Run {run.name} has ended already: {run.ended}."
+        elif run and run.status.owns_pods:
+            return f"Run {run.name} has ended already: {run.status.reason}."
         elif scheduled := self._search.schedule(name):
             return scheduled[0].end(scheduled[1], self._stop, call)
         elif (supervised := self._search.supervised(whole_name, whole_name_only=True)) and (
@@ -201,7 +205,7 @@ class RunCommands:
         ):
             return answer
         elif not (found := self._search.named(whole_name, whole_name_only=True)).pool.running:
-            return f"Run {found.record.name} has ended already. Its status is {found.status}."
+            return f"Run {found.record.name} has ended already. Its status is {status_words.for_discovered_run(found.status)}."
         elif (run := self._stop_found(found)) is None:
             return f"Removed the pods of {found.record.name}, with their logs, because they did not answer."
         return f"Stopped {run.name}. %logs and %wait still show what it left."
@@ -246,13 +250,10 @@ class RunCommands:
         try:
             run.follow(call, [])
         except RunLost as cause:
-            advice = "" if run.pool.is_anothers else f" `%logs {run.name}` shows what is left of its output."
-            advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not run.pool.is_anothers)
+            is_taken = run.status.state is RunState.TAKEN
+            advice = "" if is_taken else f" `%logs {run.name}` shows what is left of its output."
+            advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not is_taken)
             raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
         finally:
-            has_more = not run.pool.abandoned and not run.home.salvage(call)
+            has_more = run.status.state is not RunState.DETACHED and not run.home.salvage(call)
             attaching.let_go(run, call, keep_warm=has_more)
-
-
-def _past(status: str) -> str:
-    return status if status in ("succeeded", "failed") else f"was {status}"

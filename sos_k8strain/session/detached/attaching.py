@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sos_k8strain.backends.pod_exit import ExitKind
 from sos_k8strain.core.errors import CellError, DataError, Interrupted, PoolError, TransferError
+from sos_k8strain.core.lifecycle import Lifecycle, Outcome, RunState
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
@@ -15,7 +16,7 @@ from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.datasets.stored_output import StoredOutput
-from sos_k8strain.session.detached.discovered import REPLACED, DiscoveredRun
+from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.pool.pool import BRIEFEST_IDLE, NO_ANSWER, Pool
 from sos_k8strain.session.run.run import Run
 from sos_k8strain.session.transfer.downloads import Downloads
@@ -26,7 +27,7 @@ _STOP_SECONDS = 60.0
 
 
 def take_over(found: DiscoveredRun, cwd: Path, call: Call, *, gives_way: bool = False) -> Run:
-    """Its pool is still detached, so whatever goes wrong from here leaves the pods alone."""
+    """It is only WATCHING, so whatever goes wrong from here leaves the pods alone."""
     run = run_of(found, cwd)
     pool = run.pool
     try:
@@ -51,7 +52,7 @@ def held_by_another(found: DiscoveredRun) -> CellError:
 def run_of(found: DiscoveredRun, cwd: Path) -> Run:
     """With no connection to its pods."""
     record, group = found.record, found.pool.group
-    if found.status == REPLACED:
+    if found.status.outcome is Outcome.REPLACED:
         raise CellError(f"Another run has replaced {record.name} in its pods. `%logs {record.name}` shows its output.")
     # Only the user's own word lets pickles in, never a record that others can write.
     spec = dataclasses.replace(
@@ -65,9 +66,8 @@ def run_of(found: DiscoveredRun, cwd: Path) -> Run:
         retries=0,
     )
     pool = Pool(group, record.pods)
-    pool.is_detached = True
     home = Downloads(record.name, pool, cwd, _output_place(found, spec, cwd))
-    run = Run(record, spec, pool, ranks_of(record.roles), Shipment(), home)
+    run = Run(record, spec, pool, ranks_of(record.roles), Shipment(), home, Lifecycle(record.name, RunState.WATCHING))
     run.folders = (Path(record.folder), Path(record.folder))
     return run
 
@@ -105,11 +105,11 @@ def _output_place(found: DiscoveredRun, spec: RunSpec, cwd: Path) -> OutputPlace
 def let_go(run: Run, call: Call, *, keep_warm: bool = False) -> None:
     pool = run.pool
     try:
-        if not (keep_warm or run.record.stay_warm or pool.down or pool.is_anothers):
+        if not (keep_warm or run.record.stay_warm or pool.down or run.status.state is RunState.TAKEN):
             with contextlib.suppress(PoolError, Interrupted), call.tidying():
                 pool.ask_the_living(call, "the pods to answer", frame("linger", idle=BRIEFEST_IDLE))
     finally:
-        run.ended = run.ended or (pool.loss() if pool.lost else "it is detached")
+        run.detach()
         pool.close(call.screen)
 
 
@@ -118,10 +118,7 @@ def stop(run: Run, call: Call) -> None:
     pool = run.pool
     with call.wait("the ranks to stop", _STOP_SECONDS, NO_ANSWER) as wait:
         pool.send_all(frame("interrupt", cause="user"))
-        while run.is_busy:
-            wait.tick()
-            pool.listen()
-    run.record_ending(call)
+        run.await_stop(call, wait)
     if not run.home.salvage(call):
         raise TransferError("The ranks have stopped, but their pods are kept for the sake of output_dir.")
     run.end("%stop ended it", call)

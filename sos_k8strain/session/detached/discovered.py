@@ -9,13 +9,13 @@ from typing import Any
 
 from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.probing import peek
+from sos_k8strain.core import status_words
 from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.lifecycle import Outcome, RunState, Status
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.runtime.protocol.exit_record import read_mark
 
-REPLACED = "replaced"
-_GRAVEST_FIRST = ("lost", "timed out", "interrupted", "failed", "unreachable", "running", "starting", "succeeded")
 _THREADS = 8
 
 
@@ -36,12 +36,11 @@ class DiscoveredRun:
             return dict(zip(labels, threads.map(functools.partial(self._state, token), labels), strict=True))
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         if any(state.get("run") not in (None, self.record.name) for state in self.states.values()):
-            return REPLACED
-        statuses = {state["status"] for state in self.states.values()}
-        status = next((status for status in _GRAVEST_FIRST if status in statuses), "unknown")
-        return "never began" if status == "starting" and not self.is_watched else status
+            return Status(RunState.ENDED, Outcome.REPLACED)
+        words = [state["status"] for state in self.states.values()]
+        return status_words.from_agents(words, is_watched=self.is_watched, has_pods=bool(self.pool.running))
 
     def held_run(self) -> "DiscoveredRun":
         """The last record is not the pods' run if the start that stored it was then refused."""

@@ -5,9 +5,10 @@ import tempfile
 from typing import IO
 
 from sos_k8strain.core import phrases
+from sos_k8strain.core.lifecycle import Outcome
 from sos_k8strain.frameworks.layout import ranks_of
 from sos_k8strain.runtime.protocol.exit_record import read_mark
-from sos_k8strain.session.detached.discovered import REPLACED, DiscoveredRun
+from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.output.journal import Journal
 
 
@@ -31,7 +32,7 @@ def log_of(found: DiscoveredRun) -> tuple[Journal, str]:
 def _own_part(found: DiscoveredRun, label: str) -> tuple[IO[str], bool]:
     """A pod's log holds one run after another, and may have lost its oldest lines."""
     file = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="\n")  # noqa: SIM115 (returned)
-    is_inside, starts = found.status != REPLACED, 0
+    is_inside, starts = found.status.outcome is not Outcome.REPLACED, 0
     for line in found.pool.group.log(label):
         text = line.partition(" ")[2]
         if (mark := read_mark(text)) and "status" not in mark:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sos_k8strain.core import phrases
+from sos_k8strain.core import phrases, status_words
+from sos_k8strain.core.lifecycle import Outcome
 from sos_k8strain.frameworks.layout import ranks_of
-from sos_k8strain.session.detached.discovered import REPLACED, DiscoveredRun
+from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.monitoring.monitor import Monitor
 from sos_k8strain.session.monitoring.status import with_usage
 from sos_k8strain.session.run.run import Run
@@ -20,15 +21,27 @@ class Row(NamedTuple):
     started: float
     owner: str
     place: str
+    outcome: Outcome | None = None  # for a history that has not seen the run end
+    is_attached: bool = False
 
 
 def rows_of(own: Sequence[Run], found: Sequence[DiscoveredRun]) -> dict[str, Row]:
     """By name. `own` are those of which this kernel knows all."""
-    rows = [(each.record, each.status, _pods(each), each.pool.group.place) for each in found]
-    rows += [(run.record, run.status, "gone" if run.ended else "attached here", run.pool.group.place) for run in own]
-    return {
-        each.name: Row(each.name, status, pods, each.started, each.owner, place) for each, status, pods, place in rows
-    }
+    return {row.name: row for row in (*map(_row_of_found, found), *map(_row_of_own, own))}
+
+
+def _row_of_found(found: DiscoveredRun) -> Row:
+    record, word = found.record, status_words.for_discovered_run(found.status)
+    row = Row(record.name, word, _pods(found), record.started, record.owner, found.pool.group.place)
+    outcome = None if found.status.outcome in (Outcome.NEVER_BEGAN, Outcome.REPLACED) else found.status.outcome
+    return row._replace(outcome=outcome, is_attached=bool(found.pool.running) and found.is_watched)
+
+
+def _row_of_own(run: Run) -> Row:
+    record, status = run.record, run.status
+    word, pods = status_words.for_own_run(status), "gone" if status.is_over else "attached here"
+    row = Row(record.name, word, pods, record.started, record.owner, run.pool.group.place)
+    return row._replace(outcome=status.result, is_attached=not status.is_over)
 
 
 def of_rows(rows: Iterable[Row]) -> str:
@@ -44,14 +57,15 @@ def status_of(found: DiscoveredRun) -> str:
     headline = (
         f"Run {record.name}: {ranks} on {pool.group.place}, started {phrases.ago(record.started)} by {record.owner}."
     )
-    if found.status == REPLACED:
+    if found.status.outcome is Outcome.REPLACED:
         return f"{headline}\nAnother run has replaced it. `%logs {record.name}` shows its output."
     rows = [
         (label, str(state["status"]), pool.running[label].name if label in pool.running else str(pool.exits[label]))
         for label, state in found.states.items()
     ]
-    state = f"Status: {found.status}, after {phrases.duration(found.seconds)}. Pods: {_pods(found)}."
-    state += f" `%wait {record.name}` shows why." if found.status in ("failed", "lost") else ""
+    word = status_words.for_discovered_run(found.status)
+    state = f"Status: {word}, after {phrases.duration(found.seconds)}. Pods: {_pods(found)}."
+    state += f" `%wait {record.name}` shows why." if found.status.outcome in (Outcome.FAILED, Outcome.LOST) else ""
     monitor = Monitor.of_peeks(ranks_of(record.roles), found.states)
     return "\n".join([headline, state, with_usage([("NAME", "STATE", "POD"), *rows], monitor, "its latest cell")])
 

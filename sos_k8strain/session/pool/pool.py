@@ -14,6 +14,7 @@ from sos_k8strain.backends.contract import Pod, PodGroup
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, K8sTrainError, PoolError, RunLost
+from sos_k8strain.core.lifecycle import Event, Lifecycle
 from sos_k8strain.core.screen import Screen
 from sos_k8strain.frameworks.layout import Host
 from sos_k8strain.runtime.protocol.wire import HEARTBEAT_SECONDS, Frame, frame
@@ -65,8 +66,7 @@ class Pool:
         self.requirements: object = None  # what %packages last installed
         self.pip_lines: set[tuple[str, ...]] = set()
         self.has_servers = False  # in the latest run; they miss its cells' pip lines
-        self.abandoned = False  # a cell was given up, and may still be running in it
-        self.is_detached = False  # whether its pods stay when it is closed
+        self.lifecycle: Lifecycle | None = None  # of its latest run
         self.idle = 0.0
         self.active_at = time.monotonic()
         self.listener: Callable[[str, Frame], None] = lambda pod, event: None
@@ -86,8 +86,9 @@ class Pool:
         return self._removal is not None
 
     @property
-    def is_anothers(self) -> bool:
-        return any(link.is_displaced for link in self._links.values())
+    def is_owned(self) -> bool:
+        """Whether its pods go when it is closed."""
+        return self.lifecycle is None or self.lifecycle.status.owns_pods
 
     @property
     def may_have_finished(self) -> bool:
@@ -204,6 +205,8 @@ class Pool:
                 self.down.pop(pod, None)
                 self.lost[pod] = event.header["exit"]
                 self.unheard = max(self.unheard, event.header["unheard"])
+                if self.lifecycle and self.lost[pod].kind is ExitKind.TAKEN:
+                    self.lifecycle.apply(Event.TAKEN, reason=str(self.lost[pod]))
             self.listener(pod, event)
 
     def trouble(self) -> str:
@@ -213,7 +216,7 @@ class Pool:
         pod, ended = min(self.lost.items(), key=lambda each: each[1].kind is ExitKind.IDLE)
         if ended.kind is ExitKind.TAKEN:
             return str(ended)
-        if ended.kind in (ExitKind.IDLE, ExitKind.ENDED) and self.is_detached:
+        if ended.kind in (ExitKind.IDLE, ExitKind.ENDED) and not self.is_owned:
             return "its pods have ended" if len(self.lost) == len(self.labels) else f"{pod} has ended"
         if ended.kind is ExitKind.IDLE:
             return f"its pods sat idle for {phrases.duration(self.idle)} (%idle= sets how long they stay)"
@@ -239,7 +242,8 @@ class Pool:
         """Removes the pods, unless they are detached or taken. Returns why that could not be seen done, if so."""
         with self._closing:
             if self._removal is None:
-                they_stay = self.is_detached or self.is_anothers
+                # A link knows of another kernel before the run's thread does.
+                they_stay = not self.is_owned or any(link.is_displaced for link in self._links.values())
                 for link in self._links.values():
                     link.close(says_goodbye=they_stay)
                 self._removal = self._requests.submit(self._await_goodbyes if they_stay else self.group.remove)

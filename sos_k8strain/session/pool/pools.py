@@ -74,9 +74,9 @@ class Pools:
         return _close(pool, call)
 
     def let_go(self, call: Call) -> None:
-        """The current pool goes on by itself."""
+        """For a pool whose run has been detached or taken."""
         if pool := self.current:
-            pool.is_detached, self.current = True, None
+            self.current = None
             _close(pool, call)
 
     def close(self) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sos_k8strain.backends.contract import PodGroup
-from sos_k8strain.core import phrases
+from sos_k8strain.core import phrases, status_words
 from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.lifecycle import Status
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.history import curves
@@ -114,10 +115,11 @@ class Recorder:
         if is_due or self._log_length > _LOG_LENGTH or len(self._reports) > _REPORTS:
             self._send(is_last=False)
 
-    def end_cell(self, status: str, error: K8sTrainError | None, saved: Mapping[str, EncodedValue]) -> None:
+    def end_cell(self, run_status: Status, error: K8sTrainError | None, saved: Mapping[str, EncodedValue]) -> None:
         if not (cell_record := self._cell_record) or cell_record.status != "running":
             return
-        seconds = time.monotonic() - self._began
+        seconds, status = time.monotonic() - self._began, status_words.for_history(run_status)
+        error = None if status == "detached" else error  # it is about this kernel's wait, not about the cell
         # Keys are hidden before the text is cut, while they still look like keys.
         report = self.redactor(error.report)[-_REPORT_LIMIT:] if error else ""
         self._cell_record = dataclasses.replace(cell_record, status=status, report=report, seconds=seconds)
@@ -126,8 +128,7 @@ class Recorder:
         )
         if status != "detached":
             subject = f"Cell {cell_record.cell}" if cell_record.cell else "Installing packages"
-            outcome = status if status in ("succeeded", "failed") else f"was {status}"
-            text = f"{subject} {outcome} after {phrases.duration(seconds)}. {self._facts['error']}".rstrip()
+            text = f"{subject} {status_words.past_tense(status)} after {phrases.duration(seconds)}. {self._facts['error']}".rstrip()
             self.add_event(text, is_error=status != "succeeded")
             self._facts["results"] = functools.partial(small_results, dict(saved))
         self._has_unsummarised = True

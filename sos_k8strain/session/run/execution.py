@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from sos_k8strain.core import phrases
+from sos_k8strain.core import phrases, status_words
 from sos_k8strain.core.board import State
-from sos_k8strain.core.errors import Interrupted, PoolError
+from sos_k8strain.core.errors import Interrupted, PoolError, RunLost
+from sos_k8strain.core.lifecycle import Event, Lifecycle, Outcome
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.agent.local_ranks import STRAGGLER_SECONDS
 from sos_k8strain.runtime.protocol.rank_role import START_PATIENCE_SECONDS
@@ -19,6 +20,7 @@ from sos_k8strain.session.run.progress import Progress
 
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
 RECONNECT_SECONDS = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
+IS_DETACHED = "it is detached"
 Asked = list[Mapping[str, int]]  # commands whose reply may be an error
 _STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted", "stuck": "ended"}
 
@@ -27,6 +29,7 @@ class Execution:
     def __init__(
         self,
         pool: Pool,
+        lifecycle: Lifecycle,
         ranks: Sequence[RankPlan],
         dead: Mapping[int, Ending],
         file: str | None,
@@ -37,9 +40,10 @@ class Execution:
         self.file = file  # None, where another kernel sent it
         self.endings: dict[int, Ending] = {}  # in the order of their arrival
         self.busy = {rank.rank for rank in ranks if rank.rank not in dead}
-        self.interrupt_sent = False
+        self._interrupt_sent = False
         self.seconds = 0.0  # before it is followed, how long it has run already
         self._pool = pool
+        self._lifecycle = lifecycle
         self._ranks = ranks
         self._proceeding: Mapping[str, int] = {}
         self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
@@ -53,15 +57,34 @@ class Execution:
             self.busy.discard(rank)
             self.endings[rank] = ending
 
-    def state(self, call: Call) -> State:
+    def conclude(self, call: Call, *, is_setup: bool = False) -> None:
+        """Every rank has finished or gone, or a pod that the cell needs has."""
+        outcome = self._outcome(call)
+        if self.busy:
+            self._lifecycle.apply(Event.POD_LOST, outcome, self._pool.loss())
+        elif is_setup and outcome is Outcome.SUCCEEDED:
+            self._lifecycle.apply(Event.PACKAGES_INSTALLED)
+        else:
+            self._lifecycle.apply(Event.CELL_ENDED, outcome)
+
+    def give_up(self, call: Call, cause: BaseException | None) -> None:
+        pool = self._pool
+        if pool.is_owned:
+            reason = str(cause) if isinstance(cause, RunLost) else "it was given up when its pods did not respond"
+        else:
+            reason = pool.loss() if pool.lost else IS_DETACHED
+        self._lifecycle.apply(Event.GAVE_UP, self._outcome(call), reason)
+
+    def _outcome(self, call: Call) -> Outcome | None:
+        """None for a cell that goes on without this process."""
         causes = {ending.cause for ending in self.endings.values()}
         if self.busy:
-            return "detached" if self._pool.is_detached and not self.is_cut_short else "lost"
+            return Outcome.LOST if self._pool.is_owned or self.is_cut_short else None
         if "timeout" in causes:
-            return "failed"
-        if all(ending.kind == "finished" for ending in self.endings.values()):
-            return "finished"
-        return "interrupted" if call.interrupted or "user" in causes else "failed"
+            return Outcome.TIMED_OUT
+        if not self.has_trouble:
+            return Outcome.SUCCEEDED
+        return Outcome.INTERRUPTED if call.interrupted or "user" in causes else Outcome.FAILED
 
     @property
     def is_cut_short(self) -> bool:
@@ -104,10 +127,15 @@ class Execution:
         )
         try:
             self._wait(asked, progress, call, activity, chore)
+        except BaseException as error:  # the ranks may still be in this cell, and the next would take their results
+            self.give_up(call, error)
+            raise
+        else:
+            self.conclude(call, is_setup=bool(activity))
         finally:
             call.screen.waiting(None)
             self.seconds = progress.seconds
-            progress.finish(self.state(call))
+            progress.finish(status_words.for_display(self._lifecycle.status))
 
     def _wait(
         self, asked: Asked, progress: Progress, call: Call, activity: str | None, chore: Callable[[Call], None]
@@ -119,25 +147,26 @@ class Execution:
             pool.listen()
             if self.busy:
                 chore(call)
-                progress.tick("stopping" if self.interrupt_sent else "running")
+                progress.tick(status_words.for_display(self._lifecycle.status))
             asked = [each for each in asked if not pool.lost and pool.answers(each) is None]
             now = time.monotonic()
             awaited = self._let_the_rest_begin()
             if failed_at is None and self.has_trouble:
                 failed_at = now
-            if call.interrupted and pool.is_detached:
+            if call.interrupted and not pool.is_owned:
                 raise Interrupted("Stopped waiting, and the run goes on. %stop, with its name, would end it.")
             if user_at is None and call.interrupted:
                 user_at = now
-            if not self.interrupt_sent and (user_at or (failed_at and now - failed_at > STRAGGLER_SECONDS)):
-                self.interrupt_sent = True
+            if not self._interrupt_sent and (user_at or (failed_at and now - failed_at > STRAGGLER_SECONDS)):
+                self._interrupt_sent = True
+                self._lifecycle.apply(Event.INTERRUPT_SENT)
                 pool.send_all(frame("interrupt", cause="failure" if failed_at else "user"))
             if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
                 raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
             if not pool.down:
                 connected_at = now
             elif now - connected_at > RECONNECT_SECONDS:
-                pool.is_detached = True
+                self._lifecycle.apply(Event.DETACHED, reason=IS_DETACHED)
                 waited = phrases.duration(RECONNECT_SECONDS) + pool.trouble()
                 raise PoolError(f"Left the run detached after {waited}. Once your network is back, %wait follows it.")
             if now - connected_at > 1:
@@ -165,4 +194,4 @@ class Execution:
             return _STATES.get(ending.kind, "failed")
         if rank.rank not in self.busy or self.is_cut_short:
             return "lost" if rank.pod in self._pool.lost else "ended"
-        return "reconnecting" if rank.pod in self._pool.down else "stopping" if self.interrupt_sent else "running"
+        return "reconnecting" if rank.pod in self._pool.down else "stopping" if self._interrupt_sent else "running"

@@ -16,6 +16,7 @@ from sos_k8strain.core import phrases
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.errors import ClusterError, CodeFailed, DataError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.job_status import JobStatus
+from sos_k8strain.core.lifecycle import Lifecycle, RunState
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
@@ -120,6 +121,7 @@ class Launch:
                     wait.pause(REFUSED_PAUSE_SECONDS)
 
     def attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None] = Run.execute) -> None:
+        self._lifecycle = Lifecycle(self._name, RunState.RESTARTING if attempt else RunState.STARTING)
         with self._desk() as desk:
             self._attempt(attempt, self._plan(desk), execute, desk)
 
@@ -190,7 +192,8 @@ class Launch:
             raise PoolError(f"{error}{volumes.advice_on(str(error), attached)}") from None
         self._runs.end_run_in(pool, "a new run replaced it", call)
         ranks = lay_out(spec, self._name, hosts, attempt)
-        run = Run(self._with_keys(record, pool), spec, pool, ranks, shipment, Downloads(self._name, pool, cwd, place))
+        downloads = Downloads(self._name, pool, cwd, place)
+        run = Run(self._with_keys(record, pool), spec, pool, ranks, shipment, downloads, self._lifecycle)
         self._datasets.bindings = bindings
         if stored:
             run.home.keep_in(stored)
@@ -218,7 +221,7 @@ class Launch:
             try:
                 execute(run, code, call)
             finally:
-                if start.script and not (call.interrupted or pool.lost or pool.abandoned):
+                if start.script and not (call.interrupted or pool.lost or run.status.is_over):
                     run.end("its script ended", call, LAST_GRACE_SECONDS)
                     run.transcript.show(call.screen, everything=True)  # what exit handlers printed
 
@@ -249,10 +252,10 @@ class Launch:
             run.hand_over(code, call)
             if not spec.stay_warm:
                 run.pool.ask_the_living(call, "the pods to answer", frame("linger", idle=BRIEFEST_IDLE))
-        except BaseException:
-            run.pool.abandoned = True  # some ranks may have the cell, and others not
+        except BaseException as error:
+            run.give_up(call, error)
             raise
-        run.pool.is_detached = True
+        run.detach()
         if self._start.mandate:
             return
         end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"

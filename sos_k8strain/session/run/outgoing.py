@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from sos_k8strain.core import phrases
+from sos_k8strain.core import phrases, status_words
 from sos_k8strain.core.errors import TransferError
+from sos_k8strain.core.lifecycle import RunState
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.codec import VALUE_LIMIT, CodecError, Encoded, encode
 from sos_k8strain.runtime.codec.variables import EncodedValue, mapped, pack
@@ -18,7 +19,7 @@ OUTPUT_DIR = "k8strain.output_dir"
 
 def take(run: Run, expression: str, call: Call) -> EncodedValue:
     """Raises TransferError with text that completes "x cannot leave K8sTrain: ..."."""
-    if run.status == "detached" and expression != "run_info":
+    if run.status.state is RunState.DETACHED and not run.status.outcome and expression != "run_info":
         raise TransferError(f"the run is detached, and its cell has not been seen to end. Run `%wait {run.name}` first")
     try:
         if expression.startswith(BY_RANK):
@@ -26,7 +27,7 @@ def take(run: Run, expression: str, call: Call) -> EncodedValue:
         if expression == "run_metrics" and expression not in run.results.names:
             return EncodedValue(encode(run.transcript.metrics.table()))
         if expression == "run_info" and expression not in run.results.names:
-            facts = {"name": run.name, "status": run.status, "backend": run.spec.backend}
+            facts = {"name": run.name, "status": status_words.for_own_run(run.status), "backend": run.spec.backend}
             return EncodedValue(encode({**facts, "seconds": round(run.seconds, 3)}))
     except CodecError as error:
         raise TransferError(str(error)) from None

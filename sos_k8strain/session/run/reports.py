@@ -21,8 +21,8 @@ def status(run: Run | None, pool: Pool | None, inputs: Collection[str]) -> str:
     lines = []
     if run is None:
         lines.append("No run has started. A cell with a header such as %worker=2 starts one.")
-    elif run.ended:
-        lines.append(f"Run {run.name} has ended: {run.ended}.")
+    elif run.status.is_over:
+        lines.append(f"Run {run.name} has ended: {run.status.reason}.")
     else:
         lines.append(f"{headline(run)}; {phrases.count(run.cells, 'cell')} so far.")
         rows = [("RANK", "NAME", "STATE", "POD")]
@@ -33,7 +33,7 @@ def status(run: Run | None, pool: Pool | None, inputs: Collection[str]) -> str:
         lines += [
             run.results.origin and f"Ranks: {run.results.origin}. {run.preload_advice}".rstrip(),
             with_usage(rows, run.monitor, f"cell {run.monitor.sampled_cell}"),
-            run.state(),
+            run.warning(),
         ]
     if pool:
         left = phrases.duration(max(pool.active_at + pool.idle - time.monotonic(), 0))

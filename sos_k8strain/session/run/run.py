@@ -9,19 +9,20 @@ from pathlib import Path
 from sos_k8strain.backends.contract import Pod
 from sos_k8strain.backends.pod_exit import ExitKind
 from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError, RunLost
+from sos_k8strain.core.lifecycle import Event, Lifecycle, Outcome, RunState, Status
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.agent.folder import OUTPUT
 from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
 from sos_k8strain.runtime.protocol.wire import Frame, frame
-from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.base.call import Call, Wait
 from sos_k8strain.session.monitoring.monitor import Monitor, scope_of
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool.pool import ANSWER_SECONDS, Pool
 from sos_k8strain.session.recording.recorder import Recorder
 from sos_k8strain.session.run import hints, outcome, warnings
-from sos_k8strain.session.run.execution import Asked, Execution
+from sos_k8strain.session.run.execution import IS_DETACHED, Asked, Execution
 from sos_k8strain.session.run.outcome import Ending
 from sos_k8strain.session.run.preloading import Preload
 from sos_k8strain.session.run.results import Results
@@ -52,11 +53,13 @@ class Run:
         ranks: Sequence[RankPlan],
         shipment: Shipment,
         home: Downloads,
+        lifecycle: Lifecycle,
     ) -> None:
         self.record = record
         self.name = record.name
         self.spec = spec
         self.pool = pool
+        self.lifecycle = pool.lifecycle = lifecycle
         self.ranks = ranks
         self.shipment = shipment
         self.home = home
@@ -70,18 +73,20 @@ class Run:
         self.preload_advice = ""
         self.cells = 0
         self.seconds = 0.0
-        self.status = "failed"  # of its last cell
-        self.broken = False
+        self.broken = False  # whether its ranks may disagree on which collective comes next
         self.pickles = spec.pickles
-        self.ended: str | None = None  # why its processes have gone
         self.dead: dict[int, Ending] = {}
         self.servers = {rank.rank for rank in ranks if rank.rank_role.serves}  # others join them as they say so
         self.bound: dict[str, Input] = {}
         self.results = Results(pool.labels[0])
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
-        self._execution = Execution(pool, ranks, {}, None)
-        self._has_left = False
+        self._execution = Execution(pool, lifecycle, ranks, {}, None)
+        self._missed_its_cell = False  # on some pod, because the kernel that was sending it ended
         self._unanswered: Asked = []
+
+    @property
+    def status(self) -> Status:
+        return self.lifecycle.status
 
     @property
     def clients(self) -> list[RankPlan]:
@@ -100,8 +105,12 @@ class Run:
     @property
     def gone(self) -> str | None:
         """Why no rank can be asked anything, if so."""
-        if self.ended or self.pool.lost:
-            return self.ended or self.pool.loss()
+        if self.status.is_over:
+            return self.status.reason
+        if self._missed_its_cell:
+            return "its last cell never began"
+        if self.pool.lost:
+            return self.pool.loss()
         if self.lead:
             return None
         return "only servers are left of its ranks" if self.servers - self.dead.keys() else "none of its ranks is left"
@@ -109,7 +118,7 @@ class Run:
     @property
     def absence(self) -> str | None:
         """The same, as a clause."""
-        if self.pool.is_detached and not self.pool.lost:
+        if not self.status.owns_pods and not self.pool.lost:
             return f"the run is detached (`%attach {self.name}` reaches its ranks)"
         return self.gone and f"the run is gone ({self.gone})"
 
@@ -160,7 +169,7 @@ class Run:
         for rank in self.ranks:
             if rank.pod in states and states[rank.pod]["cell"] < self.cells:
                 self._execution.settle(rank.rank, outcome.never_began(rank.label))
-                self.ended = "its last cell never began"
+                self._missed_its_cell = True
                 if rank.pod == self.results.lead_pod:
                     self.results.begin_cell()  # what it has is an earlier cell's
 
@@ -172,7 +181,7 @@ class Run:
 
     def execute(self, code: Code, call: Call, advise: Callable[[Ending], str] = lambda _: "") -> None:
         """Returns when every rank has finished the cell or gone."""
-        told = self.state() if self.cells else ""
+        told = self.warning() if self.cells else ""
         self.follow(call, self._send(code), code.activity, advise, told)
 
     def hand_over(self, code: Code, call: Call) -> None:
@@ -180,15 +189,16 @@ class Run:
         asked = self._send(code)
         if not self._execution.await_starters(asked, call):
             self.follow(call, [])  # to the server's error
-        self.status, self.saw_it_all = "detached", False
+        self.saw_it_all = False
         self.recorder.leave_untold()
 
     def _send(self, code: Code) -> Asked:
         is_first = self.cells == 0 and not code.activity
         starters = [rank.rank for rank in self.ranks if is_first and rank.rank_role.starts_first]
-        self._execution = Execution(self.pool, self.ranks, self.dead, code.file, starters)
+        self._execution = Execution(self.pool, self.lifecycle, self.ranks, self.dead, code.file, starters)
         if self.cells == 0:  # a rank that died as it started has failed this cell
             self._execution.endings.update(self.dead)
+        self.lifecycle.apply(Event.CELL_SENT)
         self.cells += not code.activity
         self.recorder.begin_cell(self.cells)
         self.monitor.cell = self.cells
@@ -223,14 +233,30 @@ class Run:
             error = failure
             raise
         finally:
-            self.record_ending(call, error)
+            self._record_ending(error)
 
-    def record_ending(self, call: Call, error: K8sTrainError | None = None) -> None:
-        state = "detached" if self.pool.is_anothers else self._execution.state(call)
+    def await_stop(self, call: Call, wait: Wait) -> None:
+        """For a run whose ranks have been interrupted, and whose output is not wanted."""
+        while self.is_busy:
+            wait.tick()
+            self.pool.listen()
+        if self.status.state is RunState.WATCHING:
+            self._execution.conclude(call)
+            self._record_ending(None)
+
+    def give_up(self, call: Call, cause: BaseException | None = None) -> None:
+        """Some ranks may have the cell, and others not."""
+        self._execution.give_up(call, cause)
+
+    def detach(self) -> None:
+        """Closing the pool then leaves its pods."""
+        reason = self.gone if self._missed_its_cell or self.pool.lost else None
+        self.lifecycle.apply(Event.DETACHED, reason=reason or IS_DETACHED)
+
+    def _record_ending(self, error: K8sTrainError | None) -> None:
         self.transcript.gather(open_lines=True)
         self.monitor.digest()
-        status = "succeeded" if state == "finished" else state
-        self.recorder.end_cell(status, None if state == "detached" else error, self.results.saved)
+        self.recorder.end_cell(self.status, error, self.results.saved)
 
     def _follow(
         self, call: Call, asked: Asked, activity: str | None, advise: Callable[[Ending], str], told: str
@@ -238,12 +264,7 @@ class Run:
         execution, pool = self._execution, self.pool
         try:
             execution.follow(asked, self.transcript, self.monitor, call, activity, self._while_running)
-        except BaseException:  # the ranks may still be in this cell, and the next would take their results
-            pool.abandoned = True
-            raise
         finally:
-            state = execution.state(call)
-            self.status = "succeeded" if state == "finished" else state
             self.seconds += execution.seconds
             if execution.seconds > _BRIEF_SECONDS:
                 pool.send_all(frame("keep"))  # the idle time counts from here in every pod
@@ -254,9 +275,9 @@ class Run:
         endings = list(execution.endings.values())
         self.broken |= outcome.is_broken(endings)
         self.fault = outcome.fault_of(endings)
-        stopped, several = state == "interrupted", len(self.ranks) > 1
-        is_news = not activity and self.state() != told  # a cell of a broken run begins by saying so
-        last_words = self._warning() if is_news else ""
+        stopped, several = self.status.outcome is Outcome.INTERRUPTED, len(self.ranks) > 1
+        is_news = not activity and self.warning() != told  # a cell of a broken run begins by saying so
+        last_words = self._warning_of_a_break() if is_news else ""
         if stopped and self._goes_on and not self.broken:
             last_words = warnings.of_an_interrupt(len(self.clients))
 
@@ -267,12 +288,10 @@ class Run:
             raise error
 
     def note_loss(self) -> None:
+        """Works out whether running it again might help."""
         pool = self.pool
-        is_starved = any(ended.kind is ExitKind.OUT_OF_MEMORY for ended in pool.lost.values())
-        self.fault = None if is_starved or pool.may_have_finished or pool.is_anothers or not pool.lost else pool.loss()
-        had_the_cell = all(state["cell"] == self.cells for state in pool.farewells.values())
-        if pool.may_have_finished and self._execution.busy and had_the_cell:
-            pool.is_detached = True  # its logs may have the results
+        is_final = any(ended.kind in (ExitKind.OUT_OF_MEMORY, ExitKind.TAKEN) for ended in pool.lost.values())
+        self.fault = None if is_final or pool.may_have_finished or not pool.lost else pool.loss()
 
     def ask(
         self, ranks: Sequence[RankPlan], what: str, text: str, call: Call, limit: float = ANSWER_SECONDS
@@ -286,32 +305,37 @@ class Run:
             self.pool.send_all(frame("interrupt", cause=None))
             raise
 
-    def state(self) -> str:
+    def warning(self) -> str:
         """What a user should know before running another cell; empty if all is well."""
-        return (warning := self._warning()) and warnings.of_servers(self.dead.values()) + warning
+        return (warning := self._warning_of_a_break()) and warnings.of_servers(self.dead.values()) + warning
 
     def end(self, reason: str, call: Call, grace: float = GRACE_SECONDS) -> None:
-        """Ends the ranks, and brings home what they leave. If that fails at first, it raises and ends nothing."""
-        pool = self.pool
-        try:
-            if pool.abandoned or self._has_left or pool.is_anothers:
+        """Ends the ranks, and downloads what they leave. If that fails at first, it raises and ends nothing."""
+        if (state := self.status.state) in (RunState.ENDED, RunState.DETACHED, RunState.TAKEN):
+            return
+        pool, keeps_pods = self.pool, self._may_have_finished_unseen  # their logs may have the results
+        with contextlib.suppress(RunLost):  # there is nothing left to save
+            if state is RunState.UNRESPONSIVE:
                 pass
             elif pool.lost:
                 pool.send_all(frame("interrupt", cause="failure"))  # the survivors' files settle, and their pods idle
                 if not self.home.salvage(call):
-                    pool.is_detached, self.fault = True, None  # a retry would start from older files
+                    keeps_pods, self.fault = True, None  # a retry would start from older files
             else:
                 self.home.rescue_output(call, ranks_have_ended=False)
-                self.ended = self.ended or reason
+                self.lifecycle.apply(Event.END_BEGUN, reason=reason)
                 self._dismiss_ranks(call, grace)
                 self.home.rescue_output(call, ranks_have_ended=True)
-        except RunLost:
-            pass  # there is nothing left to save
-        if not (self._has_left or pool.is_anothers):
+        if self.status.state is not RunState.TAKEN:
+            self.lifecycle.apply(Event.DETACHED if keeps_pods else Event.RANKS_ENDED, reason=reason)
             self.transcript.gather(open_lines=True)
-            self.recorder.add_event(f"Its ranks ended: {self.ended or reason}.", is_error=bool(pool.lost))
+            self.recorder.add_event(f"Its ranks ended: {self.status.reason}.", is_error=bool(pool.lost))
             self.recorder.flush()
-        self.ended, self._has_left = self.ended or reason, True
+
+    @property
+    def _may_have_finished_unseen(self) -> bool:
+        had_the_cell = self.cells > 0 and all(state["cell"] == self.cells for state in self.pool.farewells.values())
+        return had_the_cell and self.pool.may_have_finished and bool(self._execution.busy)
 
     def _while_running(self, call: Call) -> None:
         self.home.while_running(call)
@@ -320,9 +344,9 @@ class Run:
     @property
     def _goes_on(self) -> bool:
         """Whether cells can follow."""
-        return self.spec.stay_warm and not self.pool.lost and not self.pool.is_detached
+        return self.spec.stay_warm and not self.pool.lost and self.status.owns_pods
 
-    def _warning(self) -> str:
+    def _warning_of_a_break(self) -> str:
         return warnings.of_a_break(self.survivors) if self.broken and self._goes_on else ""
 
     def _dismiss_ranks(self, call: Call, grace: float) -> None:

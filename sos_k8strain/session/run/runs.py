@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from sos_k8strain.core.errors import CellError, K8sTrainError, RunLost
+from sos_k8strain.core.lifecycle import Event, Outcome, RunState
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.pool.pools import Pools
@@ -48,45 +49,46 @@ class Runs:
             self.pools.release(call, str(cause))
             raise self.explain_loss(run) from None
         finally:
-            if run.pool.is_detached:
+            if run.status.is_in_a_cell:
+                run.give_up(call)
+            if not run.status.owns_pods:
                 self.pools.let_go(call)
-                run.ended = run.ended or "it is detached"
-            elif run.pool.abandoned:
-                self.pools.release(call, "it was given up when its pods did not respond")
+            elif run.status.state is RunState.UNRESPONSIVE:
+                self.pools.release(call, run.status.reason)
             elif not run.spec.stay_warm:
                 self.release_as_asked(call, "%cleanPolicy released its pods")
             elif run.pool.lost:
                 self.pools.notice_loss(call)
-            elif not run.ended:
+            elif not run.status.is_over:
                 with contextlib.suppress(RunLost):  # the next cell tells of it
                     run.home.bring_output(call)
-            if run.cells == 0:
-                run.ended = run.ended or "its first cell never began"
+            if run.cells == 0 and not run.status.is_over:
+                run.lifecycle.apply(Event.END_BEGUN, reason="its first cell never began")
 
     def notice_losses(self, call: Call) -> None:
         self.pools.notice_loss(call)
-        run = self.current
-        if run and not run.ended and not run.lead:
-            first = run.dead[min(run.dead)] if run.dead else None
-            run.ended = f"{run.gone} ({first.label}: {first.summary})" if first else run.gone
+        if (run := self.current) and not run.status.is_over and (gone := run.gone):
+            first = run.dead[min(run.dead)] if run.dead and not run.lead else None
+            run.lifecycle.apply(Event.END_BEGUN, reason=f"{gone} ({first.label}: {first.summary})" if first else gone)
 
     def explain_loss(self, run: Run) -> K8sTrainError:
-        if run.pool.is_anothers:
-            return RunLost(f"The run {run.name} goes on, but {run.ended}. `%attach {run.name}` takes it back.")
-        if run.pool.is_detached and not run.pool.lost:
+        state, reason = run.status.state, run.status.reason
+        if state is RunState.TAKEN:
+            return RunLost(f"The run {run.name} goes on, but {reason}. `%attach {run.name}` takes it back.")
+        if state is RunState.DETACHED and not run.pool.lost:
             return CellError(
                 f"This cell would continue the run {run.name}, which is detached. `%attach {run.name}` takes it back, "
                 "and a header such as %worker=1 starts another."
             )
         self.any_cell_starts |= self.starting_line is None
-        if run.pool.is_detached and run.status == "lost" and run.pool.may_have_finished:
+        if state is RunState.DETACHED and run.status.outcome is Outcome.LOST and run.pool.may_have_finished:
             where = f", with %output={run.home.place.claim} above it," if run.home.place.claim else ""
-            return RunLost(f"The cell was not seen to end: {run.ended}. `%wait {run.name}`{where} shows what it left.")
+            return RunLost(f"The cell was not seen to end: {reason}. `%wait {run.name}`{where} shows what it left.")
         if self.starting_line is None:
             remedy = "The next cell starts a new run: run this notebook's K8sTrain cells again, from the first."
         else:
             remedy = f"Run the cell with `{self.starting_line}` again, and then the cells that follow it."
-        return RunLost(f"The run {run.name} is gone, with its variables: {run.ended}. {remedy}")
+        return RunLost(f"The run {run.name} is gone, with its variables: {reason}. {remedy}")
 
     def release_as_asked(self, call: Call, reason: str) -> bool:
         seen = self.pools.release(call, reason)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sos_k8strain.core.errors import Interrupted, K8sTrainError
-from sos_k8strain.core.job_status import STARTING, STOPPED, SUCCEEDED, JobStatus
+from sos_k8strain.core.errors import K8sTrainError
+from sos_k8strain.core.job_status import JobStatus, phase_of
+from sos_k8strain.core.lifecycle import Outcome, RunState, Status
 from sos_k8strain.history.redaction import Redactor
 
 
@@ -12,10 +13,11 @@ def verdict(
     standing: JobStatus, error: K8sTrainError | None, fault: str | None, results: Mapping[str, Any], redactor: Redactor
 ) -> JobStatus:
     if fault and standing.may_retry:
-        again = standing.but(phase=STARTING, attempt=standing.attempt + 1, fault=redactor(fault))
+        phase = phase_of(Status(RunState.RESTARTING))
+        again = standing.but(phase=phase, attempt=standing.attempt + 1, fault=redactor(fault))
         return again.but(message=again.restart_note)
-    if isinstance(error, Interrupted):
-        return standing.but(phase=STOPPED, message="It was interrupted.", results=results)
-    if error:
-        return standing.failed_with(error, redactor).but(results=results)
-    return standing.but(phase=SUCCEEDED, message="", results=results)
+    outcome = Outcome.of(error)
+    ended = standing.but(phase=phase_of(Status(RunState.ENDED, outcome)), results=results)
+    if error and outcome is Outcome.FAILED:
+        return ended.failed_with(error, redactor)
+    return ended.but(message="It was interrupted." if error else "")

@@ -7,6 +7,7 @@ from sos_k8strain.backends.contract import START_SECONDS
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.job_status import PENDING, RUNNING, STARTING, JobStatus
+from sos_k8strain.core.lifecycle import Event, RunState
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import ApiError
 from sos_k8strain.session.base.background import awaited
@@ -20,8 +21,8 @@ from sos_k8strain.session.supervisor.attempts import conclude, find_attempt
 _ADVICE = "`kubectl describe job {}` shows its supervisor."
 
 
-class Outcome(NamedTuple):
-    """Of the last attempt, whose pods this kernel is still connected to."""
+class LastAttempt(NamedTuple):
+    """One whose pods this kernel is still connected to."""
 
     run: Run
     error: K8sTrainError | None
@@ -62,7 +63,7 @@ def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] =
 
 def follow(
     supervisor: Supervisor, site: RunSpec, take_over: Callable[[DiscoveredRun], Run], call: Call, *, is_own: bool
-) -> Outcome:
+) -> LastAttempt:
     """An interrupt stops a cell that `is_own`, and otherwise only the waiting."""
     while True:
         standing = await_phase(supervisor, call)
@@ -77,10 +78,10 @@ def follow(
         run = take_over(found)
         try:
             error = _follow_attempt(run, call, is_own=is_own)
-            if run.pool.is_anothers:
+            if run.status.state is RunState.TAKEN:
                 raise RunLost(f"The run {run.name} goes on, but {run.pool.loss()}.")
             if conclude(supervisor, run, error, call).attempt == standing.attempt:
-                return Outcome(run, error)
+                return LastAttempt(run, error)
         except BaseException:
             attaching.let_go(run, call)
             raise
@@ -90,18 +91,18 @@ def follow(
 
 def _follow_attempt(run: Run, call: Call, *, is_own: bool) -> K8sTrainError | None:
     call.screen.note(f"{reports.headline(run)}.")
-    run.pool.is_detached = not is_own
+    if is_own:
+        run.lifecycle.apply(Event.ATTACHED)
     try:
         run.follow(call, [])
     except RunLost as cause:
         run.note_loss()
         return RunLost(f"The run {run.name} was lost: {cause}.")
     except K8sTrainError as error:
-        if run.pool.abandoned and not (is_own and isinstance(error, Interrupted)):
+        is_stopped = run.status.state is RunState.UNRESPONSIVE and isinstance(error, Interrupted)
+        if run.status.event is Event.GAVE_UP and not is_stopped:
             raise
         return error
-    finally:
-        run.pool.is_detached = True
     return None
 
 

@@ -8,7 +8,8 @@ from typing import TypeVar
 from sos_k8strain.backends.supervisor.schedules import Scheduled, find_schedules
 from sos_k8strain.backends.supervisor.supervisors import Supervisor, find_supervisors
 from sos_k8strain.core import phrases
-from sos_k8strain.core.job_status import ATTACHED, STARTING
+from sos_k8strain.core.job_status import ATTACHED
+from sos_k8strain.core.lifecycle import RunState
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.target import find_target
@@ -42,11 +43,13 @@ class Inventory:
         rows = {}
         for each in self.supervisors:
             standing, row = each.standing, listed.get(each.name)
-            status = "restarting" if standing.phase == STARTING and standing.attempt else standing.phase.lower()
-            if row and (standing.phase == ATTACHED or row.pods.startswith("attached")):
+            status = "restarting" if standing.run_status.state is RunState.RESTARTING else standing.phase.lower()
+            if row and (standing.phase == ATTACHED or row.is_attached):
                 continue
             pods = (row.pods if row else "gone") if standing.is_final else "supervised"
-            rows[each.name] = Row(each.name, status, pods, each.started, each.owner, self.place)
+            rows[each.name] = Row(
+                each.name, status, pods, each.started, each.owner, self.place, standing.run_status.outcome
+            )
         for plan in self.schedules:
             status = "suspended" if plan.is_suspended else "scheduled"
             rows[plan.name] = Row(plan.name, status, plan.schedule.cron, plan.started, plan.owner, self.place)

@@ -18,6 +18,7 @@ from sos_k8strain.backends.supervisor import manifests
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, STARTING, SUCCEEDED, JobStatus
+from sos_k8strain.core.lifecycle import RunState
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.ownership import reference_to
 from sos_k8strain.core.user import act_for
@@ -216,7 +217,7 @@ class _Duty:
                 raise
             except K8sTrainError as failure:
                 error = failure
-            if run.pool.is_anothers or call.interrupted:
+            if run.status.state is RunState.TAKEN or call.interrupted:
                 return
             if is_stored and not run.home.salvage(call):
                 error = error or PoolError(f"The cell has ended, but output_dir is not all in {found.record.output}.")

@@ -171,9 +171,10 @@ class Submission:
         spec, call = self._spec, self._call
         if found:
             run = attaching.run_of(found, self._start.cwd)
+            run.detach()
             run.pool.close(call.screen)
             self._describe(run)
-            run.status, run.cells, run.ended, run.saw_it_all = "detached", 1, "it is detached", False
+            run.cells, run.saw_it_all = 1, False
             self._runs.add(run, self._start.cell.starting_line)
             call.screen.note(f"{reports.headline(run)}.")
         restarts = f", and a supervisor restarts it up to {phrases.count(spec.retries, 'time')}" * bool(spec.retries)
@@ -200,7 +201,7 @@ class Submission:
 
         run, error = follow(supervisor, self._spec, take_over, call, is_own=True)
         runs.add(run, self._start.cell.starting_line)
-        runs.pools.current, run.pool.is_detached = run.pool, False
+        runs.pools.current = run.pool
         with runs.tending(run, call):
             if not run.pool.lost:
                 Supervised(supervisor, self._spec, call).relieve(run)

@@ -46,7 +46,7 @@ class Supervised:
             )
         following.await_phase(self._supervisor, self._call)
 
-    def follow(self, take_over: Callable[[DiscoveredRun], Run]) -> following.Outcome:
+    def follow(self, take_over: Callable[[DiscoveredRun], Run]) -> following.LastAttempt:
         return following.follow(self._supervisor, self._site, take_over, self._call, is_own=False)
 
     def status(self) -> str:
