@@ -20,6 +20,7 @@ from support.stores import on_loopback
 
 from sos_k8strain.backends.local.files import PoolFiles
 from sos_k8strain.backends.local.pods import LocalPods
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS, TIMEOUTS_VARIABLE
 
 SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel", "stores"}
 OPERATORS = ("kubeflow", "trainer", "kubedl")
@@ -134,6 +135,18 @@ def project(tmp_path, monkeypatch):
         if found := LocalPods.found(PoolFiles(folder, files)):
             found.group.claim()
             found.group.remove()
+
+
+@pytest.fixture
+def shorten(monkeypatch):
+    """Sets fields of `Timeouts`, in this process and in the kernels and agents that it starts from now on."""
+
+    def set_timeouts(**seconds):
+        for name, value in seconds.items():
+            monkeypatch.setattr(TIMEOUTS, name, value)
+        monkeypatch.setenv(TIMEOUTS_VARIABLE, json.dumps(vars(TIMEOUTS)))
+
+    return set_timeouts
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,6 @@ from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.core.stream import Stream
 
 START_SECONDS = 15 * 60  # a new node and a 10 GB image
-QUEUE_SECONDS = 24 * 3600  # a night behind other people's runs, and a working day
 RUNTIME_FOLDER = Path(str(importlib.resources.files("sos_k8strain.runtime")))
 
 

@@ -4,7 +4,7 @@ from typing import Protocol
 
 
 class Stream(Protocol):
-    """Used by one thread. It raises OSError when it breaks, ends, or blocks for `wire.SILENCE_SECONDS`."""
+    """Used by one thread. It raises OSError when it breaks, ends, or blocks for `TIMEOUTS.silence`."""
 
     def fileno(self) -> int: ...
 

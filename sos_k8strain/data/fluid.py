@@ -15,13 +15,13 @@ from sos_k8strain.core.ownership import OUR_LABELS, owned_by
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores import credentials
 from sos_k8strain.data.work import Work
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 
 if TYPE_CHECKING:
     from sos_k8strain.kube.api import Api
 
 
 SCHEMES = ("s3", "https", "http", "hdfs", "pvc")
-UNANSWERED_SECONDS = 30.0
 _START_SECONDS = 15 * 60.0
 _DEFAULT_SIZE = "10Gi"
 _S3 = "alluxio.underfs.s3."
@@ -137,7 +137,7 @@ class Fluid:
             if phase == "Failed":
                 said = [each["message"] for each in status.get("conditions") or () if each.get("message")]
                 raise StoreError(f"Fluid failed ({said[-1] if said else 'it gives no reason'})", advice)
-            if not phase and waited > UNANSWERED_SECONDS:
+            if not phase and waited > TIMEOUTS.controller:
                 raise StoreError("Fluid's resources are defined, but no controller answers", "Ask an administrator")
             if waited > limit:
                 raise StoreError(f"it is still {phase} after {phrases.duration(limit)}", advice)

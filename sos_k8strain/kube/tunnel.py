@@ -14,7 +14,7 @@ import websocket
 from kubernetes.stream.ws_client import websocket_proxycare
 
 from sos_k8strain.kube.api import CONNECT_SECONDS, Api
-from sos_k8strain.runtime.protocol.wire import SILENCE_SECONDS
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 
 _DATA, _ERRORS = 0, 1  # each message starts with its channel, and each channel with the port's two bytes
 _PIECE = 1 << 18
@@ -45,7 +45,7 @@ class Tunnel:
                 redirect_limit=0,
                 **proxy,
             )
-        self._websocket.settimeout(SILENCE_SECONDS)
+        self._websocket.settimeout(TIMEOUTS.silence)
         assert self._websocket.sock is not None
         self._socket: socket.socket = self._websocket.sock
 

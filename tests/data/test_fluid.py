@@ -11,8 +11,6 @@ from support.driver import once
 from support.outside import ROOT, eventually
 from support.stores import KEYS, write_files
 
-from sos_k8strain.data import fluid
-
 pytestmark = pytest.mark.exclusive("cluster-stores")
 
 KINDS = ("Dataset", "AlluxioRuntime", "DataLoad")
@@ -105,13 +103,13 @@ def test_a_mount_makes_its_objects_and_pods_mount_its_claim(
     assert cluster_bucket.files() == {"a": b"1"}
 
 
-def test_no_rights_and_no_controller_are_told_apart(defined, namespace, driver, request, monkeypatch):
+def test_no_rights_and_no_controller_are_told_apart(defined, namespace, driver, request, shorten):
     line = "%data mount data hdfs://namenode.invalid:8020/set --cache fluid"
     assert "deploy/fluid-role.yaml" in str(driver.fail(line))
     request.getfixturevalue("allowed")
     eventually(lambda: namespace.may("create", NAMES[0]), "the rights to apply")
     driver.run(line)
-    monkeypatch.setattr(fluid, "UNANSWERED_SECONDS", 1)
+    shorten(controller=1)
     assert "no controller answers" in str(driver.fail("data"))
 
 

@@ -9,13 +9,10 @@ import time
 import pytest
 from support.outside import ROOT, eventually
 
-# Kills itself once the named method has returned. The start-up limits are cut from minutes to seconds.
+# Kills itself once the named method has returned.
 KERNEL = """
 import os, pkgutil, sys
 from support.driver import Driver
-from sos_k8strain.backends.kubernetes import manifests
-from sos_k8strain.backends.local import pods
-manifests.LEASE_SECONDS, pods.PATIENCE_SECONDS = 24, 5
 owner, method, count = pkgutil.resolve_name("sos_k8strain." + sys.argv[1]), sys.argv[2], [int(sys.argv[3])]
 original = getattr(owner, method)
 def fatal(*arguments, **options):
@@ -44,7 +41,8 @@ def kill_kernels_at(steps, header=""):
         assert done.returncode == -signal.SIGKILL, step
 
 
-def test_on_a_cluster(namespace):
+def test_on_a_cluster(namespace, shorten):
+    shorten(start_lease=24)
     creations = [("kube.api:Api", "create", count) for count in range(1, 6)]
     kill_kernels_at([*creations, ("kube.api:Api", "patch", 1), *STEPS])
     kill_kernels_at([("backends.kubernetes.pods:KubernetesPods", "progress", 3)], "%nodeSelector=no=node\n")
@@ -53,7 +51,8 @@ def test_on_a_cluster(namespace):
 
 
 @pytest.mark.slow
-def test_on_this_machine(driver, tmp_path):
+def test_on_this_machine(driver, tmp_path, shorten):
+    shorten(local_connect=15)
     kill_kernels_at([("backends.local.pods:LocalPods", "_start_agent", 1), *STEPS])
 
     def processes():

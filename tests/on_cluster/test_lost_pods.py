@@ -79,7 +79,8 @@ def test_a_detached_run_s_deleted_pod_is_named_and_its_log_comes_from_the_claim(
     assert driver.run("%logs").lines == ["[worker-0] hello", "[worker-1] hello"]
 
 
-def test_a_pod_that_stops_answering_is_named(namespace, driver):
+def test_a_pod_that_stops_answering_is_named(namespace, driver, shorten):
+    shorten(heartbeat=2, unresponsive_pod=6)
     driver.run("%worker=2\nimport time")
     uid = pod_of(namespace, 1)["uid"]
     agents = subprocess.run(["pgrep", "-f", "/k8strain/agent/boot.py agent"], capture_output=True, text=True).stdout

@@ -43,8 +43,8 @@ def test_a_job_has_a_deadline_until_its_pods_answer_and_an_interrupt_removes_it(
     eventually(lambda: not namespace.ours(), "every object to go")
 
 
-def test_a_slow_start_renews_the_deadline(namespace, driver, monkeypatch):
-    monkeypatch.setattr("sos_k8strain.backends.kubernetes.manifests.LEASE_SECONDS", 9)
+def test_a_slow_start_renews_the_deadline(namespace, driver, shorten):
+    shorten(start_lease=9)
 
     def interrupt_once_renewed(shown):
         if "no node yet" in shown.waits[-1] and namespace.ours("jobs")[0]["spec"]["activeDeadlineSeconds"] > 9:

@@ -8,8 +8,6 @@ from support.driver import once
 from support.outside import eventually
 from support.workloads import plan, pods_of
 
-from sos_k8strain.backends.kubernetes import delays
-
 pytestmark = pytest.mark.exclusive("definitions")
 
 FOLDER_OF = {"kubeflow": "kubeflow-v1", "trainer": "trainer-v2.3", "kubedl": "kubedl"}
@@ -41,8 +39,8 @@ class TestWithDefinitions:
             yield
 
     @pytest.fixture
-    def impatient(self, monkeypatch):
-        monkeypatch.setattr(delays, "UNANSWERED_SECONDS", 0.5)
+    def impatient(self, shorten):
+        shorten(controller=0.5)
 
     def test_a_train_job_s_runtime_outlasts_it(self, namespace, driver):
         """Or Trainer's webhook would refuse the last step of a deletion in the foreground."""

@@ -24,15 +24,16 @@ def assert_whole(driver, shown, steps):
     assert driver.take("runs") == 1
 
 
-def test_a_silent_stall_and_a_minute_with_no_api_server(proxy, driver):
+def test_a_silent_stall_and_an_absence_of_the_api_server_that_outlasts_the_wait_for_a_pod(proxy, driver, shorten):
+    shorten(heartbeat=2, unresponsive_pod=6)  # a silent pod is then given up after 14 s
     driver.run("%worker=2")
 
     def trouble():
         proxy.open = False
         proxy.stall()
-        threading.Timer(60, setattr, (proxy, "open", True)).start()
+        threading.Timer(20, setattr, (proxy, "open", True)).start()
 
-    assert_whole(driver, driver.run(COUNT.format(300), once(lambda shown: len(shown.lines) > 10, trouble)), 300)
+    assert_whole(driver, driver.run(COUNT.format(100), once(lambda shown: len(shown.lines) > 10, trouble)), 100)
 
 
 def test_a_plugin_s_token_expires_and_for_a_while_it_gives_no_other(namespace, proxy, driver, tmp_path):
@@ -91,8 +92,8 @@ def test_a_laptop_that_sleeps_until_the_pods_have_ended_loses_nothing(namespace,
     assert "sat idle" in str(driver.fail("pass"))
 
 
-def test_a_connection_that_stays_away_leaves_the_run_detached(namespace, proxy, driver, monkeypatch):
-    monkeypatch.setattr("sos_k8strain.session.run.execution.RECONNECT_SECONDS", 2)
+def test_a_connection_that_stays_away_leaves_the_run_detached(namespace, proxy, driver, shorten):
+    shorten(reconnect=2)
     error = driver.fail("%worker=2\n" + COUNT.format(50), once(lambda shown: shown.lines, proxy.go_away))
     assert "Left the run detached" in str(error)
     proxy.open = True

@@ -7,8 +7,6 @@ from support.definitions import defined, upstream_folder
 from support.driver import interrupt_when, once
 from support.outside import eventually
 
-from sos_k8strain.session.pool import startup
-
 pytestmark = pytest.mark.exclusive("definitions")
 
 RANKS = "import os\nprint(os.environ['RANK'])"
@@ -60,8 +58,8 @@ def test_a_suspended_run_starts_when_its_turn_comes(namespace, driver):
     eventually(lambda: not namespace.ours(), "every object to go")
 
 
-def test_a_queue_has_a_deadline_of_its_own(namespace, driver, monkeypatch):
-    monkeypatch.setattr(startup, "QUEUE_SECONDS", 0)
+def test_a_queue_has_a_deadline_of_its_own(namespace, driver, shorten):
+    shorten(queue=0)
     assert "choose another %queue=" in str(driver.fail("%worker=1;%gang=kueue"))
     # A scheduler that has said nothing may not be there, so that wait is no queue's.
     error = driver.fail("%worker=1;%gang=yunikorn", interrupt_when(says("no scheduler named yunikorn has answered")))

@@ -10,8 +10,6 @@ from support.outside import code_block, eventually, k8strain
 from support.prometheus import lint, scraping
 from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, living, workers
 
-from sos_k8strain.session.supervisor import submission
-
 pytestmark = pytest.mark.exclusive("operator")
 
 
@@ -106,9 +104,9 @@ def test_a_cell_behaves_as_under_any_other_back_end(jobs, claim, namespace, driv
     eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
 
 
-def test_nothing_is_lost_or_doubled_while_the_operator_is_down(operator, jobs, claim, namespace, driver, monkeypatch):
+def test_nothing_is_lost_or_doubled_while_the_operator_is_down(operator, jobs, claim, namespace, driver, shorten):
     spec = {"worker": {"count": 2}, "retries": 1, "output": "pvc://work", "code": GATED}
-    monkeypatch.setattr(submission, "OPERATOR_SECONDS", 2.0)
+    shorten(controller=2.0)
     with operator.down():
         assert "no operator took this one up" in str(driver.fail("%worker=1\npass"))
         jobs.apply("gated", **spec)

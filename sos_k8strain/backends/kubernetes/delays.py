@@ -10,8 +10,8 @@ from sos_k8strain.backends.kubernetes.workload import Maker, Workload
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, plural_of
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 
-UNANSWERED_SECONDS = 30.0  # a busy controller has been seen to take 9 s, and a new leader is elected in 15 s
 # Operators also warn of what does no harm, such as a pod that they have tried to make twice.
 _REFUSED = re.compile(r"(?!.*already exists).*(forbidden|is invalid|denied|failed)", re.DOTALL)
 
@@ -65,7 +65,7 @@ class Delays:
             sign = f"nothing has been done about the {job['kind']} {job['metadata']['name']}"
             waiting = f"{operator.title} has not answered yet"
             return [
-                Progress(waiting=waiting, refusal=addons.no_controller(operator, sign), patience=UNANSWERED_SECONDS)
+                Progress(waiting=waiting, refusal=addons.no_controller(operator, sign), patience=TIMEOUTS.controller)
             ]
         refusal = _latest([each for each in told if each["type"] == "Warning" and _REFUSED.match(each["message"])])
         if not refusal and self._spec.gang and not pods:

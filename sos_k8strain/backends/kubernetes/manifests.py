@@ -1,5 +1,6 @@
 """The objects of a pool and of a run, as pure functions of the spec."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from sos_k8strain.core.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volu
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.runtime.agent.main import BALLAST_BYTES
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS, TIMEOUTS_VARIABLE
 from sos_k8strain.runtime.protocol.wire import ADDRESS_VARIABLE
 
 CONTAINER = "k8strain"
@@ -28,8 +30,6 @@ MAKERS_ANNOTATION = "sos-k8strain/makers"  # on a keeper: the objects whose expi
 MEMBERS_ANNOTATION = "sos-k8strain/members"  # on a pod: the labels by index, where those are not one role's
 CONTAINER_ANNOTATION = "sos-k8strain/container"  # on a pod: ours, where an operator demands another name
 BALLAST_FOLDER = f"{POD_FOLDER}/ballast"
-# Pods that never start have no agent to end them. The kernel renews this while it waits, and then lifts it.
-LEASE_SECONDS = 180
 
 
 def job_name(pool: str, role: str) -> str:
@@ -38,7 +38,8 @@ def job_name(pool: str, role: str) -> str:
 
 def job(spec: RunSpec, role: Role, pool: str, template: Json | None = None) -> Json:
     fields = indexed(role.count, template or pod_template(spec, role, pool), spec.ttl)
-    fields = {"activeDeadlineSeconds": LEASE_SECONDS, **fields}
+    # Pods that never start have no agent to end them. The kernel renews this while it waits, and then lifts it.
+    fields = {"activeDeadlineSeconds": TIMEOUTS.start_lease, **fields}
     return custom("batch/v1", "Job", job_name(pool, role.name), pool, fields, {ROLE_LABEL: role.name})
 
 
@@ -64,7 +65,7 @@ def keeper(spec: RunSpec, pool: str) -> Json:
     lead = spec.roles[0] if spec.roles else Role("worker", 1, 1, {})
     fields = {
         "parallelism": 0,
-        "activeDeadlineSeconds": LEASE_SECONDS,
+        "activeDeadlineSeconds": TIMEOUTS.start_lease,
         "ttlSecondsAfterFinished": 0,  # it finishes only by that deadline, and the pods go only when it does
         "template": pod_template(spec, lead, pool),
     }
@@ -167,7 +168,7 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
         # A container's own is 64 MB, too small for DataLoader workers and NCCL.
         "k8strain-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
     }
-    container = {
+    container: Json = {
         "name": CONTAINER,
         "image": spec.default_image,
         "command": ["python3", f"{POD_FOLDER}/agent/boot.py"],
@@ -175,13 +176,15 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
             "agent",
             f"--folder={POD_FOLDER}/pool",
             f"--token-file={POD_FOLDER}/token/token",
-            f"--patience={START_SECONDS + LEASE_SECONDS}",
+            f"--patience={START_SECONDS + TIMEOUTS.start_lease}",
             f"--port={AGENT_PORT}",
         ],
         "env": [{"name": ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
     }
+    if timeouts := os.environ.get(TIMEOUTS_VARIABLE):
+        container["env"].append({"name": TIMEOUTS_VARIABLE, "value": timeouts})
     return {
         "metadata": {},
         "spec": {

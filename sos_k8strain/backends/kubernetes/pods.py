@@ -26,12 +26,13 @@ from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, ApiError
 from sos_k8strain.kube.tunnel import Tunnel
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 
 _CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
 _KNOCKING_SECONDS = 5.0  # in a slower start, a second is not worth the requests
 _WITHDRAWN = (
     "The pool was removed before its pods ran: by hand, or because the cluster heard nothing from this kernel for "
-    f"{phrases.duration(manifests.LEASE_SECONDS)}, as when a laptop sleeps. Run the cell again."
+    f"{phrases.duration(TIMEOUTS.start_lease)}, as when a laptop sleeps. Run the cell again."
 )
 
 
@@ -218,8 +219,8 @@ class KubernetesPods:
 
     def _renew_lease(self) -> None:
         now = time.time()  # the wall clock, which goes on while a laptop sleeps, as the cluster's does
-        if now - self._renewed_at > manifests.LEASE_SECONDS / 3:
-            self._set_deadline(round(now - self._created_at + manifests.LEASE_SECONDS))
+        if now - self._renewed_at > TIMEOUTS.start_lease / 3:
+            self._set_deadline(round(now - self._created_at + TIMEOUTS.start_lease))
             self._renewed_at = now
 
     def _set_deadline(self, seconds: int | None) -> None:

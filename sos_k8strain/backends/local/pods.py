@@ -19,10 +19,9 @@ from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.errors import PoolError
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
-from sos_k8strain.runtime.protocol.wire import SILENCE_SECONDS
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.runtime.system.trees import remove_tree
 
-PATIENCE_SECONDS = 120  # for the kernel to connect, even when a large pool's agents all start at once
 _LOOPBACK = "127.0.0.1"
 
 
@@ -151,7 +150,7 @@ class LocalPods:
                 "folder": folder,
                 "token-file": files.token,
                 "log": files.log_path(label),
-                "patience": PATIENCE_SECONDS,
+                "patience": TIMEOUTS.local_connect,
                 "fd": listener.fileno(),
             }
             child = self._children[label] = subprocess.Popen(
@@ -168,7 +167,7 @@ class LocalPods:
 
 class _Socket:
     def __init__(self, port: int) -> None:
-        self._socket = socket.create_connection((_LOOPBACK, port), SILENCE_SECONDS)
+        self._socket = socket.create_connection((_LOOPBACK, port), TIMEOUTS.silence)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def fileno(self) -> int:

@@ -12,13 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol.proof import UID_VARIABLE, proof
+from ..protocol.timeouts import TIMEOUTS
 from ..protocol.wire import (
     ADDRESS_VARIABLE,
     FRAME_LIMIT,
-    HEARTBEAT_SECONDS,
     HELLO_LIMIT,
     PROTOCOL,
-    SILENCE_SECONDS,
     TAKEN,
     Frame,
     WireError,
@@ -74,7 +73,7 @@ class Gate:
             peer.watch(turn, functools.partial(self._read, peer))
         if self._kernel:
             self._send_events(self._kernel)
-            if now - self._acknowledged_at >= HEARTBEAT_SECONDS and not self._kernel.unsent:
+            if now - self._acknowledged_at >= TIMEOUTS.heartbeat and not self._kernel.unsent:
                 self._acknowledge(self._kernel)
             self._kernel.watch(turn, functools.partial(self._read, self._kernel))
 
@@ -116,7 +115,7 @@ class Gate:
                 if message.type == "seen":
                     self._events.mark_seen(message.header["seq"])
                 elif message.type == "goodbye":
-                    self._heard_at = -SILENCE_SECONDS
+                    self._heard_at = -TIMEOUTS.silence
                     peer.send(message.pack())
                 elif message.header["id"] > self._last_command:
                     self._last_command = message.header["id"]
@@ -163,7 +162,7 @@ class Gate:
 
     @property
     def _is_watched(self) -> bool:
-        is_heard = time.monotonic() - self._heard_at < SILENCE_SECONDS
+        is_heard = time.monotonic() - self._heard_at < TIMEOUTS.silence
         return bool(self._kernel and not self._kernel.closed and is_heard and not self._gives_way)
 
     def _may_take(self, hello: dict[str, Any]) -> bool:

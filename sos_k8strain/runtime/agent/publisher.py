@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 
 from ..protocol import exit_record
-from ..protocol.wire import HEARTBEAT_SECONDS, Frame
+from ..protocol.timeouts import TIMEOUTS
+from ..protocol.wire import Frame
 from .event_buffer import EventLog
 from .log_writer import Logbook
 from .run_status import Ledger
@@ -58,7 +59,7 @@ class Chronicle:
     def _add_usage(self, event: Frame) -> None:
         """Servers cannot tell when a cell is over, but a kernel that follows one keeps sending commands."""
         self.ledger.samples.add(event)
-        if event.header["samples"][-1]["running"] or time.monotonic() - self.commanded_at < 2 * HEARTBEAT_SECONDS:
+        if event.header["samples"][-1]["running"] or time.monotonic() - self.commanded_at < 2 * TIMEOUTS.heartbeat:
             self.events.offer(event)
 
     def _farewell(self, key: str) -> str:

@@ -10,8 +10,6 @@ PROTOCOL = 1
 FRAME_LIMIT = 32 << 20
 INLINE_LIMIT = 256 << 10  # a larger value goes as a file, in pieces, so that no agent has to hold it
 HELLO_LIMIT = 4096  # all that is read from a caller who has not shown the token
-HEARTBEAT_SECONDS = 5.0
-SILENCE_SECONDS = 4 * HEARTBEAT_SECONDS  # a connection that says nothing for this long is taken for dead
 ADDRESS_VARIABLE = "_K8STRAIN_ADDRESS"  # the pod's, which its agent tells whoever peeks
 TAKEN = "another kernel has attached to it"
 

@@ -11,12 +11,12 @@ from sos_k8strain.backends.contract import PodGroup
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.runtime.protocol import exit_record
-from sos_k8strain.runtime.protocol.wire import PROTOCOL, SILENCE_SECONDS, TAKEN, Frame, FrameReader, frame
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
+from sos_k8strain.runtime.protocol.wire import PROTOCOL, TAKEN, Frame, FrameReader, frame
 from sos_k8strain.session.pool.inbox import Inbox
 
 _RETRY_SECONDS = (0.02, 5.0)
 _FULL_INBOX_SECONDS = 0.02
-_DOUBT_SECONDS = 30.0  # for a pod that seems to have stopped answering to come back
 _FAREWELL_LINES = 1000  # a node counts a long line once for every 8 or 16 KiB
 
 
@@ -108,7 +108,9 @@ class Link:
             ended = PodExit(ExitKind.UNRESPONSIVE, "it is listed as running, but its agent says nothing")
         if not ended or ended.kind is ExitKind.UNRESPONSIVE:
             self._doubted_at = (self._doubted_at or time.monotonic()) if ended else None
-            return ended if self._doubted_at and time.monotonic() - self._doubted_at >= _DOUBT_SECONDS else None
+            return (
+                ended if self._doubted_at and time.monotonic() - self._doubted_at >= TIMEOUTS.unresponsive_pod else None
+            )
         if ended.kind is not ExitKind.DELETED:
             self._read_farewell()
         return ended
@@ -137,11 +139,11 @@ class Link:
             if self._inbox.full and sent is not None:
                 self._poll(None, _FULL_INBOX_SECONDS)
                 heard_at = time.monotonic()
-            elif stream.has_buffered() or self._poll(stream, heard_at + SILENCE_SECONDS - time.monotonic()):
+            elif stream.has_buffered() or self._poll(stream, heard_at + TIMEOUTS.silence - time.monotonic()):
                 reader.feed(stream.receive())
                 heard_at = time.monotonic()
-            elif time.monotonic() - heard_at >= SILENCE_SECONDS:
-                raise (_Unanswered if sent is None else TimeoutError)(f"nothing heard for {SILENCE_SECONDS:.0f} s")
+            elif time.monotonic() - heard_at >= TIMEOUTS.silence:
+                raise (_Unanswered if sent is None else TimeoutError)(f"nothing heard for {TIMEOUTS.silence:.0f} s")
             while message := reader.pop():
                 if message.type == "refused":
                     self.is_displaced = message.header["reason"] == TAKEN

@@ -17,7 +17,8 @@ from sos_k8strain.core.errors import CellError, K8sTrainError, PoolError, RunLos
 from sos_k8strain.core.lifecycle import Event, Lifecycle
 from sos_k8strain.core.screen import Screen
 from sos_k8strain.frameworks.layout import Host
-from sos_k8strain.runtime.protocol.wire import HEARTBEAT_SECONDS, Frame, frame
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
+from sos_k8strain.runtime.protocol.wire import Frame, frame
 from sos_k8strain.session.base.background import REQUEST_ADVICE, REQUEST_SECONDS, Background
 from sos_k8strain.session.base.call import TICK_SECONDS, Call, Wait
 from sos_k8strain.session.pool.inbox import Inbox
@@ -266,7 +267,7 @@ class Pool:
 
     def _keep_warm(self) -> None:
         """An agent whose own ranks have finished cannot know that the rest of the pool is still at work."""
-        if self.idle and time.monotonic() - self.active_at > min(self.idle / 4, HEARTBEAT_SECONDS):
+        if self.idle and time.monotonic() - self.active_at > min(self.idle / 4, TIMEOUTS.heartbeat):
             self.send_all(frame("keep"))
 
     def _require_open(self) -> None:

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Mapping
 
-from sos_k8strain.backends.contract import QUEUE_SECONDS, START_SECONDS, Pod
+from sos_k8strain.backends.contract import START_SECONDS, Pod
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import PoolError
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.session.base.call import TICK_SECONDS, Call
 from sos_k8strain.session.pool.pool import Pool
 
@@ -30,8 +31,8 @@ def _await_pods(pool: Pool, call: Call, held: set[str], release_current: Callabl
             now = wait.elapsed
             wait.what = f"pods ({len(progress.running)} of {count} running): {progress.waiting}"
             if progress.is_queued:
-                if now > QUEUE_SECONDS:
-                    waited = phrases.duration(QUEUE_SECONDS)
+                if now > TIMEOUTS.queue:
+                    waited = phrases.duration(TIMEOUTS.queue)
                     raise PoolError(f"Gave up after {waited} of waiting for {wait.what}. {_QUEUE_ADVICE}")
                 wait.renew()  # the time for a start counts from the end of the queue
                 if held and not progress.short_of:

@@ -10,6 +10,7 @@ from sos_k8strain.core.lifecycle import Event, Lifecycle, Outcome
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.agent.local_ranks import STRAGGLER_SECONDS
 from sos_k8strain.runtime.protocol.rank_role import START_PATIENCE_SECONDS
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.runtime.protocol.wire import frame
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.monitoring.monitor import Monitor
@@ -19,7 +20,6 @@ from sos_k8strain.session.run.outcome import Ending
 from sos_k8strain.session.run.progress import Progress
 
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
-RECONNECT_SECONDS = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
 IS_DETACHED = "it is detached"
 Asked = list[Mapping[str, int]]  # commands whose reply may be an error
 _STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted", "stuck": "ended"}
@@ -165,9 +165,9 @@ class Execution:
                 raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
             if not pool.down:
                 connected_at = now
-            elif now - connected_at > RECONNECT_SECONDS:
+            elif now - connected_at > TIMEOUTS.reconnect:
                 self._lifecycle.apply(Event.DETACHED, reason=IS_DETACHED)
-                waited = phrases.duration(RECONNECT_SECONDS) + pool.trouble()
+                waited = phrases.duration(TIMEOUTS.reconnect) + pool.trouble()
                 raise PoolError(f"Left the run detached after {waited}. Once your network is back, %wait follows it.")
             if now - connected_at > 1:
                 call.screen.waiting(f"Reconnecting{pool.trouble()} [{phrases.duration(now - connected_at)}]")

@@ -19,6 +19,7 @@ from sos_k8strain.core.ownership import owned_by
 from sos_k8strain.core.schedule import Schedule, local_zone
 from sos_k8strain.kube.api import Api, ApiError, plural_of
 from sos_k8strain.kube.target import find_target
+from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.session.base.background import Background, awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.bindings import Bindings
@@ -38,7 +39,6 @@ from sos_k8strain.session.supervisor.job_spec import write_order
 from sos_k8strain.session.supervisor.supervised import Supervised
 from sos_k8strain.session.transfer.inputs import Inputs
 
-OPERATOR_SECONDS = 30.0
 _TRIAL_TTL = 60.0  # should the kernel die
 
 
@@ -156,12 +156,12 @@ class Submission:
                 raise ClusterError(f"The operator could not start {self._name}: {status.get('message')}")
             return Supervisor.named(self._api, self._name)
 
-        with call.wait("the operator", 2 * OPERATOR_SECONDS, "") as wait:
+        with call.wait("the operator", 2 * TIMEOUTS.controller, "") as wait:
             while not (supervisor := awaited(call, wait.what, look, within=wait)):
-                if wait.elapsed > OPERATOR_SECONDS:
+                if wait.elapsed > TIMEOUTS.controller:
                     raise ClusterError(
                         f"The cluster has the {manifests.KIND} resource, but no operator took this one up within "
-                        f"{phrases.duration(OPERATOR_SECONDS)}. `kubectl get pods -n k8strain-system` shows whether "
+                        f"{phrases.duration(TIMEOUTS.controller)}. `kubectl get pods -n k8strain-system` shows whether "
                         "it runs. %backend=kubernetes needs no operator."
                     )
                 wait.pause(0.1)

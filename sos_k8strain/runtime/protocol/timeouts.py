@@ -1,0 +1,28 @@
+"""The limits that are too long for a test to wait out, in seconds. They are not settings."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+
+TIMEOUTS_VARIABLE = "_K8STRAIN_TIMEOUTS"  # a JSON object of other values, which the back ends pass on to agents
+
+
+@dataclass
+class Timeouts:
+    heartbeat: float = 5.0
+    unresponsive_pod: float = 30.0  # for a pod that seems to have stopped answering to come back
+    reconnect: float = 24 * 3600.0  # a sign-in that expires at night can be renewed in the morning
+    queue: float = 24 * 3600.0  # a night behind other people's runs, and a working day
+    start_lease: int = 180  # a Job's deadline, which the kernel renews until its pods answer
+    local_connect: int = 120  # for the kernel to connect, even when a large pool's agents all start at once
+    controller: float = 30.0  # a busy one has been seen to take 9 s, and a new leader is elected in 15 s
+
+    @property
+    def silence(self) -> float:
+        """A connection that says nothing for this long is taken for dead."""
+        return 4 * self.heartbeat
+
+
+TIMEOUTS = Timeouts(**json.loads(os.environ.get(TIMEOUTS_VARIABLE, "{}")))
