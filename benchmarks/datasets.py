@@ -65,7 +65,7 @@ class Bench:
     def __init__(self, driver, header, bucket, endpoint, count, size):
         self.driver = driver
         self.source = f"s3://{bucket.name}/set"
-        key, secret = stores.KEYS.values()
+        key, secret = stores.CREDENTIALS.values()
         driver.give(bucket=bucket.name, endpoint=endpoint, key=key, secret=secret, count=count, size=size)
         driver.run(f"{header}%worker=1{BASELINES}")
 
@@ -85,7 +85,7 @@ class Bench:
 
 
 def cache(setting):
-    os.environ.update(stores.KEYS, AWS_EC2_METADATA_DISABLED="true")
+    os.environ.update(stores.CREDENTIALS, AWS_EC2_METADATA_DISABLED="true")
     with stores.on_loopback() as local:
         for name, (count, size) in SETS.items():
             with _filled(local.host, count, size) as bucket, contextlib.closing(Driver()) as driver:
@@ -97,7 +97,7 @@ def cache(setting):
 
 
 def alluxio(setting):
-    os.environ.update(stores.KEYS)
+    os.environ.update(stores.CREDENTIALS)
     with stores.on_loopback() as local, _delayed(local.host, 9000, 0.02) as far:
         for name, (count, size) in ALLUXIO_SETS.items():
             with _filled(local.host, count, size) as bucket, contextlib.closing(Driver()) as driver:

@@ -167,7 +167,7 @@ def stores():
 
 @pytest.fixture
 def namespace(cluster, tmp_path, monkeypatch):
-    """A new namespace, to which cells go with no more rights than deploy/role.yaml gives."""
+    """A new namespace, to which cells go with no more permissions than deploy/role.yaml gives."""
     with cluster.namespace(tmp_path / "kubeconfig") as made:
         monkeypatch.setenv("KUBECONFIG", str(made.kubeconfig))
         monkeypatch.setenv("K8STRAIN_BACKEND", "kubernetes")

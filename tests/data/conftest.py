@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.cluster import HOME
-from support.stores import KEYS, Bucket, Container, HdfsFolder, behind_a_service, files_in, write_files
+from support.stores import CREDENTIALS, Bucket, Container, HdfsFolder, behind_a_service, files_in, write_files
 from support.website import Website
 
 READ_ALL = "found = {str(path.relative_to(data)): path.read_bytes() for path in data.rglob('*') if path.is_file()}"
@@ -15,7 +15,7 @@ READ_ALL = "found = {str(path.relative_to(data)): path.read_bytes() for path in 
 
 @pytest.fixture
 def keys(monkeypatch):
-    for name, key in KEYS.items():
+    for name, key in CREDENTIALS.items():
         monkeypatch.setenv(name, key)
 
 
@@ -110,7 +110,7 @@ def cluster_bucket(cluster_stores, service, keys):
 @pytest.fixture
 def secret(namespace):
     """The keys are then in the Secret `keys`, and nowhere on this machine."""
-    namespace.create("Secret", "keys", stringData=KEYS)
-    for name in KEYS:
+    namespace.create("Secret", "keys", stringData=CREDENTIALS)
+    for name in CREDENTIALS:
         os.environ.pop(name, None)
     return "keys"

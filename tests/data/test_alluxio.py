@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import requests
-from support.stores import KEYS, files_in, write_files
+from support.stores import CREDENTIALS, files_in, write_files
 
 from sos_k8strain.data.alluxio.store import AlluxioStore
 
@@ -85,10 +85,10 @@ def test_a_file_that_grows_during_the_copy_is_not_cut_short(folder, driver, monk
 def test_a_failed_mount_repeats_no_key_and_leaves_nothing(bucket, stores, driver, monkeypatch):
     bucket.put({"a": b"1"})
     for uri, key in (
-        (f"{bucket.name}/absent", KEYS["AWS_SECRET_ACCESS_KEY"]),
+        (f"{bucket.name}/absent", CREDENTIALS["AWS_SECRET_ACCESS_KEY"]),
         (f"{bucket.name}/set", "hunter2"),
         (bucket.name, "hunter2"),
-        ("absent", KEYS["AWS_SECRET_ACCESS_KEY"]),
+        ("absent", CREDENTIALS["AWS_SECRET_ACCESS_KEY"]),
     ):
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", key)
         refusal = driver.fail(f"%data mount data s3://{uri} --endpoint {bucket.endpoint} --cache alluxio")

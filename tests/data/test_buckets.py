@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from support.proxy import Proxy
-from support.stores import KEYS, write_files
+from support.stores import CREDENTIALS, write_files
 
 from sos_k8strain.core.dataset import Location, Mount
 from sos_k8strain.data.stores.objects import ObjectStore
@@ -34,7 +34,7 @@ def test_with_no_credentials_nothing_is_asked(uri, website, driver, monkeypatch)
     assert asked == []
 
 
-@pytest.mark.parametrize("variable", KEYS)
+@pytest.mark.parametrize("variable", CREDENTIALS)
 def test_wrong_keys_are_named_and_not_repeated(variable, bucket, driver, monkeypatch):
     monkeypatch.setenv(variable, "hunter2")
     refusal = str(driver.fail(mount_line(bucket)))
@@ -54,7 +54,7 @@ def test_a_missing_bucket_an_empty_prefix_and_a_dead_endpoint_are_named(bucket, 
 
 def test_keys_come_from_a_profile_and_are_stored_nowhere_else(bucket, driver, seen, monkeypatch):
     bucket.put({"a": b"1"})
-    lines = [f"{name.lower()} = {key}" for name, key in KEYS.items()]
+    lines = [f"{name.lower()} = {key}" for name, key in CREDENTIALS.items()]
     write_files(Path.home() / ".aws", {"credentials": "\r\n".join(["\ufeff[team]", *lines]).encode()})
     write_files(Path.home() / ".aws", {"config": f"[profile team]\nendpoint_url = {bucket.endpoint}".encode()})
     others = {
@@ -66,7 +66,7 @@ def test_keys_come_from_a_profile_and_are_stored_nowhere_else(bucket, driver, se
         monkeypatch.setenv(name, value)
     driver.run(f"%data mount data s3://{bucket.name}/set --profile team")
     assert seen() == {"a": b"1"}
-    secret = KEYS["AWS_SECRET_ACCESS_KEY"].encode()
+    secret = CREDENTIALS["AWS_SECRET_ACCESS_KEY"].encode()
     assert [path.name for path in Path.home().rglob("*") if path.is_file() and secret in path.read_bytes()] == [
         "credentials"
     ]
@@ -77,7 +77,7 @@ def test_a_public_bucket_needs_no_keys(bucket, driver, seen, monkeypatch):
     rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
     policy = {"Version": "2012-10-17", "Statement": [rule | {"Resource": [f"arn:aws:s3:::{bucket.name}*"]}]}
     bucket.ask("PUT", "?policy=", json.dumps(policy))
-    for name in KEYS:
+    for name in CREDENTIALS:
         monkeypatch.delenv(name)
     driver.run(mount_line(bucket) + " --anonymous")
     assert seen() == {"a b#": b"1"}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.driver import once
 from support.outside import ROOT, eventually
-from support.stores import KEYS, write_files
+from support.stores import CREDENTIALS, write_files
 
 pytestmark = pytest.mark.exclusive("cluster-stores")
 
@@ -70,9 +70,9 @@ def test_a_mount_makes_its_objects_and_pods_mount_its_claim(
     name, (source,) = dataset["metadata"]["name"], dataset["spec"]["mounts"]
     assert source["mountPoint"] == f"s3://{cluster_bucket.name}/set"
     assert [each["valueFrom"]["secretKeyRef"] for each in source["encryptOptions"]] == [
-        {"name": "keys", "key": key} for key in KEYS
+        {"name": "keys", "key": key} for key in CREDENTIALS
     ]
-    assert KEYS["AWS_SECRET_ACCESS_KEY"] not in json.dumps([dataset, runtime, load])
+    assert CREDENTIALS["AWS_SECRET_ACCESS_KEY"] not in json.dumps([dataset, runtime, load])
     assert (runtime["metadata"]["name"], runtime["spec"]["replicas"]) == (name, 2)
     assert runtime["spec"]["tieredstore"]["levels"][0]["quota"] == "50Gi"
     assert load["spec"]["dataset"] == {"name": name, "namespace": namespace.name}

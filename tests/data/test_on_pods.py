@@ -8,15 +8,15 @@ import pytest
 from support.driver import once
 from support.operator import supervisor_image
 from support.outside import eventually
-from support.stores import IN_CLUSTER, KEYS, ODD_NAMES, files_in, for_pods, write_files
-from support.supervisors import await_phase, kill, living, standing
+from support.stores import CREDENTIALS, IN_CLUSTER, ODD_NAMES, files_in, for_pods, write_files
+from support.supervisors import await_phase, job_status, kill, living
 
 from sos_k8strain.session.pool.pool import Pool
 
 pytestmark = pytest.mark.exclusive("cluster-stores")
 
 FILES = {name: name.encode() for name in ODD_NAMES} | {"large": secrets.token_bytes(3 << 20)}
-SECRET_KEY = KEYS["AWS_SECRET_ACCESS_KEY"]
+SECRET_KEY = CREDENTIALS["AWS_SECRET_ACCESS_KEY"]
 CHECKPOINTS = """
 import k8strain, time
 out = k8strain.output_dir
@@ -143,7 +143,7 @@ if not k8strain.attempt:
 n = int(file.read_text())"""
     driver.run(f"%worker=1;%detach=true;%retries=1;%output=data/out\n{code}")
     eventually(lambda: "out/n" in cluster_bucket.files(), "the checkpoint")
-    kill(namespace, *living(namespace, f"sos-k8strain/pool={standing(namespace, driver.run_name)['pool']}"))
+    kill(namespace, *living(namespace, f"sos-k8strain/pool={job_status(namespace, driver.run_name)['pool']}"))
     assert await_phase(namespace, driver.run_name, "Succeeded")["results"] == {"n": 7}
     assert SECRET_KEY not in json.dumps(namespace.ours())
 

@@ -7,7 +7,7 @@ from support import databases
 from support.outside import ROOT
 from support.pages import PAGES, Block, blocks
 from support.reader import Reader
-from support.stores import KEYS, Bucket, HdfsFolder
+from support.stores import CREDENTIALS, Bucket, HdfsFolder
 from support.wheels import make_wheel
 
 from sos_k8strain.core.errors import K8sTrainError
@@ -58,7 +58,7 @@ def test_with_stores(stores, reader, monkeypatch, page):
     datasets, results, logs = Bucket(stores.host), Bucket(stores.host), HdfsFolder(stores.host)
     datasets.put({"mnist/train.csv": b"1,2", "mnist/test.csv": b"3,4", "images/cat.png": b"cat"}, prefix="")
     logs.put({"monday.log": b"quiet"})
-    for name, value in (KEYS | {"AWS_ENDPOINT_URL": datasets.endpoint}).items():
+    for name, value in (CREDENTIALS | {"AWS_ENDPOINT_URL": datasets.endpoint}).items():
         monkeypatch.setenv(name, value)
     reader.replacements |= {
         "s3://datasets": f"s3://{datasets.name}",

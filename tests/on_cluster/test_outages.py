@@ -106,7 +106,7 @@ def test_a_cell_that_may_have_finished_unheard_is_not_retried_and_its_log_is_not
         proxy.go_away()
         eventually(lambda: {pod["status"]["phase"] for pod in namespace.ours("pods")} == {"Succeeded"}, "the end")
         namespace.kubectl("delete", "pod", namespace.ours("pods")[1]["metadata"]["name"])
-        namespace.withdraw_right("get", "pods/log")
+        namespace.revoke("get", "pods/log")
         proxy.open = True
 
     error = driver.fail("%worker=2;%idle=3s;%retries=1\n" + COUNT.format(30), once(lambda shown: shown.lines, sleep))

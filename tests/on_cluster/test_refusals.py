@@ -50,7 +50,7 @@ def test_too_old_a_python(refusal, project):
 
 
 def test_a_detached_run_needs_the_rights_to_reach_it_again(refusal, namespace, driver):
-    namespace.withdraw_right("get", "secrets")
+    namespace.revoke("get", "secrets")
     assert "you may not get secrets, so a detached run could not be reached" in refusal("%worker=1;%detach=true")
     assert k8strain("doctor").returncode == 0
 
@@ -58,9 +58,9 @@ def test_a_detached_run_needs_the_rights_to_reach_it_again(refusal, namespace, d
 def test_missing_rights(refusal, namespace):
     assert "In namespace elsewhere you may not create jobs, patch jobs" in refusal("%worker=1\n%namespace=elsewhere")
     assert k8strain("doctor").returncode == 0
-    namespace.withdraw_right("create", "secrets")
+    namespace.revoke("create", "secrets")
     assert "you may not create secrets. Ask an administrator" in refusal("%worker=2")
-    namespace.withdraw_right("create", "configmaps")
+    namespace.revoke("create", "configmaps")
     assert "refused to create the ConfigMap run-" in refusal("%worker=1")
 
     doctor = k8strain("doctor")

@@ -4,7 +4,17 @@ import json
 
 from support.driver import interrupt_when, once
 from support.outside import eventually, k8strain
-from support.supervisors import GATED, LABEL, await_phase, await_starts, kill, kill_outright, living, standing, workers
+from support.supervisors import (
+    GATED,
+    LABEL,
+    await_phase,
+    await_starts,
+    job_status,
+    kill,
+    kill_outright,
+    living,
+    workers,
+)
 from support.training import RESUMABLE
 
 HEADER = "%worker=2;%detach=true;%retries=2;%output=pvc://work"
@@ -45,8 +55,8 @@ def test_a_killed_supervisor_attaches_again_and_doubles_nothing(claim, namespace
     driver.run(f"{HEADER};%cleanPolicy=all\n{GATED}")
     name, pods = driver.run_name, workers(namespace)
     await_starts(claim, attempts=1)
-    kill_outright(namespace, first := standing(namespace, name)["pod"])
-    eventually(lambda: standing(namespace, name)["pod"] != first, "another supervisor")
+    kill_outright(namespace, first := job_status(namespace, name)["pod"])
+    eventually(lambda: job_status(namespace, name)["pod"] != first, "another supervisor")
     assert workers(namespace) == pods
 
     kill(namespace, pods[0])
@@ -130,7 +140,7 @@ def test_a_start_that_fails_or_is_interrupted_says_why_and_leaves_nothing(namesp
 
 def test_the_role_of_the_release_before_supervisors_still_serves_other_runs(namespace, driver):
     for verb, resource in (("get", "jobs"), ("list", "jobs"), ("list", "cronjobs")):
-        namespace.withdraw_right(verb, resource)
+        namespace.revoke(verb, resource)
     assert "may not get jobs or list jobs" in str(driver.fail("%worker=1;%detach=true;%retries=1\npass"))
     driver.run("%worker=1;%detach=true\nprint(1)")
     assert driver.run("%wait").stdout == "1\n"

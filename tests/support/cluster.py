@@ -121,14 +121,14 @@ class Namespace:
         ask = ("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review})
         eventually(lambda: self.cluster.api.ask(*ask)["status"]["allowed"], "the permissions to apply")
 
-    def withdraw_right(self, verb, resource):
+    def revoke(self, verb, resource):
         role = json.loads(self.kubectl("get", "role", "k8strain", "-o", "json"))
         for rule in role["rules"]:
             if resource in rule["resources"]:
                 rule["verbs"].remove(verb)
         role["rules"] = [rule for rule in role["rules"] if rule["verbs"]]
         self.kubectl("replace", "-f", "-", stdin=json.dumps(role))
-        eventually(lambda: not self.may(verb, resource), "the right to go")
+        eventually(lambda: not self.may(verb, resource), "the permission to go")
 
     def write_kubeconfig(self):
         path = f"/api/v1/namespaces/{self.name}/serviceaccounts/user/token"

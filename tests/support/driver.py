@@ -91,8 +91,8 @@ class Driver:
 
     def take(self, name):
         self.shown = Shown()
-        parcel = self.session.value(name, self.shown.call)
-        return decode(parcel.data, parcel.paths, pickles=parcel.pickles)
+        encoded = self.session.value(name, self.shown.call)
+        return decode(encoded.data, encoded.paths, pickles=encoded.pickles)
 
     @property
     def run_name(self):

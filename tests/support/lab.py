@@ -16,7 +16,7 @@ from sos_k8strain.cli.run_notebook import kernel_manager
 from sos_k8strain.runtime.system.machine import free_port
 from support.outside import eventually
 
-_PATIENCE_MS = 120_000  # for a hang; it says nothing of speed
+_HANG_MS = 120_000  # for a hang; it says nothing of speed
 _QUIET_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -62,7 +62,7 @@ def serve_lab(folder, add_kernel):
 
 @contextlib.contextmanager
 def open_page(chromium, address, scale):
-    expect.set_options(timeout=_PATIENCE_MS)
+    expect.set_options(timeout=_HANG_MS)
     with sync_playwright() as playwright:
         # Chromium's socket lies under TMPDIR, whose path under pytest is too long for one.
         browser = playwright.chromium.launch(
@@ -70,7 +70,7 @@ def open_page(chromium, address, scale):
         )
         page = browser.new_page(viewport={"width": 1000, "height": 960}, device_scale_factor=scale)
         frames = []
-        page.set_default_timeout(_PATIENCE_MS)
+        page.set_default_timeout(_HANG_MS)
         try:
             # Until SoS's front end has had this list, it sends cells without their kernel's name.
             page.on("websocket", lambda socket: socket.on("framereceived", lambda data: frames.append(str(data))))

@@ -17,14 +17,14 @@ import requests
 from support import sharing
 from support.outside import ORIGINAL_ENVIRON, ROOT, eventually
 
-KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
+CREDENTIALS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
 LOOPBACK = "127.0.0.77"
 IN_CLUSTER = "10.200.0.1"
 ODD_NAMES = ("a b.txt", "a%41.txt", "aA.txt", "x#y", "p+q&r=s", "日本/語.txt", "deep/er/.hidden")
 MANGLED_NAMES = ("what?.txt", "back\\slash")
 _SCRIPT = ROOT / "tests/stores/stores"
 _INSIDE = [ROOT / "tests/cluster/cluster", "exec"]
-_DOOR = "127.0.0.78"  # leads to the MinIO in the cluster
+_FORWARDED = "127.0.0.78"  # leads to the MinIO in the cluster
 
 
 class Bucket:
@@ -34,8 +34,8 @@ class Bucket:
         self.name = f"bucket{secrets.token_hex(4)}"
         self.endpoint = f"http://{host}:9000"
         self.ask("PUT", "")
-        keys = {name.removeprefix("AWS_").lower(): key for name, key in KEYS.items()}
-        self.client = S3Store(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **keys)
+        credentials = {name.removeprefix("AWS_").lower(): key for name, key in CREDENTIALS.items()}
+        self.client = S3Store(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **credentials)
 
     def ask(self, method, rest, body="", header="Accept: */*", top=None):
         digest = f"x-amz-content-sha256: {hashlib.sha256(body.encode()).hexdigest()}"
@@ -47,7 +47,7 @@ class Bucket:
             "--aws-sigv4",
             "aws:amz:us-east-1:s3",
             "-u",
-            ":".join(KEYS.values()),
+            ":".join(CREDENTIALS.values()),
             "--noproxy",
             "*",
         ]
@@ -82,17 +82,17 @@ class Bucket:
 class Container(Bucket):
     """In Azurite."""
 
-    KEY = base64.b64encode(KEYS["AWS_SECRET_ACCESS_KEY"].encode()).decode()
+    KEY = base64.b64encode(CREDENTIALS["AWS_SECRET_ACCESS_KEY"].encode()).decode()
 
     def __init__(self, host):
         from azure.storage.blob import ContainerClient
         from obstore.store import AzureStore
 
         self.name, self.endpoint = f"box-{secrets.token_hex(4)}", f"http://{host}:10000/tester"
-        keys = {"account_name": "tester", "account_key": self.KEY}
-        with ContainerClient(self.endpoint, self.name, keys) as client:
+        credentials = {"account_name": "tester", "account_key": self.KEY}
+        with ContainerClient(self.endpoint, self.name, credentials) as client:
             client.create_container()
-        self.client = AzureStore(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **keys)
+        self.client = AzureStore(self.name, endpoint=self.endpoint, client_options={"allow_http": True}, **credentials)
 
 
 class HdfsFolder:
@@ -168,7 +168,7 @@ def on_loopback():
 
 @contextlib.contextmanager
 def behind_a_service(cluster):
-    """Also gives the Service's host name. It is in a namespace where the tests' user has no rights."""
+    """Also gives the Service's host name. It is in a namespace where the tests' user has no permissions."""
     name = f"k8strain-stores-{secrets.token_hex(4)}"
     ports = [{"name": f"p{port}", "port": port} for port in (9000, 9870, 39998, 39999)]
     service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "stores"}, "spec": {"ports": ports}}
@@ -192,15 +192,15 @@ def behind_a_service(cluster):
 def _in_cluster():
     """MinIO, which pods reach at IN_CLUSTER. It can be looked into from here, at the host that this gives."""
     with sharing.locked("cluster-stores"), tempfile.TemporaryDirectory(dir="/tmp") as folder, for_pods("minio"):
-        inner = [*_INSIDE, "socat", f"UNIX-LISTEN:{folder}/door,fork,backlog=128", f"TCP:{IN_CLUSTER}:9000,nodelay"]
+        inner = [*_INSIDE, "socat", f"UNIX-LISTEN:{folder}/sock,fork,backlog=128", f"TCP:{IN_CLUSTER}:9000,nodelay"]
         outer = [
             "socat",
-            f"TCP-LISTEN:9000,bind={_DOOR},reuseaddr,fork,nodelay,backlog=128",
-            f"UNIX:{folder}/door,retry=9",
+            f"TCP-LISTEN:9000,bind={_FORWARDED},reuseaddr,fork,nodelay,backlog=128",
+            f"UNIX:{folder}/sock,retry=9",
         ]
         with _process(inner), _process(outer):
-            eventually(lambda: _answers(_DOOR, 9000), "the way to MinIO")
-            yield Stores(_DOOR)
+            eventually(lambda: _answers(_FORWARDED, 9000), "the forwarded port")
+            yield Stores(_FORWARDED)
 
 
 @contextlib.contextmanager

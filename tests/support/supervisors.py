@@ -30,14 +30,14 @@ def await_starts(claim, attempts, ranks=2):
     assert starts() == wanted
 
 
-def standing(namespace, run):
+def job_status(namespace, run):
     annotations = namespace.read("jobs", run)["metadata"]["annotations"]
     return json.loads(annotations.get("sos-k8strain/standing", "{}"))
 
 
 def await_phase(namespace, run, phase):
-    eventually(lambda: standing(namespace, run).get("phase") == phase, f"{run} to be {phase}", 180)
-    return standing(namespace, run)
+    eventually(lambda: job_status(namespace, run).get("phase") == phase, f"{run} to be {phase}", 180)
+    return job_status(namespace, run)
 
 
 def living(namespace, label):
