@@ -82,7 +82,7 @@ def serving(answer):
             server.shutdown()
 
 
-def test_mend_a_header_watch_the_run_and_stop_it(dashboard, page, project):
+def test_fix_a_header_watch_the_run_and_stop_it(dashboard, page, project):
     page.goto(dashboard.url)
     assert "token" not in page.url
     page.get_by_role("link", name="New run").click()

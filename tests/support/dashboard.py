@@ -19,7 +19,7 @@ from sos_k8strain.history.storing import write
 from sos_k8strain.session.base.project import Project
 from support.outside import K8STRAIN, eventually
 
-_HANG_SECONDS = 120  # for a hang; it says nothing of speed
+_TIMEOUT = 120  # for a hang; it says nothing of speed
 
 
 class Answer(NamedTuple):
@@ -42,7 +42,7 @@ class Dashboard:
         command = [K8STRAIN, "dashboard", "--port=0", *options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen)
         try:
-            assert select.select([self.process.stdout], [], [], _HANG_SECONDS)[0], "the dashboard did not start"
+            assert select.select([self.process.stdout], [], [], _TIMEOUT)[0], "the dashboard did not start"
             self.url = self.process.stdout.readline().removeprefix("Open ").strip()
             port, self.token = re.fullmatch(r"http://127\.0\.0\.1:(\d+)/\?token=(\w+)", self.url).groups()
         except BaseException:
@@ -53,9 +53,7 @@ class Dashboard:
     def ask(self, path, headers=None, form=None):
         """With only these headers, and no redirect followed."""
         kind = {"Content-Type": "application/x-www-form-urlencoded"} if form else {}
-        with contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", self.port, timeout=_HANG_SECONDS)
-        ) as connection:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=_TIMEOUT)) as connection:
             connection.request("POST" if form else "GET", path, form and urlencode(form), kind | (headers or {}))
             answer = connection.getresponse()
             return Answer(answer.status, answer.headers, answer.read().decode())
@@ -82,7 +80,7 @@ class Dashboard:
     def close(self):
         self.process.terminate()
         try:
-            self.process.communicate(timeout=_HANG_SECONDS)
+            self.process.communicate(timeout=_TIMEOUT)
         finally:
             self.process.kill()
 
