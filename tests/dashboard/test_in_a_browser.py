@@ -10,7 +10,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.dashboard import curve, made_up, record
-from support.lab import _PATIENCE_MS, _QUIET_BROWSER
+from support.lab import _HANG_MS, _QUIET_BROWSER
 from support.outside import eventually, is_running
 
 from sos_k8strain.history.entries import Event
@@ -34,7 +34,7 @@ time.sleep(600)"""
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("this machine has no chromium")
-    expect.set_options(timeout=_PATIENCE_MS)
+    expect.set_options(timeout=_HANG_MS)
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=chromium, args=_QUIET_BROWSER)
         with contextlib.closing(launched):
@@ -46,7 +46,7 @@ def page(browser, request):
     """No script may fail, be blocked, or ask another host for anything."""
     faults = []
     with contextlib.closing(browser.new_context(viewport={"width": 1100, "height": 800})) as context:
-        context.set_default_timeout(_PATIENCE_MS)
+        context.set_default_timeout(_HANG_MS)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda each: "Content Security Policy" in each.text and faults.append(each.text))

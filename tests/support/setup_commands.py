@@ -30,7 +30,7 @@ def _text(path):
 
 
 def _virtual_environment(command):
-    assert command in _text(".ci/environment.sh")
+    assert command in _text(".ci/environment.sh").replace('"${PYTHON:-python3}"', "python3")
 
 
 def _pip_install(requirement):
