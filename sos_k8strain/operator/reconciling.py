@@ -4,9 +4,9 @@ import contextlib
 import datetime
 import logging
 
-from sos_k8strain.backends.supervisor import manifests
+from sos_k8strain.backends.kubernetes.creation import paused
+from sos_k8strain.backends.supervisor import creation, manifests
 from sos_k8strain.backends.supervisor.manifests import TRAINING_JOBS
-from sos_k8strain.backends.supervisor.source import boot_files
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core.job_status import FAILED, FINAL_PHASES, PENDING, STOPPED, JobStatus
 from sos_k8strain.core.json_object import Json
@@ -68,14 +68,16 @@ def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
 
 
 def _create(api: Api, resource: Json, image: str) -> Supervisor:
-    """The Job comes last, because its deadline runs from its creation."""
+    """The Job comes last, because its pod mounts the rest."""
     order = plan.order_of(resource, image)
     try:
-        objects = manifests.order_config_map(order, *boot_files(order.table)), manifests.job(order, None)
+        config_maps, job = creation.config_maps(order), manifests.job(order, None)
     except (TypeError, KeyError, AttributeError) as error:
         raise ApiError(f"spec.podTemplate is not shaped like a pod's template ({error!r}).", 422) from None
-    _create_once(api, owned_by(objects[0], resource))
-    _create_once(api, owned_by(objects[1], resource))
+    if resource["metadata"].get("annotations", {}).get(manifests.PAUSED_ANNOTATION) == order.name:
+        job = paused(job)  # the kernel resumes it, once the inputs' Secret exists
+    for manifest in (*config_maps, job):
+        _create_once(api, owned_by(manifest, resource))
     return Supervisor(api, api.get("jobs", order.name))
 
 

@@ -44,7 +44,7 @@ def kill_kernels_at(steps, header=""):
 def test_on_a_cluster(namespace, shorten):
     shorten(start_lease=24)
     creations = [("kube.api:Api", "create", count) for count in range(1, 6)]
-    kill_kernels_at([*creations, ("kube.api:Api", "patch", 1), *STEPS])
+    kill_kernels_at([*creations, ("kube.api:Api", "patch", 1), ("kube.api:Api", "patch", 2), *STEPS])
     kill_kernels_at([("backends.kubernetes.pods:KubernetesPods", "progress", 3)], "%nodeSelector=no=node\n")
     assert namespace.ours("jobs")
     eventually(lambda: not namespace.ours(), "every object to go", 240)

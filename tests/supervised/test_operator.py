@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from support.creation_order import early_users
 from support.driver import interrupt_when, once
 from support.operator import IMAGE, installed
 from support.outside import code_block, eventually, k8strain
@@ -102,6 +103,12 @@ def test_a_cell_behaves_as_under_any_other_back_end(jobs, claim, namespace, driv
     jobs.await_phase(driver.run_name, "Stopped")
     driver.run("%release")
     eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
+
+
+def test_no_supervisor_s_pod_precedes_the_secret_with_its_inputs(jobs, namespace, driver, monkeypatch):
+    early = early_users(namespace, monkeypatch)
+    assert driver.run("%worker=1\nprint('ran')").stdout == "ran\n"
+    assert early[f"{driver.run_name}-inputs"] == []
 
 
 def test_nothing_is_lost_or_doubled_while_the_operator_is_down(operator, jobs, claim, namespace, driver, shorten):

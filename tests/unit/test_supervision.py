@@ -11,7 +11,8 @@ import yaml
 from support.outside import ROOT, k8strain
 from support.specs import spec_of
 
-from sos_k8strain.backends.supervisor import boot, manifests, source
+from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
+from sos_k8strain.backends.supervisor import boot, creation, manifests, source
 from sos_k8strain.backends.supervisor.permissions import TO_USE_THE_OPERATOR
 from sos_k8strain.cell import configuration
 from sos_k8strain.cell.table import as_table
@@ -70,8 +71,8 @@ def test_a_manifest_shows_no_input_or_key_and_inputs_have_a_limit(driver):
     header = "%manifest\n%backend=kubernetes;%environ=A=hush;%history=mysql://me:hush@db/runs\n%worker=1;"
     for setting, kinds in (
         ("%backend=operator", ["TrainingJob", "Secret"]),
-        ("%schedule=@daily", ["CronJob", "ConfigMap", "Secret"]),
-        ("%detach=true;%retries=1", ["Job", "ConfigMap", "Secret"]),
+        ("%schedule=@daily", ["CronJob", "ConfigMap", "ConfigMap", "Secret"]),
+        ("%detach=true;%retries=1", ["Job", "ConfigMap", "ConfigMap", "Secret"]),
     ):
         text = driver.run(header + setting).stdout
         assert ([each["kind"] for each in yaml.safe_load_all(text)], "hush" in text) == (kinds, False)
@@ -80,9 +81,16 @@ def test_a_manifest_shows_no_input_or_key_and_inputs_have_a_limit(driver):
     assert (type(error), "The largest here is noise" in str(error)) == (TransferError, True)
 
 
-def test_the_source_leaves_room_for_a_cell_in_a_config_map(driver):
-    data, binary_data = source.boot_files({})
-    assert sum(map(len, data.values())) + len(binary_data[boot.SOURCE_FILE]) * 3 // 4 + manifests.MOST_CODE < 1_000_000
+def stored_size(config_map):
+    """As the API server counts it against its limit of 1 MiB."""
+    texts = [text.encode() for text in config_map.get("data", {}).values()]
+    return sum(map(len, [*texts, *map(base64.b64decode, config_map.get("binaryData", {}).values())]))
+
+
+def test_every_config_map_is_under_half_of_the_limit_even_with_the_largest_cell(driver):
+    spec = manifests.JobSpec("run", {"worker": {"count": 2}}, "#" * manifests.MOST_CODE, None, "image", "me", "/")
+    sizes = [sum(map(len, runtime_files().values())), *map(stored_size, creation.config_maps(spec))]
+    assert max(sizes) < 512 << 10
     assert "may have 256" in str(driver.fail(f"%manifest\n%backend=operator\nx = '{'é' * (130 << 10)}'"))
 
 
@@ -91,6 +99,13 @@ def test_a_standing_of_format_1_opens_whole_and_any_other_starts_nothing():
         "pod": "q", "error": "e", "report": "r", "exit_code": 3, "results": {"x": [1]}}"""
     assert JobStatus.from_json(text) == JobStatus("Running", "m", 1, 2, "f", "p", "q", "e", "r", 3, {"x": [1]})
     assert {JobStatus.from_json(each).phase for each in (text.replace('": 1,', '": 2,', 1), "[]", "")} == {"Failed"}
+
+
+def test_a_python_without_bz2_is_told_from_a_crash(tmp_path):
+    (tmp_path / "boot.py").write_text(source.boot_files({})[0]["boot.py"])
+    code = "import runpy, sys; sys.modules['bz2'] = None; runpy.run_path('boot.py', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-c", code, "work"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "without the bz2 module. Choose another image" in done.stderr) == (1, True)
 
 
 @pytest.mark.slow

@@ -142,7 +142,7 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     event = latest_event()
     words = words_of(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
     absent = re.search(r'FailedMount.*: (?:secret|configmap) "([^"]*)" not found', words)
-    if absent and not absent[1].startswith(pod["metadata"]["labels"][POOL_LABEL]):  # ours come just after the Job
+    if absent and not absent[1].startswith(pod["metadata"]["labels"][POOL_LABEL]):  # ours exist; the node lags
         return Progress(refusal=f"{label} cannot start ({words}). Check the configuration's podTemplate.")
     return Progress(waiting=f"{label} is starting as {name} ({words})", short_of=_short_of(words))
 

@@ -22,7 +22,7 @@ class Right(NamedTuple):
 
 RIGHTS = (
     Right("create", "batch", "jobs", "start pods"),
-    Right("patch", "batch", "jobs", "lift their start-up deadline"),
+    Right("patch", "batch", "jobs", "resume them, and lift their start-up deadline"),
     Right("delete", "batch", "jobs", "release pods"),
     Right("list", "", "pods", "follow pods"),
     Right("list", "", "events", "say why pods are waiting"),

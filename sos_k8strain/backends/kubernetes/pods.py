@@ -3,15 +3,15 @@
 import base64
 import contextlib
 import dataclasses
-import functools
 import json
 import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from sos_k8strain.backends.contract import FoundPool, Pod, Progress
-from sos_k8strain.backends.kubernetes import diagnosis, manifests, permissions, submission
+from sos_k8strain.backends.kubernetes import creation, diagnosis, manifests, permissions, submission
 from sos_k8strain.backends.kubernetes.agent_ports import Dial
 from sos_k8strain.backends.kubernetes.delays import Delays, events_of
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
@@ -76,21 +76,25 @@ class KubernetesPods:
         # Asked first, because without some of these a pool could be neither used nor removed.
         permissions.require(self._api, to_start=True)
         submission.require_fit(self._api, self._spec, self._workload)
-        # The lead's Job, or its keeper, comes first and owns the rest, so that nothing ever exists without a deadline.
-        lead, *others = self._workload.objects
+        # The lead's Job, or the owner Job, comes first and owns the rest, so nothing ever exists without a deadline.
+        workload = self._workload
+        first, *others = workload.objects
         self._created_at = self._renewed_at = time.time()
         self._attempted, self._token = True, token
-        self._owner = self._api.create(lead)
-        agent = manifests.agent_config_map(
-            self._pool, {name: base64.b64encode(data).decode() for name, data in runtime_files().items()}
-        )
-        anchor = None
-        for manifest in (agent, manifests.token_secret(self._pool, token), *others):
-            if anchor and manifest is self._workload.delegate:
-                submission.create(self._api, self._workload, owned_by(manifest, anchor, blocks_deletion=True))
-            else:
-                made = self._create(manifest)
-                anchor = made if manifest is self._workload.anchor else anchor
+        self._owner = self._api.create(creation.paused(first))
+
+        files = {name: base64.b64encode(data).decode() for name, data in runtime_files().items()}
+        makers = [each for each in others if each["kind"] == "Job" or each is workload.delegate]
+        needed = [manifests.agent_config_map(self._pool, files), manifests.token_secret(self._pool, token)]
+        needed += [each for each in others if each not in makers]
+        created = creation.concurrently(partial(self._create, each) for each in needed)
+
+        owner = created[needed.index(workload.anchor)] if workload.anchor else self._owner
+        owned = (owned_by(each, owner, blocks_deletion=bool(workload.anchor)) for each in makers)
+        starts = [partial(submission.create, self._api, workload, each) for each in owned]
+        if parallelism := first["spec"]["parallelism"]:
+            starts.append(partial(creation.resume, self._api, self._jobs[0], parallelism))
+        creation.concurrently(starts)
 
     def progress(self) -> Progress:
         try:
@@ -104,7 +108,7 @@ class KubernetesPods:
             return Progress(waiting=str(error))
 
     def connect(self, label: str) -> Tunnel:
-        return self.forward(label, self._dial(label).agent_port(functools.partial(self.forward, label), self.token))
+        return self.forward(label, self._dial(label).agent_port(partial(self.forward, label), self.token))
 
     def forward(self, label: str, port: int) -> Tunnel:
         return Tunnel(self._api, self._dial(label).name, port)

@@ -22,7 +22,7 @@ class Workload:
     """Planning never fails, since a pool is also located only to be removed."""
 
     backend: str
-    objects: Sequence[Json]  # in the order of creation; the first is a Job, which owns all else
+    objects: Sequence[Json]  # the first is a Job, which owns all else
     makers: Sequence[Maker]
     delegate: Json | None = None  # the object that another controller acts on; the first is then only its keeper
     anchor: Json | None = None  # an object that must outlast the delegate, and so owns it in the keeper's place

@@ -23,11 +23,12 @@ STANDING_ANNOTATION = "sos-k8strain/standing"
 OWNER_ANNOTATION = "sos-k8strain/owner"
 FOLDER_ANNOTATION = "sos-k8strain/folder"
 TTL_ANNOTATION = "sos-k8strain/ttl"
+PAUSED_ANNOTATION = "sos-k8strain/paused"  # on a TrainingJob; holds its own name, so that a copy is not paused
 JOB_VARIABLE, POD_VARIABLE = "_K8STRAIN_JOB", "_K8STRAIN_POD"
 ORDER_FOLDER, WORK_FOLDER = f"{POD_FOLDER}/order", f"{POD_FOLDER}/work"
 SETTINGS_FILE, CODE_FILE, BAGGAGE_FILE = "settings.json", "code.py", "baggage.zip"
 ORDER_FORMAT = 1
-MOST_CODE = 256 << 10  # it shares a ConfigMap with the supervisor's source
+MOST_CODE = 256 << 10
 HISTORY_KEY = "history"  # beside the baggage
 SITE_HISTORY = ("k8strain-history", "url")  # a Secret and its key, for runs that bring no database of their own
 KEPT_RUNS = 3  # of a schedule: as many that succeeded, and as many that failed
@@ -89,16 +90,14 @@ def training_job(order: JobSpec) -> Json:
     return {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, "metadata": _named(order), "spec": spec}
 
 
-def order_config_map(order: JobSpec, data: Mapping[str, str], binary_data: Mapping[str, str]) -> Json:
+def order_config_map(order: JobSpec) -> Json:
     files = {CODE_FILE: order.code, SETTINGS_FILE: json.dumps({"format": ORDER_FORMAT, "settings": order.table})}
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": _config_map_name(order), "labels": _labels(order)},
-        "immutable": True,
-        "data": {**files, **data},
-        "binaryData": dict(binary_data),
-    }
+    return _config_map(order_config_map_name(order.name), order) | {"data": files}
+
+
+def source_config_map(order: JobSpec, data: Mapping[str, str], binary_data: Mapping[str, str]) -> Json:
+    """Apart from the cell, so that neither takes the other's room."""
+    return _config_map(_source_config_map_name(order.name), order) | {"data": data, "binaryData": binary_data}
 
 
 def baggage_secret(order: JobSpec, baggage: bytes) -> Json:
@@ -108,8 +107,17 @@ def baggage_secret(order: JobSpec, baggage: bytes) -> Json:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "data": data}
 
 
-def _config_map_name(order: JobSpec) -> str:
-    return f"{order.name}-order"
+def order_config_map_name(run: str) -> str:
+    return f"{run}-order"
+
+
+def _source_config_map_name(run: str) -> str:
+    return f"{run}-source"
+
+
+def _config_map(name: str, order: JobSpec) -> Json:
+    metadata = {"name": name, "labels": _labels(order)}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True}
 
 
 def _labels(order: JobSpec) -> dict[str, str]:
@@ -128,13 +136,15 @@ def _job_spec(order: JobSpec, is_trial: bool) -> Json:
     """It has no failure policy, with which a pod on a dead node would never be replaced."""
     return {
         "activeDeadlineSeconds": START_SECONDS,  # the supervisor lifts it
+        "completions": 1,  # the default, but not for a Job that is created paused
         "backoffLimit": _MOST_REPLACEMENTS,
         "template": _pod_template(order, is_trial),
     }
 
 
 def _pod_template(order: JobSpec, is_trial: bool) -> Json:
-    sources: list[Json] = [{"configMap": {"name": _config_map_name(order)}}]
+    names = order_config_map_name(order.name), _source_config_map_name(order.name)
+    sources: list[Json] = [{"configMap": {"name": name}} for name in names]
     if order.baggage:
         sources.append({"secret": {"name": order.baggage, "items": [{"key": BAGGAGE_FILE, "path": BAGGAGE_FILE}]}})
     fields = {JOB_VARIABLE: "metadata.labels['batch.kubernetes.io/job-name']", POD_VARIABLE: "metadata.name"}

@@ -2,20 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
-from sos_k8strain.backends.supervisor import manifests, permissions
+from sos_k8strain.backends.supervisor import creation, manifests, permissions
 from sos_k8strain.backends.supervisor.backend import INSTALL
 from sos_k8strain.backends.supervisor.manifests import JobSpec
 from sos_k8strain.backends.supervisor.schedules import find_schedules
-from sos_k8strain.backends.supervisor.source import boot_files
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError, K8sTrainError
 from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, SUCCEEDED
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.names import slug, unique_name
-from sos_k8strain.core.ownership import owned_by
 from sos_k8strain.core.schedule import Schedule, local_zone
 from sos_k8strain.kube.api import Api, ApiError, plural_of
 from sos_k8strain.kube.target import find_target
@@ -61,7 +60,8 @@ class Submission:
             objects = [manifests.training_job(order)]
         else:
             owner = self._cron_job(order) if self._spec.schedule else self._job(order)
-            objects = [owner, manifests.order_config_map(order, {"boot.py": "<starts sos-k8strain>"}, {})]
+            source = manifests.source_config_map(order, {"boot.py": "<starts sos-k8strain>"}, {})
+            objects = [owner, manifests.order_config_map(order), source]
         secret = {**manifests.baggage_secret(order, b""), "data": {manifests.BAGGAGE_FILE: "<inputs, files, environ>"}}
         for each in [*objects, secret] if self._spec.namespace else ():
             each["metadata"]["namespace"] = self._spec.namespace
@@ -85,7 +85,9 @@ class Submission:
         if spec.schedule:
             self._schedule(order, baggage)
             return
-        with self._created(manifests.training_job(order) if by_operator else self._job(order), order, baggage) as made:
+        create = creation.create_training_job if by_operator else creation.create_job
+        owner = manifests.training_job(order) if by_operator else self._job(order)
+        with self._created(create, owner, order, baggage) as made:
             supervisor = self._await_operator() if by_operator else Supervisor(api, made)
             if not await_phase(supervisor, call, beyond=(PENDING,)).is_final:
                 self._runs.pools.release(call, "its pods made room for a supervised run's")
@@ -117,23 +119,21 @@ class Submission:
         return Schedule(str(self._spec.schedule), self._spec.time_zone or local_zone())
 
     @contextlib.contextmanager
-    def _created(self, owner: Json, order: JobSpec, baggage: bytes) -> Iterator[Json]:
+    def _created(
+        self, create_all: Callable[[Api, Json, JobSpec, bytes], Json], owner: Json, order: JobSpec, baggage: bytes
+    ) -> Iterator[Json]:
         """With what it needs. All is removed again if the block fails."""
         api, requests = self._api, Background()  # one thread, so that a removal comes after the creation
 
         def create() -> Json:
             try:
-                made = api.create(owner)
+                return create_all(api, owner, order, baggage)
             except ApiError as error:
                 if error.is_unknown_kind:
                     raise ClusterError(
                         f"The cluster has no {owner['kind']} resource, so no operator. {INSTALL}"
                     ) from None
                 raise
-            api.create(owned_by(manifests.baggage_secret(order, baggage), made))
-            if owner["kind"] != manifests.KIND:
-                api.create(owned_by(manifests.order_config_map(order, *boot_files(order.table)), made))
-            return made
 
         try:
             yield awaited(self._call, f"the cluster to take the {owner['kind']}", requests.submit(create).result)
@@ -165,6 +165,7 @@ class Submission:
                         "it runs. %backend=kubernetes needs no operator."
                     )
                 wait.pause(0.1)
+        awaited(call, "the supervisor's Job to resume", lambda: creation.resume_supervisor(self._api, self._name))
         return supervisor
 
     def _leave(self, found: DiscoveredRun | None) -> None:
@@ -215,16 +216,17 @@ class Submission:
         cron_job = self._cron_job(order)
         awaited(call, "the cluster to check the schedule", lambda: api.create(cron_job, dry_run=True))
         trial = dataclasses.replace(order, name=f"{order.name}-trial", baggage=f"{order.name}-trial-inputs")
-        with self._created(manifests.job(trial, _TRIAL_TTL, is_trial=True), trial, baggage) as made:
+        trial_job = manifests.job(trial, _TRIAL_TTL, is_trial=True)
+        with self._created(creation.create_job, trial_job, trial, baggage) as made:
             if (standing := await_phase(Supervisor(api, made), call, beyond=(PENDING, RUNNING))).phase != SUCCEEDED:
                 raise standing.as_error()
-            awaited(call, "the trial to be removed", Supervisor(api, made).remove)
-        others = awaited(call, "word of other schedules", lambda: find_schedules(api))
-        with self._created(cron_job, order, baggage):
-            call.screen.note(
-                f"Scheduled {order.name}: {self._when}, first on {self._when.next_time()}. "
-                f"%runs lists it and its runs, and `%stop {order.name}` ends it."
-            )
+            others = awaited(call, "word of other schedules", lambda: find_schedules(api))
+            with self._created(functools.partial(creation.create_cron_job, trial=made), cron_job, order, baggage):
+                awaited(call, "the trial to be removed", Supervisor(api, made).remove)
+        call.screen.note(
+            f"Scheduled {order.name}: {self._when}, first on {self._when.next_time()}. "
+            f"%runs lists it and its runs, and `%stop {order.name}` ends it."
+        )
         mine = (each for each in others if (each.owner, each.folder) == (order.owner, order.folder))
         if alike := [each.name for each in mine if each.name.rpartition("-")[0] == slug(self._spec.name)]:
             call.screen.note(f"It does not replace {phrases.listing(alike)}, which `%stop {alike[0]}` would end.")

@@ -1,0 +1,66 @@
+"""Creates a supervisor or a schedule, in an order that never lets a pod precede what it mounts."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from sos_k8strain.backends.kubernetes.creation import concurrently, paused, resume
+from sos_k8strain.backends.kubernetes.merging import merge
+from sos_k8strain.backends.supervisor import manifests
+from sos_k8strain.backends.supervisor.manifests import JobSpec
+from sos_k8strain.backends.supervisor.source import boot_files
+from sos_k8strain.core.json_object import Json
+from sos_k8strain.core.ownership import owned_by, reference_to
+from sos_k8strain.kube.api import Api, ApiError
+
+
+def config_maps(spec: JobSpec) -> list[Json]:
+    return [manifests.order_config_map(spec), manifests.source_config_map(spec, *boot_files(spec.table))]
+
+
+def create_job(api: Api, job: Json, spec: JobSpec, bundle: bytes) -> Json:
+    _create_dependents(api, api.create(paused(job)), [*config_maps(spec), manifests.baggage_secret(spec, bundle)])
+    return resume_supervisor(api, spec.name)
+
+
+def create_training_job(api: Api, training_job: Json, spec: JobSpec, bundle: bytes) -> Json:
+    """The operator may not look for Secrets. So it is asked for a paused Job, which the caller has to resume."""
+    created = api.create(merge(training_job, {"metadata": {"annotations": {manifests.PAUSED_ANNOTATION: spec.name}}}))
+    api.create(owned_by(manifests.baggage_secret(spec, bundle), created))
+    return created
+
+
+def resume_supervisor(api: Api, name: str) -> Json:
+    return resume(api, name, parallelism=1)
+
+
+def create_cron_job(api: Api, cron_job: Json, spec: JobSpec, bundle: bytes, trial: Json) -> Json:
+    """The Role cannot patch a CronJob, so it cannot start out paused, and has to come last.
+
+    Until then the `trial` Job, which expires, owns one ConfigMap, and that owns the rest. The last request gives the
+    ConfigMap to the CronJob. From then on each owns the other, and deleting either removes the whole schedule.
+    """
+    first, *others = *config_maps(spec), manifests.baggage_secret(spec, bundle)
+    if not _may_change_owners(api, trial):
+        _create_dependents(api, created := api.create(cron_job), [first, *others])
+        return created
+    root = api.create(owned_by(first, trial))
+    _create_dependents(api, root, others)
+    created = api.create(owned_by(cron_job, root))
+    api.patch("configmaps", root["metadata"]["name"], {"metadata": {"ownerReferences": [reference_to(created)]}})
+    return created
+
+
+def _may_change_owners(api: Api, trial: Json) -> bool:
+    """Some clusters, such as OpenShift, allow it only to those who may delete the object, which the Role may not."""
+    changes = {"metadata": {"ownerReferences": [{**reference_to(trial), "controller": False}]}}
+    try:
+        api.patch("configmaps", manifests.order_config_map_name(trial["metadata"]["name"]), changes)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return False
+    return True
+
+
+def _create_dependents(api: Api, owner: Json, dependents: Sequence[Json]) -> None:
+    concurrently(partial(api.create, owned_by(each, owner)) for each in dependents)
