@@ -37,7 +37,7 @@ class KubernetesBackend:
         sizes = {name: f"<{phrases.size(len(data))}>" for name, data in runtime_files().items()}
         objects = [
             *workload.objects,
-            manifests.agent_config_map(pool, sizes),
+            manifests.agent_config_map(pool, {}) | {"data": sizes},  # `binaryData` takes only base64
             manifests.token_secret(pool, "<random, for this pool alone>"),
             manifests.code_config_map(pool, run, code),
         ]
