@@ -16,6 +16,7 @@ from kubernetes.client.rest import RESTClientObject
 from kubernetes.utils.quantity import parse_quantity
 
 from sos_k8strain.core import phrases
+from sos_k8strain.core.debug_log import debug, timed
 from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.kube.target import Target
@@ -194,7 +195,8 @@ class Api:
         if self._failed_sign_in and time.monotonic() < self._failed_sign_in[0] + _SIGN_IN_PAUSE:
             raise ClusterError(self._failed_sign_in[1])
         try:
-            return self.target.sign_in()
+            with timed("kubernetes sign-in"):
+                return self.target.sign_in()
         except ClusterError as error:
             self._failed_sign_in = time.monotonic(), str(error)
             raise
@@ -202,26 +204,25 @@ class Api:
     def _request(
         self, method: str, path: str, action: str, query: dict[str, str], body: Json | None = None, accept: str = _JSON
     ) -> Json:
-        url = f"{self.target.server}{path}?{urlencode(query)}"
-        status, answer = self._send(method, url, body, accept)
+        status, answer = self._send(method, path, query, body, accept)
         if status == 401:
             with self._lock:
                 self._session = None
-            status, answer = self._send(method, url, body, accept)
+            status, answer = self._send(method, path, query, body, accept)
         for pause in _PAUSES:
             message = str(answer.get("message"))
             is_too_early = answer.get("reason") == "Conflict" or any(sign in message for sign in _TOO_EARLY)
             if status in _TRANSIENT or not is_too_early:
                 break
             time.sleep(pause)
-            status, answer = self._send(method, url, body, accept)
+            status, answer = self._send(method, path, query, body, accept)
         if status >= 300:
             remedy = _REMEDIES.get(status, "Try again soon.")
             reason = phrases.excerpt(str(answer.get("message", status)), 1000).rstrip(".")
             raise ApiError(f"The cluster refused to {action}: {reason}. {remedy}", status, reason)
         return answer
 
-    def _send(self, method: str, url: str, body: Json | None, accept: str) -> tuple[int, Json]:
+    def _send(self, method: str, path: str, query: dict[str, str], body: Json | None, accept: str) -> tuple[int, Json]:
         _, connections, headers = self.credentials()
         headers["Accept"] = accept
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -229,17 +230,20 @@ class Api:
             connections.clear()
         self._used_at = time.time()  # the wall clock, which goes on while a laptop sleeps
         server = self.target.server
-        data = None if body is None else json.dumps(body)
+        url, data = f"{server}{path}?{urlencode(query)}", None if body is None else json.dumps(body)
+        began = time.monotonic()
         try:
             response = connections.request(
                 method, url, body=data, headers=headers, timeout=_TIMEOUT, retries=_RETRY, redirect=False
             )
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             cause = _root_cause(error)
+            debug("kubernetes %s %s: %s after %.3f s", method, path, type(cause).__name__, time.monotonic() - began)
             untrusted = "CERTIFICATE_VERIFY_FAILED" in str(cause)
             remedy = "Get the cluster's kubeconfig anew, and check" if untrusted else "Check your network or VPN, and"
             message = f"Cannot reach the cluster at {server}: {cause}. {remedy} that `kubectl get pods` works."
             raise ApiError(message, None) from None
+        debug("kubernetes %s %s: %d after %.3f s", method, path, response.status, time.monotonic() - began)
         if accept == _TEXT and response.status == 200:
             return response.status, {"text": response.data.decode(errors="replace")}
         with contextlib.suppress(ValueError):

@@ -13,6 +13,7 @@ import urllib3
 import websocket
 from kubernetes.stream.ws_client import websocket_proxycare
 
+from sos_k8strain.core.debug_log import debug, timed
 from sos_k8strain.kube.api import CONNECT_SECONDS, Api
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 
@@ -35,7 +36,9 @@ class Tunnel:
         proxied = isinstance(connections, urllib3.ProxyManager)
         proxy = websocket_proxycare({}, configuration, url, None) if proxied else {}
         self._opened: set[int] = set()
-        with _as_os_error():
+        self._name = f"{pod}:{port}"
+        self._sent = self._received = 0
+        with timed("port-forward to %s", self._name), _as_os_error():
             self._websocket = websocket.create_connection(
                 url,
                 timeout=CONNECT_SECONDS,
@@ -68,15 +71,18 @@ class Tunnel:
         if channel == _ERRORS and data:
             text = data.decode(errors="replace")
             raise ConnectionError("its agent is not listening" if "connection refused" in text else text)
+        self._received += len(data)
         return data
 
     def send(self, data: bytes) -> None:
         with _as_os_error():
             for start in range(0, len(data), _PIECE):
                 self._websocket.send_binary(bytes([_DATA]) + data[start : start + _PIECE])
+        self._sent += len(data)
 
     def close(self) -> None:
         self._websocket.shutdown()
+        debug("port-forward to %s: closed, with %d bytes sent and %d received", self._name, self._sent, self._received)
 
 
 @contextlib.contextmanager

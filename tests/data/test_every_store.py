@@ -1,10 +1,12 @@
 """One mount line, and the same cell and commands for every store."""
 
 import random
+import re
 
 import pytest
-from support.stores import MANGLED_NAMES, ODD_NAMES, files_in, write_files
+from support.stores import CREDENTIALS, MANGLED_NAMES, ODD_NAMES, files_in, write_files
 
+from sos_k8strain.core.home import state_folder
 from sos_k8strain.session.datasets import loading
 
 pytestmark = pytest.mark.slow
@@ -110,3 +112,15 @@ def test_cp_goes_between_stores(bucket, hdfs, stores, driver):
     driver.run(f"%data mv webhdfs://{stores.host}{hdfs.path}/deep s3://{bucket.name}/back --endpoint={bucket.endpoint}")
     assert bucket.files("back/") == {"er/.hidden": b"deep/er/.hidden"}
     assert "deep/er/.hidden" not in hdfs.files()
+
+
+@pytest.mark.parametrize("source", ["s3", "webhdfs", "s3 alluxio"], indirect=True)
+def test_the_debug_log_has_its_requests_but_no_name_or_credential(source, driver, monkeypatch):
+    monkeypatch.setenv("K8STRAIN_LOG", "debug")
+    source.put({"hush-name": b"hush-content"})
+    driver.run(f"%data mount data {source.mount}")
+    driver.run("%data cp data/hush-name ./copy")
+    (log,) = (path.read_text() for path in state_folder().glob("logs/*"))
+    assert re.search(r"store (get|GET) [\w.]+:\d+: (done|20\d) after", log), log
+    assert ("store POST" in log) == ("alluxio" in source.mount)
+    assert not [each for each in ("hush", "?", *CREDENTIALS.values()) if each in log]

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import alluxio
 import requests
 
+from sos_k8strain.data.request_log import logged_request
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.sinks import AFRESH, alluxio_path
@@ -57,7 +58,9 @@ class _Client(alluxio.Client):  # type: ignore[misc]
 
     def _post(self, url: str, opt: _Options | None = None, params: Any = None, *, stream: bool = False) -> Any:
         try:
-            response = self.session.post(url, params=params, json=opt or {}, timeout=self.timeout, stream=stream)
+            with logged_request("POST", url) as result:
+                response = self.session.post(url, params=params, json=opt or {}, timeout=self.timeout, stream=stream)
+                result.status = response.status_code
         except requests.RequestException as error:
             raise Unreachable(f"Alluxio's proxy gave no answer ({type(error).__name__})") from None
         if response.status_code == 200:

@@ -15,6 +15,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.request_log import logged_request
 from sos_k8strain.data.stores import azure_signing
 from sos_k8strain.data.stores.credentials import find_access
 from sos_k8strain.data.stores.store import Store, folder_named, joined, with_parents
@@ -75,13 +76,13 @@ class ObjectStore(Store):
         """Listing comes first, because only its refusal says why."""
         refusal = None
         try:
-            with _translated():
+            with self._request("list"):
                 if next(iter(self._client.list(path or None, chunk_size=1)), None) or not path:
                     return folder_named(path)
         except StoreError as error:
             refusal = error  # a public object may lie in a bucket that nobody may list
         try:
-            with _translated():
+            with self._request("head"):
                 if path:
                     return _as_file(self._client.head(path), path.rpartition("/")[0])
         except OSError as error:
@@ -92,7 +93,7 @@ class ObjectStore(Store):
         return None
 
     def children(self, path: str) -> Iterable[File]:
-        with _translated():
+        with self._request("list"):
             found = self._client.list_with_delimiter(path or None)
         files = (_as_file(each, path) for each in found["objects"] if each["path"] != path)
         return [*map(folder_named, found["common_prefixes"]), *files]
@@ -100,7 +101,7 @@ class ObjectStore(Store):
     def walk(self, path: str) -> Iterator[File]:
         """A console marks a folder with an empty object, which obstore lists as a file of that name."""
         empty, folders = [], {""}
-        with _translated():
+        with self._request("list"):
             for page in self._client.list(path or None, chunk_size=1000):
                 for file in (_as_file(each, path) for each in page):
                     folders.add(file.name.rpartition("/")[0])
@@ -122,7 +123,7 @@ class ObjectStore(Store):
 
     def read(self, base: str, file: File) -> Iterator[bytes]:
         try:
-            with _translated():
+            with self._request("get"):
                 yield from self._client.get(base + file.name, options=_if_match(file, "if_match")).stream(CHUNK_BYTES)
         except (FileNotFoundError, exceptions.PreconditionError):
             raise SourceChanged(file.name) from None
@@ -139,7 +140,7 @@ class ObjectStore(Store):
 
         part = max(_MIN_PART, size // 9000)  # an upload has 10,000 parts at most
         try:
-            with _translated():
+            with self._request("put"):
                 content = b"".join(chunks) if size <= part else watched()
                 self._client.put(path, content, use_multipart=size > part, chunk_size=part, max_concurrency=2)
         except Exception:
@@ -153,7 +154,7 @@ class ObjectStore(Store):
     def remove(self, path: str, names: Sequence[str], *, keep_root: bool) -> None:
         for at in range(0, len(names), 1000):
             self.work.progress.tick()
-            with _translated():
+            with self._request("delete"):
                 self._client.delete([joined(path, name) for name in names[at : at + 1000]])
 
     def target(self, base: str, *, with_credentials: bool) -> dict[str, Any]:
@@ -191,9 +192,14 @@ class ObjectStore(Store):
                 paths = [quote(path) for path in paths]  # obstore has left that to us, and would sign another object
             return list(obstore.sign(self._signer, method, paths, _VALID_FOR))
 
+    @contextlib.contextmanager
+    def _request(self, operation: str) -> Iterator[None]:
+        with logged_request(operation, self.address), _translated():
+            yield
+
     def _is_marker(self, path: str) -> bool:
         try:
-            with _translated():
+            with self._request("head"):
                 self._client.head(path)
         except FileNotFoundError:
             return True
@@ -228,8 +234,9 @@ class ObjectStore(Store):
 @functools.cache
 def region_of(bucket: str) -> str:
     """AWS tells it to anyone, in the header of whatever it answers."""
-    with contextlib.closing(Web()) as web:
-        return web.header_of(f"https://s3.amazonaws.com/{bucket}", "x-amz-bucket-region") or _DEFAULT_REGION
+    url = f"https://s3.amazonaws.com/{bucket}"
+    with contextlib.closing(Web()) as web, logged_request("HEAD", url):
+        return web.header_of(url, "x-amz-bucket-region") or _DEFAULT_REGION
 
 
 def _as_file(found: Mapping[str, Any], folder: str) -> File:

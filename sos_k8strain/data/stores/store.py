@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
+from sos_k8strain.data.request_log import LoggedWeb
 from sos_k8strain.data.work import Work
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File, read_part
-from sos_k8strain.runtime.storage.web import Link, Web, is_loopback
+from sos_k8strain.runtime.storage.web import Link, is_loopback
 
 _SERVICE = re.compile(r"[^.]+(\.[^.]+){1,2}\.svc(\.cluster\.local\.?)?")
 
@@ -28,7 +29,7 @@ class Store(abc.ABC):
         self.mount = mount
         self.work = work
         self.address = ""  # the URL at which pods would find it
-        self.web = Web(self.route)
+        self.web = LoggedWeb(self.route)
 
     @functools.cached_property
     def root(self) -> str:
