@@ -85,8 +85,8 @@ def words_of(line: str) -> list[str]:
     return words
 
 
-def read_command(words: Sequence[str]) -> DataCommand:
-    """Raises ValueError with whole sentences."""
+def read_command(words: Sequence[str], program: str = "%data", help_command: str = "%help data") -> DataCommand:
+    """Raises ValueError with whole sentences, which name the command as the user has to type it."""
     first, *rest = words or ["list"]
     if first.lower() == "help" or {"--help", "-h"} & {first} or "--help" in rest:
         return DataCommand("help", (), {})
@@ -94,13 +94,13 @@ def read_command(words: Sequence[str]) -> DataCommand:
     if name not in ACTIONS:
         guess = _NEAR_ACTIONS.get(name) or phrases.nearest(name, ACTIONS)
         advice = f"Did you mean {guess}?" if guess else f"It has {phrases.listing(ACTIONS, most=len(ACTIONS))}."
-        raise ValueError(f"%data has no {phrases.excerpt(first)!r}. {advice}")
-    arguments, options = _split(name, rest)
+        raise ValueError(f"{program} has no {phrases.excerpt(first)!r}. {advice}")
+    arguments, options = _split(name, rest, program, help_command)
     if name == "ls" and not arguments:
         return DataCommand("list", (), {})
     if len(arguments) != len(ACTIONS[name].arguments.split()) or not all(arguments):
         quoting = " Put a path with spaces in quotes." * (len(arguments) > len(ACTIONS[name].arguments.split()) > 0)
-        raise ValueError(f"Write `{f'%data {name} {ACTIONS[name].arguments}'.strip()}`.{quoting}")
+        raise ValueError(f"Write `{f'{program} {name} {ACTIONS[name].arguments}'.strip()}`.{quoting}")
     return DataCommand(name, tuple(arguments), options)
 
 
@@ -114,7 +114,7 @@ def help_text() -> str:
     )
 
 
-def _split(action: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
+def _split(action: str, words: list[str], program: str, help_command: str) -> tuple[list[str], dict[str, Any]]:
     arguments, options = [], {}
     while words:
         word = words.pop(0)
@@ -127,11 +127,11 @@ def _split(action: str, words: list[str]) -> tuple[list[str], dict[str, Any]]:
             continue
         if name not in (known := ACTIONS[action].options):
             guess = phrases.nearest(name, known)
-            advice = f"Did you mean --{guess}?" if guess else "`%help data` lists the options."
+            advice = f"Did you mean --{guess}?" if guess else f"`{help_command}` lists the options."
             advice = (
                 "Credentials are never typed here: set them as variables, or use --secret." if "key" in name else advice
             )
-            raise ValueError(f"%data {action} has no --{phrases.excerpt(typed)}. {advice}")
+            raise ValueError(f"{program} {action} has no --{phrases.excerpt(typed)}. {advice}")
         option = OPTIONS[name]
         if option.value and not equals:
             text = words.pop(0) if words and not words[0].startswith("--") else ""

@@ -30,11 +30,9 @@ def run_text(text: str, script: Path | None = None) -> None:
 
 def run_data_command(words: list[str]) -> None:
     try:
-        command = read_command(words)
+        command = read_command(words, "k8strain data", "k8strain data help")
     except ValueError as mistake:
-        raise CellError(
-            str(mistake).replace("%data", "k8strain data").replace("%help data", "k8strain data help")
-        ) from None
+        raise CellError(str(mistake)) from None
     with contextlib.closing(Session()) as session:
         session.data([command], Layer(), _new_call())
 

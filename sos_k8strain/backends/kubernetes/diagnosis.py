@@ -130,7 +130,8 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
         waiting = status["state"].get("waiting", {})
         if waiting.get("reason") in _HOPELESS:
-            return _refusal(f"{label} cannot start ({words_of(waiting)})", _HOPELESS[waiting["reason"]])
+            words = words_of(waiting)
+            return _refusal(f"{label} cannot start ({words})", _HOPELESS[waiting["reason"]], words)
     if unplaced := _condition(pod, "PodScheduled", "False"):
         words = words_of(unplaced).partition(" preemption:")[0]
         if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
@@ -157,7 +158,7 @@ def job_delay(label: str, count: int, event: Json | None) -> Progress:
         remedy = "Change the header, or give the pods what the cluster wants in the configuration's podTemplate."
         if '"kubectl-delivery"' in words:  # which no patch of ours reaches
             remedy = "Kubeflow adds that container to every MPIJob. Write %backend=kubernetes, whose pods have none."
-        return _refusal(f"The cluster refused to create {label}: {words}", remedy)
+        return _refusal(f"The cluster refused to create {label}: {words}", remedy, words)
     requested, limited = (dict(re.findall(r"([^,=]+)=([^,]+)", amounts)) for amounts in quota.groups())
     could_fit = all(quantity(requested[key]) * count <= quantity(limited[key]) for key in requested)
     return Progress(
@@ -168,9 +169,9 @@ def job_delay(label: str, count: int, event: Json | None) -> Progress:
     )
 
 
-def _refusal(cause: str, remedy: str) -> Progress:
+def _refusal(cause: str, remedy: str, cluster_text: str) -> Progress:
     return Progress(
-        waiting=cause, refusal=f"{cause}. {remedy}", patience=_PASSING_SECONDS * bool(_PASSING.search(cause))
+        waiting=cause, refusal=f"{cause}. {remedy}", patience=_PASSING_SECONDS * bool(_PASSING.search(cluster_text))
     )
 
 
