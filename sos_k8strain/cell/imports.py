@@ -2,8 +2,9 @@
 
 import ast
 import functools
-import warnings
 from typing import NamedTuple
+
+from sos_k8strain.cell.compiler_warnings import without_warnings
 
 
 class Imports(NamedTuple):
@@ -14,8 +15,7 @@ class Imports(NamedTuple):
 @functools.lru_cache(maxsize=4)  # a starting cell is read for its imports, and for its prologue
 def parse_quietly(source: str | bytes) -> ast.Module | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with without_warnings():
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None  # the ranks report it

@@ -2,11 +2,11 @@
 
 import re
 import traceback
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from sos_k8strain.cell import escapes
+from sos_k8strain.cell.compiler_warnings import without_warnings
 from sos_k8strain.cell.data_command import DataCommand, read_command, words_of
 from sos_k8strain.cell.header import read_line, unknown_name
 from sos_k8strain.cell.settings import COMMANDS, Assignment, Layer, find_setting
@@ -163,8 +163,7 @@ def _foreign_line(line: str) -> str | None:
 
 def _syntax_error(code: str, filename: str) -> CodeFailed | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the ranks give them
+        with without_warnings():
             compile(code, f"<{filename}>", "exec", dont_inherit=True)
     except SyntaxError as error:
         if error.text is None and error.lineno:

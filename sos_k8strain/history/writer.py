@@ -29,7 +29,7 @@ class HistoryWriter:
         self._pending_bytes = 0
         self._changed = threading.Condition()
         self._has_thread = self._is_flushing = self._is_failing = False
-        self._failures = 0
+        self._failures = self._finished = 0  # the latter counts the batches that have left the queue
         self._error = self._reported = ""
         self._expired_at: float | None = None
 
@@ -51,16 +51,19 @@ class HistoryWriter:
             return True
 
     def flush(self, seconds: float) -> bool:
-        """Returns whether all is written. It gives up at a failure, or after `seconds` with no progress."""
+        """Returns whether all that was submitted before is written. Other runs may go on adding to the queue.
+
+        It gives up at a failure, or after `seconds` with no progress.
+        """
         with self._changed:
-            failures = self._failures
-            while (left := len(self._pending)) and failures == self._failures:
+            failures, goal = self._failures, self._finished + len(self._pending)
+            while (done := self._finished) < goal and failures == self._failures:
                 self._is_flushing = True
                 self._changed.notify_all()
-                if not self._changed.wait_for(lambda: len(self._pending) < left or self._failures > failures, seconds):
+                if not self._changed.wait_for(lambda: self._finished > done or self._failures > failures, seconds):
                     self._error = self._error or f"The history in {self.location} does not answer."
                     break
-            return not self._pending and failures == self._failures
+            return self._finished >= goal and failures == self._failures
 
     def unreported_error(self) -> str:
         """Each error is returned once."""
@@ -82,6 +85,7 @@ class HistoryWriter:
             with self._changed:
                 for _ in group if is_done else ():
                     self._pending_bytes -= self._pending.popleft().size
+                    self._finished += 1
                 if failure or self._error == self._reported:  # or it has yet to be reported
                     self._error = failure
                 self._failures, self._is_failing = self._failures + bool(failure), bool(failure)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +52,19 @@ class _PluginErrors(logging.Handler):
 
 
 _PLUGIN_ERRORS = _PluginErrors()
+_SIGNING_IN: defaultdict[tuple[str, str | None], threading.Lock] = defaultdict(threading.Lock)
+_TURN_SECONDS = 5.0  # an earlier sign-in's plugin may hang for good
+
+
+@contextlib.contextmanager
+def _in_turn(lock: threading.Lock) -> Iterator[None]:
+    """The client shares a certificate's file before it has written it, and a refresh token works only once."""
+    is_held = lock.acquire(timeout=_TURN_SECONDS)
+    try:
+        yield
+    finally:
+        if is_held:
+            lock.release()
 
 
 @dataclass(frozen=True)
@@ -64,7 +78,7 @@ class Target:
         """May run the kubeconfig's credential plugin, which is slow."""
         configuration = Configuration()
         try:
-            with _PLUGIN_ERRORS.of_this_thread() as reasons:
+            with _in_turn(_SIGNING_IN[self.server, self.context]), _PLUGIN_ERRORS.of_this_thread() as reasons:
                 self.load(configuration)
         except _BAD_KUBECONFIG as error:
             reasons = [str(error)]

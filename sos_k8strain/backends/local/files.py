@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from sos_k8strain.core.home import state_folder
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.runtime.agent.log_writer import OLDER_SUFFIX
-from sos_k8strain.runtime.system.trees import remove_tree
+from sos_k8strain.runtime.system.trees import remove_tree, replace_text
 
 FORMAT_VERSION = 1
 _UNFINISHED_SECONDS = 3600  # for the folder of a kernel that was killed before it had listed its agents
@@ -112,9 +112,7 @@ class PoolFiles:
         return False
 
     def _write(self, name: str, text: str) -> None:
-        partial = self.folder / f"{name}.partial"
-        partial.write_text(text)
-        partial.replace(self.folder / name)
+        replace_text(str(self.folder / name), text)
 
 
 def lines_of(paths: list[Path]) -> Iterator[str]:

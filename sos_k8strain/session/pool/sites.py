@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from sos_k8strain.core.home import state_folder
+from sos_k8strain.runtime.system.trees import replace_text
 
 FORMAT_VERSION = 1
 _FORGET_SECONDS = 30 * 86400.0
@@ -21,7 +22,7 @@ def remember(locator: Locator) -> None:
         with contextlib.suppress(OSError):  # it only saves typing
             text = json.dumps({"format": FORMAT_VERSION, **locator})
             _folder().mkdir(parents=True, exist_ok=True)
-            (_folder() / f"{_digest(text)}.json").write_text(text)
+            replace_text(str(_folder() / f"{_digest(text)}.json"), text)
 
 
 def remembered() -> list[Locator]:
