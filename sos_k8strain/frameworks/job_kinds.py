@@ -26,14 +26,14 @@ def _tf_job(evaluator: str) -> Kind:
 
 
 LAUNCHER = "Launcher"
-KUBEFLOW_STAND_IN = _tf_job(evaluator="Evaluator")
+KUBEFLOW_FALLBACK = _tf_job(evaluator="Evaluator")
 # Workers only. A Master would bring each an init container that is slow, and fails Pod Security `restricted`.
 KUBEFLOW_DEFAULT = Kind(
     "PyTorchJob", "pytorchReplicaSpecs", "pytorch", "pytorchjob-port", ("PET_NNODES", "PET_NPROC_PER_NODE")
 )
 KUBEFLOW_KINDS = {
-    "tensorflow": KUBEFLOW_STAND_IN,
-    "mxnet": KUBEFLOW_STAND_IN,  # MXJob is no more, and this has the same roles
+    "tensorflow": KUBEFLOW_FALLBACK,
+    "mxnet": KUBEFLOW_FALLBACK,  # MXJob is no more, and this has the same roles
     "xgboost": Kind(
         "XGBoostJob", "xgbReplicaSpecs", "xgboost", "xgboostjob-port", ("WORKER_PORT", "WORKER_ADDRS"), lead="Master"
     ),
@@ -59,9 +59,9 @@ KUBEFLOW_KINDS = {
     ),
 }
 
-KUBEDL_STAND_IN = _tf_job(evaluator="Master")  # KubeDL makes no pod for an Evaluator
+KUBEDL_FALLBACK = _tf_job(evaluator="Master")  # KubeDL makes no pod for an Evaluator
 # KubeDL makes a type's pods only when those of the types before it run, which a gang's never would.
-KUBEDL_GANG = replace(KUBEDL_STAND_IN, types={})
+KUBEDL_GANG = replace(KUBEDL_FALLBACK, types={})
 KUBEDL_KINDS = {
     "pytorch": Kind("PyTorchJob", "pytorchReplicaSpecs", "pytorch", "pytorchjob-port", (), lead="Master"),
     "xgboost": Kind("XGBoostJob", "xgbReplicaSpecs", "xgboostjob", "xgboostjob-port", (), lead="Master"),

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from sos_k8strain.backends.kubernetes.agent_ports import Dial
+from sos_k8strain.backends.kubernetes.agent_ports import PodEndpoint
 from sos_k8strain.backends.kubernetes.manifests import CONTAINER, HOST_NETWORK_OPTION
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE, proof
 from sos_k8strain.runtime.protocol.wire import FrameReader, frame
@@ -54,10 +54,10 @@ def test_an_agent_passes_over_ports_that_are_taken(monkeypatch):
 )
 def test_the_kernel_passes_over_a_neighbour_and_tells_it_no_token(neighbour):
     listeners = {PORTS[0]: Listener(*neighbour), PORTS[1]: Listener(b"ours", UID, PORTS[1])}
-    assert Dial(POD).agent_port(listeners.__getitem__, lambda: "ours") == PORTS[1]
+    assert PodEndpoint(POD).agent_port(listeners.__getitem__, lambda: "ours") == PORTS[1]
     assert b"ours" not in listeners[PORTS[0]].heard
 
 
 def test_with_only_neighbours_there_the_kernel_does_not_connect():
     with pytest.raises(ConnectionError, match="not its agent"):
-        Dial(POD).agent_port(lambda port: Listener(b"theirs", UID, port), lambda: "ours")
+        PodEndpoint(POD).agent_port(lambda port: Listener(b"theirs", UID, port), lambda: "ours")

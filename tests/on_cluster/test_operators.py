@@ -52,8 +52,8 @@ class TestWithDefinitions:
             driver.shown.call.interrupt()
 
         driver.fail(f"{HEADER};%backend=trainer", once(is_unanswered, look))
-        keeper, runtime, job = (each["metadata"] for each in found)
-        assert [each["uid"] for each in runtime["ownerReferences"]] == [keeper["uid"]]
+        owner_job, runtime, job = (each["metadata"] for each in found)
+        assert [each["uid"] for each in runtime["ownerReferences"]] == [owner_job["uid"]]
         assert [(each["uid"], each["blockOwnerDeletion"]) for each in job["ownerReferences"]] == [
             (runtime["uid"], True)
         ]
@@ -125,7 +125,7 @@ class TestWithDefinitions:
         assert driver.pods() == pods
         assert driver.run_name in new_driver().run("%runs").stdout
 
-        (keeper,) = namespace.ours("jobs")
-        assert "activeDeadlineSeconds" not in keeper["spec"]
+        (owner_job,) = namespace.ours("jobs")
+        assert "activeDeadlineSeconds" not in owner_job["spec"]
         namespace.kubectl("delete", kind, "--all")  # as its TTL would
         eventually(lambda: not namespace.ours(), "every object to go", COLLECTION_SECONDS)

@@ -86,7 +86,7 @@ def test_a_train_job_fits_the_older_schema_too_and_its_runtime_holds_a_valid_job
     job_set = {"apiVersion": FOLDERS["jobset"][0], "kind": "JobSet", "metadata": {"name": "made"}}
     items = [job_set | one(each, "TrainingRuntime")["spec"]["template"] for each in planned]
     with defined(cluster, upstream, "trainer-v2.1", "jobset"):
-        validate([each.delegate for each in planned])
+        validate([each.managed_job for each in planned])
         text = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
         accepted = namespace.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", stdin=text)
     assert len(accepted.splitlines()) == len(planned)

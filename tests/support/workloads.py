@@ -34,7 +34,7 @@ def replica_types(job):
 
 def pods_of(workload):
     """The pods that its controller would make, with the marks by which that one tells them apart."""
-    job = workload.delegate
+    job = workload.managed_job
     if workload.backend in ("kubeflow", "kubedl"):
         key = "training.kubeflow.org/replica-index" if workload.backend == "kubeflow" else "replica-index"
         sets = [(f"{job['metadata']['name']}-{name.lower()}", each) for name, each in replica_types(job).items()]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support.outside import ROOT
 from support.values import repeatable
 
-from sos_k8strain.backends.kubernetes.permissions import RIGHTS
+from sos_k8strain.backends.kubernetes.permissions import PERMISSIONS
 from sos_k8strain.backends.supervisor.permissions import TO_SCHEDULE, TO_SUPERVISE
 from sos_k8strain.core.names import unique_name
 
@@ -66,7 +66,7 @@ def test_the_patch_goes_over_defaults_and_under_the_header(manifest, project):
 def test_the_shipped_role_gives_the_rights_in_use_and_no_more():
     rules = next(yaml.safe_load_all((ROOT / "deploy/role.yaml").read_text()))["rules"]
     granted = {(v, g, r) for rule in rules for v in rule["verbs"] for g in rule["apiGroups"] for r in rule["resources"]}
-    assert granted == {right[:3] for right in (*RIGHTS, *TO_SUPERVISE, *TO_SCHEDULE)}
+    assert granted == {permission[:3] for permission in (*PERMISSIONS, *TO_SUPERVISE, *TO_SCHEDULE)}
 
 
 @repeatable

@@ -38,7 +38,7 @@ def test_every_pod_is_made_once_with_its_own_role_s_resources(name):
         wanted = {pod: dict(role.resources) for role in spec.roles for pod in role.pods}
         assert len(made) == len(wanted)
         assert {label: resources.get("limits", {}) for label, resources in made} == wanted
-        assert sorted(label for maker in workload.makers for label in maker.pods) == sorted(wanted)
+        assert sorted(label for controller in workload.controllers for label in controller.pods) == sorted(wanted)
         assert {pod["spec"]["restartPolicy"] for pod in pods} == {"Never"}
 
 
@@ -48,7 +48,7 @@ def test_the_owner_of_all_is_a_job_with_a_deadline_and_a_ttl(name):
         owner = workload.objects[0]
         assert (owner["kind"], owner["metadata"]["name"]) == ("Job", workload.leased[0])
         assert "ttlSecondsAfterFinished" in owner["spec"]
-        assert (owner["spec"]["parallelism"] == 0) == bool(workload.delegate)
+        assert (owner["spec"]["parallelism"] == 0) == bool(workload.managed_job)
 
 
 @pytest.mark.parametrize(
@@ -68,12 +68,12 @@ def test_the_owner_of_all_is_a_job_with_a_deadline_and_a_ttl(name):
     ],
 )
 def test_a_framework_gets_its_own_kind_where_its_roles_fit(name, header, kind, types):
-    job = plan(name, header).delegate
+    job = plan(name, header).managed_job
     assert (job["kind"], {key: each["replicas"] for key, each in replica_types(job).items()}) == (kind, types)
     assert {each["restartPolicy"] for each in replica_types(job).values()} == {"Never"}
 
 
-def test_a_stand_in_is_named():
+def test_a_fallback_kind_is_named():
     assert caveats("kubeflow", UNLIKE) == ["Its roles differ in resources, so it is a TFJob and no PyTorchJob."]
     assert caveats("kubeflow", HEADERS[1]) == []
 
@@ -81,8 +81,8 @@ def test_a_stand_in_is_named():
 def test_a_job_s_ttl_is_where_it_cannot_start_the_job_again():
     header = "%worker=2;%ttl=60s"
     expiry = {"cleanPodPolicy": "None", "ttlSecondsAfterFinished": 60}
-    assert plan("kubeflow", header).delegate["spec"]["runPolicy"] == expiry
-    assert expiry.items() <= plan("kubedl", header).delegate["spec"].items()
+    assert plan("kubeflow", header).managed_job["spec"]["runPolicy"] == expiry
+    assert expiry.items() <= plan("kubedl", header).managed_job["spec"].items()
     job_set = one(plan("trainer", header), "TrainingRuntime")["spec"]["template"]["spec"]
     (job,) = (each["template"]["spec"] for each in job_set["replicatedJobs"])
     assert "ttlSecondsAfterFinished" not in job_set
@@ -92,7 +92,7 @@ def test_a_job_s_ttl_is_where_it_cannot_start_the_job_again():
 @pytest.mark.parametrize("name", OPERATORS)
 def test_names_that_an_operator_derives_stay_within_a_label(name):
     workload = plan(name, "%framework=tensorflow\n%worker=100\n%evaluator=1;%cpu=1", unique_name("k8strain"))
-    assert len(workload.delegate["metadata"]["name"]) <= 40
+    assert len(workload.managed_job["metadata"]["name"]) <= 40
 
 
 @pytest.mark.parametrize("name", ON_A_CLUSTER)
@@ -126,7 +126,7 @@ def test_yunikorn_learns_each_role_s_size_and_place():
 
 @pytest.mark.parametrize("name", ["kubernetes", "kubeflow", "trainer"])
 def test_kueue_gets_one_suspended_job(name):
-    job = plan(name, f"{HEADERS[1]};%gang=kueue;%queue=research").delegate
+    job = plan(name, f"{HEADERS[1]};%gang=kueue;%queue=research").managed_job
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "research"
     assert job["spec"].get("runPolicy", job["spec"])["suspend"] is True
 
@@ -164,7 +164,7 @@ def test_on_the_host_s_network_no_fixed_port_is_reserved():
     assert ports("kubernetes") == ports("trainer") == set()
     assert ports("kubeflow") - ports("kubeflow", "k8strain-other")
     assert "need a node each" in caveats("kubeflow", "%worker=2;%hostNetwork=true")[0]
-    job = plan("kubedl", "%worker=2;%hostNetwork=true").delegate
+    job = plan("kubedl", "%worker=2;%hostNetwork=true").managed_job
     assert job["metadata"]["annotations"] == {"kubedl.io/network-mode": "host"}
 
 

@@ -1,1 +1,1 @@
-"""Pools as Indexed Jobs, with rights in one namespace only."""
+"""Pools as Indexed Jobs, with permissions in one namespace only."""

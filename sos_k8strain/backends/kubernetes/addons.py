@@ -1,10 +1,10 @@
-"""What a cluster may have beside Kubernetes, and the rights that each takes. A test holds deploy/ to this table."""
+"""A cluster's optional add-ons, and the permissions that each needs. A test holds deploy/ to this table."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from sos_k8strain.backends.kubernetes import permissions as rights
-from sos_k8strain.backends.kubernetes.permissions import Right
+from sos_k8strain.backends.kubernetes import permissions
+from sos_k8strain.backends.kubernetes.permissions import Permission
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.kube.api import Api
@@ -18,17 +18,19 @@ _NO_GANG = "leave out %gang"
 class Addon:
     title: str
     api_version: str  # or only a group, if we make none of its objects
-    way_round: str
-    role: str = ""  # deploy/ROLE-role.yaml gives its rights
+    workaround: str
+    role: str = ""  # deploy/ROLE-role.yaml gives its permissions
     verbs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by plural, or PLURAL/SUBRESOURCE
 
     @property
     def group(self) -> str:
         return self.api_version.partition("/")[0]
 
-    def rights(self, plurals: Collection[str]) -> list[Right]:
+    def permissions(self, plurals: Collection[str]) -> list[Permission]:
         resources = (each for each in self.verbs if each.partition("/")[0] in plurals)
-        return [Right(verb, self.group, each, f"use {self.title}") for each in resources for verb in self.verbs[each]]
+        return [
+            Permission(verb, self.group, each, f"use {self.title}") for each in resources for verb in self.verbs[each]
+        ]
 
 
 KUBEFLOW = Addon(
@@ -60,16 +62,16 @@ ADDONS = (KUBEFLOW, TRAINER, KUBEDL, VOLCANO, COSCHEDULING, KUEUE)
 
 
 def require(api: Api, addon: Addon, plurals: Collection[str]) -> None:
-    """Definitions come first, since anyone may ask after them, and no right would help without them."""
+    """Definitions come first, since anyone may ask after them, and no permission would help without them."""
     served = api.served(addon.api_version)
     if served is None or (absent := sorted(set(plurals) - served)):
         names = sorted(plurals) if served is None else absent
         wanted = phrases.listing((f"{each}.{addon.group}" for each in names), "or") or f"the group {addon.group}"
         raise ClusterError(
             f"This cluster has no CRD for {wanted}, so {addon.title} is not installed, or not in a version that has "
-            f"it. Ask an administrator to install it, or {addon.way_round}."
+            f"it. Ask an administrator to install it, or {addon.workaround}."
         )
-    if missing := rights.missing_rights(api, addon.rights(plurals)):
+    if missing := permissions.missing_permissions(api, addon.permissions(plurals)):
         namespace = api.target.namespace
         raise ClusterError(
             f"In namespace {namespace} you may not {phrases.listing(map(str, missing), 'or')} of {addon.group}. Ask an "
@@ -81,5 +83,5 @@ def require(api: Api, addon: Addon, plurals: Collection[str]) -> None:
 def no_controller(addon: Addon, sign: str) -> str:
     return (
         f"This cluster has the CRDs of {addon.title}, but no controller answers: {sign}. "
-        f"Ask an administrator whether it runs and watches this namespace, or {addon.way_round}."
+        f"Ask an administrator whether it runs and watches this namespace, or {addon.workaround}."
     )

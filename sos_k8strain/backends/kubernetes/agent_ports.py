@@ -15,7 +15,7 @@ from sos_k8strain.runtime.protocol.wire import frame
 from sos_k8strain.runtime.system.host_network import agent_ports
 
 
-class Dial:
+class PodEndpoint:
     """One pod, as it was when first seen. An operator may give its name to another."""
 
     def __init__(self, pod: Json) -> None:
@@ -23,24 +23,24 @@ class Dial:
         self.name: str = pod["metadata"]["name"]
         self.uid: str = pod["metadata"]["uid"]
         self.container: str = container["name"]
-        self.maker: Json | None = next(iter(pod["metadata"].get("ownerReferences", [])), None)
+        self.controller: Json | None = next(iter(pod["metadata"].get("ownerReferences", [])), None)
         self._ports = agent_ports(self.uid) if HOST_NETWORK_OPTION in container.get("args", []) else [AGENT_PORT]
-        self._is_in_doubt = any(each["name"] == UID_VARIABLE for each in container.get("env", []))
+        self._needs_proof = any(each["name"] == UID_VARIABLE for each in container.get("env", []))
 
     def agent_port(self, connect: Callable[[int], Stream], token: Callable[[], str]) -> int:
         """Raises OSError."""
-        if not self._is_in_doubt:
+        if not self._needs_proof:
             return self._ports[0]
-        troubles = []
+        errors = []
         for port in self._ports:
             nonce = secrets.token_hex(16)
             try:
                 with contextlib.closing(connect(port)) as stream:
                     given = str(ask(stream, frame("challenge", nonce=nonce)).header.get("proof"))
             except OSError as error:
-                troubles.append(error)
+                errors.append(error)
                 continue
             if hmac.compare_digest(ascii(given), ascii(proof(token().encode(), nonce, self.uid, port))):
                 self._ports = [port]  # an agent never moves
                 return port
-        raise troubles[0] if troubles else ConnectionError("what answers there is not its agent")
+        raise errors[0] if errors else ConnectionError("what answers there is not its agent")

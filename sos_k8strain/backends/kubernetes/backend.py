@@ -6,7 +6,7 @@ from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.kubernetes import gangs, manifests, permissions
 from sos_k8strain.backends.kubernetes.pods import KubernetesPods, find_pools
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
-from sos_k8strain.backends.kubernetes.submission import create, require_fit
+from sos_k8strain.backends.kubernetes.submission import check_requirements, create
 from sos_k8strain.backends.kubernetes.workload import plan_jobs
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, ClusterError
@@ -53,23 +53,23 @@ class KubernetesBackend:
         try:
             api = Api(find_target(spec.context, spec.namespace))
             namespace = api.target.namespace
-            missing = permissions.missing_rights(api)
+            missing = permissions.missing_permissions(api)
             findings.append(Finding(f"The cluster at {api.target.server} answers; the namespace is {namespace}"))
-            for right in permissions.RIGHTS:
-                if right in missing:
-                    fault = f"You may not {right} (to {right.purpose})"
-                    findings.append(Finding(fault, permissions.remedy(namespace), optional=not right.to_start))
+            for permission in permissions.PERMISSIONS:
+                if permission in missing:
+                    fault = f"You may not {permission} (to {permission.purpose})"
+                    findings.append(Finding(fault, permissions.remedy(namespace), optional=not permission.to_start))
                 else:
-                    findings.append(Finding(f"You may {right} (to {right.purpose})"))
-            if not any(right.to_start for right in missing):
-                findings.append(self._try_out(api, spec))
+                    findings.append(Finding(f"You may {permission} (to {permission.purpose})"))
+            if not any(permission.to_start for permission in missing):
+                findings.append(self._dry_run(api, spec))
         except (CellError, ClusterError) as error:
             findings.append(Finding("The cluster cannot be used", str(error)))
         return findings
 
-    def _try_out(self, api: Api, spec: RunSpec) -> Finding:
+    def _dry_run(self, api: Api, spec: RunSpec) -> Finding:
         workload = self.plan(spec, unique_name("k8strain"))
-        require_fit(api, spec, workload)
+        check_requirements(api, spec, workload)
         # A TrainJob's webhook would look for its runtime, which a dry run does not leave.
         tried = [each for each in workload.objects if each["kind"] != "TrainJob"]
         for manifest in tried:

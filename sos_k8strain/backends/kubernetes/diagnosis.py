@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from sos_k8strain.backends.contract import Pod, Progress
 from sos_k8strain.backends.kubernetes.manifests import (
-    BALLAST_FOLDER,
     CONTAINER,
     CONTAINER_ANNOTATION,
+    EVICTION_FOLDER,
     MEMBERS_ANNOTATION,
     POOL_LABEL,
     ROLE_LABEL,
@@ -21,13 +21,13 @@ from sos_k8strain.runtime.protocol.exit_record import MARK
 
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _IMAGE_REMEDY = "Check %image=. A private registry needs imagePullSecrets in the configuration's podTemplate."
-_HOPELESS = {
+_FATAL_REASONS = {
     **dict.fromkeys(NO_IMAGE, _IMAGE_REMEDY),
     "CreateContainerConfigError": "Check %secret= and the configuration's podTemplate.",
     "CreateContainerError": "Check %image= and the configuration's podTemplate.",
 }
-# Kubernetes tries these again. A back-off counts as passing where it does not give its cause.
-_PASSING = re.compile(
+# Kubernetes tries these again. A back-off counts as transient where it does not give its cause.
+_TRANSIENT = re.compile(
     r"QPS|time.?out|timed out|deadline exceeded|too ?many ?requests|EOF|reset by peer|failed calling webhook"
     r"|Service Unavailable|Bad Gateway|ImagePullBackOff(?!.*ErrImagePull)",
     re.IGNORECASE,
@@ -35,10 +35,10 @@ _PASSING = re.compile(
 _AS_ROOT = "set podTemplate.spec.securityContext.runAsUser = 0 in the configuration"
 _INDEX_KEYS = ("batch.kubernetes.io/job-completion-index", "training.kubeflow.org/replica-index", "replica-index")
 _KILLED = 137
-_PASSING_SECONDS = 90
+_TRANSIENT_SECONDS = 90
 _QUOTA_SECONDS = 10  # pods that were released just before still count
 # What another pool's pods can be in the way of, besides quantities.
-_CROWDING = {
+_CONTENDED = {
     "Too many pods": "pods",
     "anti-affinity": "pods",
     "free ports": "pods",
@@ -49,10 +49,10 @@ _CROWDING = {
 
 def label_of(pod: Json) -> str:
     metadata = pod["metadata"]
-    marks = metadata["labels"] | metadata.get("annotations", {})
-    index = next((int(marks[key]) for key in _INDEX_KEYS if key in marks), 0)  # an MPIJob's launcher has none
-    members = marks.get(MEMBERS_ANNOTATION, "").split()
-    return str(members[index]) if index < len(members) else f"{marks[ROLE_LABEL]}-{index}"
+    keys = metadata["labels"] | metadata.get("annotations", {})
+    index = next((int(keys[key]) for key in _INDEX_KEYS if key in keys), 0)  # an MPIJob's launcher has none
+    members = keys.get(MEMBERS_ANNOTATION, "").split()
+    return str(members[index]) if index < len(members) else f"{keys[ROLE_LABEL]}-{index}"
 
 
 def our_container(pod: Json) -> Json:
@@ -74,7 +74,7 @@ def as_pod(pod: Json, address: str) -> Pod:
     holds = {"pods", *(name for each in spec["containers"] for name in each["resources"].get("requests", {}))}
     if any("persistentVolumeClaim" in volume for volume in spec["volumes"]):
         holds.add("claims")
-    ballast = f"{BALLAST_FOLDER}/ballast" if len(spec["containers"]) > 1 else None  # a webhook has added one
+    ballast = f"{EVICTION_FOLDER}/ballast" if len(spec["containers"]) > 1 else None  # a webhook has added one
     return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", address, frozenset(holds), ballast)
 
 
@@ -84,11 +84,11 @@ def exit_of(pod: Json) -> PodExit | None:
     if ended.get("exitCode") == EXIT_IDLE:
         return PodExit(ExitKind.IDLE)
     if disruption := _condition(pod, "DisruptionTarget", "True"):
-        return PodExit(ExitKind.EVICTED, words_of(disruption))
+        return PodExit(ExitKind.EVICTED, describe(disruption))
     if pod["metadata"].get("deletionTimestamp"):
         return PodExit(ExitKind.DELETED)
     if status.get("phase") == "Failed" and status.get("reason"):
-        return PodExit(ExitKind.FAILED, f"failed ({words_of(status)})")
+        return PodExit(ExitKind.FAILED, f"failed ({describe(status)})")
     if ended:
         return _container_exit(pod, ended)
     return PodExit(ExitKind.FAILED, "failed before its agent started") if status.get("phase") == "Failed" else None
@@ -111,11 +111,11 @@ def _container_exit(pod: Json, ended: Json) -> PodExit:
 def exit_from_events(events: list[Json]) -> PodExit:
     """For a pod that has gone. An eviction through the API, as by a drain, leaves no event."""
     evictions = (each for each in events if each.get("reason") in ("Preempted", "TaintManagerEviction", "Evicted"))
-    return next((PodExit(ExitKind.EVICTED, words_of(each)) for each in evictions), PodExit(ExitKind.DELETED))
+    return next((PodExit(ExitKind.EVICTED, describe(each)) for each in evictions), PodExit(ExitKind.DELETED))
 
 
 def node_outage(pod: Json) -> PodExit | None:
-    """When a node stops reporting, the cluster marks its pods as not ready, and can say nothing new of containers."""
+    """When a node stops reporting, the cluster keys its pods as not ready, and can say nothing new of containers."""
     is_marked = _condition(pod, "Ready", "False") and _condition(pod, "ContainersReady", "True")
     if is_marked and not pod["spec"].get("readinessGates"):
         return PodExit(ExitKind.UNRESPONSIVE, f"its node {pod['spec']['nodeName']} is NotReady")
@@ -129,11 +129,11 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
         return Progress(refusal=f"{label} {str(ended).rstrip('.')}.")
     for status in (*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])):
         waiting = status["state"].get("waiting", {})
-        if waiting.get("reason") in _HOPELESS:
-            words = words_of(waiting)
-            return _refusal(f"{label} cannot start ({words})", _HOPELESS[waiting["reason"]], words)
+        if waiting.get("reason") in _FATAL_REASONS:
+            words = describe(waiting)
+            return _refusal(f"{label} cannot start ({words})", _FATAL_REASONS[waiting["reason"]], words)
     if unplaced := _condition(pod, "PodScheduled", "False"):
-        words = words_of(unplaced).partition(" preemption:")[0]
+        words = describe(unplaced).partition(" preemption:")[0]
         if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
             remedy = "Create that claim, or check %volume=, %output= and your mounts."
             return Progress(refusal=f"{label} cannot start ({missing[0]}). {remedy}")
@@ -141,7 +141,7 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
     if not pod["spec"].get("nodeName"):
         return Progress(waiting=f"{label} has no node yet")
     event = latest_event()
-    words = words_of(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
+    words = describe(event) if event else _container_state(pod).get("waiting", {}).get("reason", "Pending")
     absent = re.search(r'FailedMount.*: (?:secret|configmap) "([^"]*)" not found', words)
     if absent and not absent[1].startswith(pod["metadata"]["labels"][POOL_LABEL]):  # ours exist; the node lags
         return Progress(refusal=f"{label} cannot start ({words}). Check the configuration's podTemplate.")
@@ -151,7 +151,7 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
 def job_delay(label: str, count: int, event: Json | None) -> Progress:
     """For a pod that its Job, of `count` pods, has not made."""
     if not event or event.get("reason") not in ("FailedCreate", "DeadlineExceeded", "FailedIndexes"):
-        return Progress(waiting=f"{label} has not been created yet" + (f" ({words_of(event)})" if event else ""))
+        return Progress(waiting=f"{label} has not been created yet" + (f" ({describe(event)})" if event else ""))
     words = phrases.excerpt(event["message"].removeprefix("Error creating: "), 1000).rstrip(".")
     quota = re.search(r"exceeded quota: .*, requested: (\S+), used: \S+, limited: (\S+)", words)
     if not quota:
@@ -171,13 +171,13 @@ def job_delay(label: str, count: int, event: Json | None) -> Progress:
 
 def _refusal(cause: str, remedy: str, cluster_text: str) -> Progress:
     return Progress(
-        waiting=cause, refusal=f"{cause}. {remedy}", patience=_PASSING_SECONDS * bool(_PASSING.search(cluster_text))
+        waiting=cause, refusal=f"{cause}. {remedy}", patience=_TRANSIENT_SECONDS * bool(_TRANSIENT.search(cluster_text))
     )
 
 
 def _short_of(words: str) -> frozenset[str]:
     quantities = (name.rstrip(".") for name in re.findall(r"Insufficient ([\w./-]+)", words))
-    return frozenset((*quantities, *(thing for sign, thing in _CROWDING.items() if sign in words)))
+    return frozenset((*quantities, *(thing for sign, thing in _CONTENDED.items() if sign in words)))
 
 
 def _container_state(pod: Json) -> Json:
@@ -194,5 +194,5 @@ def _condition(pod: Json, kind: str, status: str) -> Json | None:
     return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
 
 
-def words_of(report: Json) -> str:
+def describe(report: Json) -> str:
     return phrases.excerpt(": ".join(filter(None, (report.get("reason"), report.get("message")))), 600)

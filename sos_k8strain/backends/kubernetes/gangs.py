@@ -1,4 +1,4 @@
-"""Schedulers that start all of a pool's pods or none. Each says how to mark the pods, and what else to create."""
+"""Schedulers that start all of a pool's pods or none. Each says how to label the pods, and what else to create."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from sos_k8strain.backends.kubernetes import addons, manifests
 from sos_k8strain.backends.kubernetes.addons import Addon
-from sos_k8strain.backends.kubernetes.replica_groups import Crew
+from sos_k8strain.backends.kubernetes.replica_groups import ReplicaGroup
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 
 
-class Petition(NamedTuple):
+class GangRequest(NamedTuple):
     pool: str
     queue: str | None
-    crews: Sequence[Crew]
+    groups: Sequence[ReplicaGroup]
 
     @property
     def name(self) -> str:
@@ -24,65 +24,65 @@ class Petition(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(len(crew.pods) for crew in self.crews)
+        return sum(len(group.pods) for group in self.groups)
 
 
 @dataclass(frozen=True)
 class Gang:
     addon: Addon | None = None
     scheduler: str | None = None  # unless the site's patch names another
-    pod_marks: Callable[[Petition, Crew], Json] = lambda petition, crew: {}  # for each pod's metadata
-    group: Callable[[Petition], Json] | None = None  # the spec of a PodGroup
+    pod_metadata: Callable[[GangRequest, ReplicaGroup], Json] = lambda request, group: {}
+    pod_group: Callable[[GangRequest], Json] | None = None  # the spec of a PodGroup
     # With these on it, the job is made suspended, and is resumed when its turn comes.
-    job_labels: Callable[[Petition], dict[str, str]] | None = None
+    job_labels: Callable[[GangRequest], dict[str, str]] | None = None
     has_queues: bool = True
 
 
-def _volcano_marks(petition: Petition, crew: Crew) -> Json:
-    return {"annotations": {"scheduling.k8s.io/group-name": petition.name, "volcano.sh/task-spec": crew.name.lower()}}
+def _volcano_metadata(request: GangRequest, group: ReplicaGroup) -> Json:
+    return {"annotations": {"scheduling.k8s.io/group-name": request.name, "volcano.sh/task-spec": group.name.lower()}}
 
 
-def _yunikorn_marks(petition: Petition, crew: Crew) -> Json:
+def _yunikorn_metadata(request: GangRequest, group: ReplicaGroup) -> Json:
     annotations = {
-        "yunikorn.apache.org/task-group-name": crew.name.lower(),
-        "yunikorn.apache.org/task-groups": json.dumps([_task_group(each) for each in petition.crews]),
+        "yunikorn.apache.org/task-group-name": group.name.lower(),
+        "yunikorn.apache.org/task-groups": json.dumps([_task_group(each) for each in request.groups]),
         # The default style gives up on the gang after a time, and starts the pods one by one.
         "yunikorn.apache.org/schedulingPolicyParameters": "gangSchedulingStyle=Hard",
     }
-    queue = {"queue": petition.queue} if petition.queue else {}
-    return {"labels": {"applicationId": petition.name, **queue}, "annotations": annotations}
+    queue = {"queue": request.queue} if request.queue else {}
+    return {"labels": {"applicationId": request.name, **queue}, "annotations": annotations}
 
 
-def _task_group(crew: Crew) -> Json:
-    """YuniKorn holds room with stand-in pods, which must be placed as the real ones would be."""
-    pod = crew.template["spec"]
+def _task_group(group: ReplicaGroup) -> Json:
+    """YuniKorn reserves room with placeholder pods, which must be placed as the real ones would be."""
+    pod = group.template["spec"]
     resources = pod["containers"][0].get("resources", {})
     placement = {key: pod[key] for key in ("nodeSelector", "tolerations", "affinity") if key in pod}
     requests = resources.get("limits", {}) | resources.get("requests", {})
-    return {"name": crew.name.lower(), "minMember": len(crew.pods), "minResource": requests, **placement}
+    return {"name": group.name.lower(), "minMember": len(group.pods), "minResource": requests, **placement}
 
 
 GANGS = {
     "volcano": Gang(
         addons.VOLCANO,
         "volcano",
-        _volcano_marks,
-        group=lambda petition: {"minMember": petition.size, "queue": petition.queue or "default"},
+        _volcano_metadata,
+        pod_group=lambda request: {"minMember": request.size, "queue": request.queue or "default"},
     ),
     "coscheduling": Gang(
         addons.COSCHEDULING,
         "scheduler-plugins-scheduler",
-        lambda petition, _: {"labels": {"scheduling.x-k8s.io/pod-group": petition.name}},
-        group=lambda petition: {"minMember": petition.size},
+        lambda request, _: {"labels": {"scheduling.x-k8s.io/pod-group": request.name}},
+        pod_group=lambda request: {"minMember": request.size},
         has_queues=False,
     ),
-    "yunikorn": Gang(None, "yunikorn", _yunikorn_marks),
-    "kueue": Gang(addons.KUEUE, job_labels=lambda petition: {"kueue.x-k8s.io/queue-name": petition.queue or "default"}),
+    "yunikorn": Gang(None, "yunikorn", _yunikorn_metadata),
+    "kueue": Gang(addons.KUEUE, job_labels=lambda request: {"kueue.x-k8s.io/queue-name": request.queue or "default"}),
 }
 
 
-class Enlistment(NamedTuple):
-    crews: list[Crew]
+class GangPlan(NamedTuple):
+    groups: list[ReplicaGroup]
     objects: list[Json]
     job_labels: dict[str, str]
 
@@ -95,16 +95,18 @@ def gang_of(spec: RunSpec) -> Gang:
     return GANGS[spec.gang] if spec.gang else Gang(has_queues=False)
 
 
-def enlist(spec: RunSpec, pool: str, crews: Sequence[Crew]) -> Enlistment:
-    gang, petition = gang_of(spec), Petition(pool, spec.queue, crews)
-    marked = [crew.with_patch({"metadata": gang.pod_marks(petition, crew)}) for crew in crews]
+def plan_gang(spec: RunSpec, pool: str, groups: Sequence[ReplicaGroup]) -> GangPlan:
+    gang, request = gang_of(spec), GangRequest(pool, spec.queue, groups)
+    labelled = [group.with_patch({"metadata": gang.pod_metadata(request, group)}) for group in groups]
     if gang.scheduler:
-        names = (crew.template["spec"].get("schedulerName", gang.scheduler) for crew in crews)
-        marked = [crew.with_patch({"spec": {"schedulerName": name}}) for crew, name in zip(marked, names, strict=True)]
+        names = (group.template["spec"].get("schedulerName", gang.scheduler) for group in groups)
+        labelled = [
+            group.with_patch({"spec": {"schedulerName": name}}) for group, name in zip(labelled, names, strict=True)
+        ]
     objects = []
-    if gang.addon and gang.group:
-        objects = [manifests.custom(gang.addon.api_version, "PodGroup", petition.name, pool, gang.group(petition))]
-    return Enlistment(marked, objects, gang.job_labels(petition) if gang.job_labels else {})
+    if gang.addon and gang.pod_group:
+        objects = [manifests.custom(gang.addon.api_version, "PodGroup", request.name, pool, gang.pod_group(request))]
+    return GangPlan(labelled, objects, gang.job_labels(request) if gang.job_labels else {})
 
 
 def caveats(spec: RunSpec) -> list[str]:

@@ -26,10 +26,10 @@ RUN_LABEL = "sos-k8strain/run"
 RECORD_ANNOTATION = "sos-k8strain/record"
 HOLDER_ANNOTATION = "sos-k8strain/holder"
 BACKEND_ANNOTATION = "sos-k8strain/backend"  # on a run's ConfigMap
-MAKERS_ANNOTATION = "sos-k8strain/makers"  # on a keeper: the objects whose expiry it follows
+CONTROLLERS_ANNOTATION = "sos-k8strain/makers"  # on an owner Job: the objects whose expiry it follows
 MEMBERS_ANNOTATION = "sos-k8strain/members"  # on a pod: the labels by index, where those are not one role's
 CONTAINER_ANNOTATION = "sos-k8strain/container"  # on a pod: ours, where an operator demands another name
-BALLAST_FOLDER = f"{POD_FOLDER}/ballast"
+EVICTION_FOLDER = f"{POD_FOLDER}/ballast"
 
 
 def job_name(pool: str, role: str) -> str:
@@ -56,7 +56,7 @@ def indexed(count: int, template: Json, ttl: float) -> Json:
     }
 
 
-def keeper(spec: RunSpec, pool: str) -> Json:
+def owner_job(spec: RunSpec, pool: str) -> Json:
     """A Job without pods, to be the owner and the timer of a job whose own deadline would not fire.
 
     It has the name of the lead's Job, so that any pool is claimed and removed in one way. Its template is the lead's
@@ -164,7 +164,7 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
         "k8strain-agent": (f"{POD_FOLDER}/agent", {"configMap": {"name": f"{pool}-agent"}}),
         "k8strain-token": (f"{POD_FOLDER}/token", {"secret": {"secretName": f"{pool}-token"}}),
         "k8strain-pool": (f"{POD_FOLDER}/pool", {"emptyDir": {}}),
-        "k8strain-ballast": (BALLAST_FOLDER, {"emptyDir": {"sizeLimit": str(BALLAST_BYTES)}}),
+        "k8strain-ballast": (EVICTION_FOLDER, {"emptyDir": {"sizeLimit": str(BALLAST_BYTES)}}),
         # A container's own is 64 MB, too small for DataLoader workers and NCCL.
         "k8strain-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
     }

@@ -12,7 +12,7 @@ from functools import partial
 
 from sos_k8strain.backends.contract import FoundPool, Pod, Progress
 from sos_k8strain.backends.kubernetes import creation, diagnosis, manifests, permissions, submission
-from sos_k8strain.backends.kubernetes.agent_ports import Dial
+from sos_k8strain.backends.kubernetes.agent_ports import PodEndpoint
 from sos_k8strain.backends.kubernetes.delays import Delays, events_of
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
@@ -29,8 +29,8 @@ from sos_k8strain.kube.tunnel import Tunnel
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 
 _CODE_LIMIT = 1_000_000  # a little under what a ConfigMap holds
-_KNOCKING_SECONDS = 5.0  # in a slower start, a second is not worth the requests
-_WITHDRAWN = (
+_PROBING_SECONDS = 5.0  # in a slower start, a second is not worth the requests
+_REMOVED_EARLY = (
     "The pool was removed before its pods ran: by hand, or because the cluster heard nothing from this kernel for "
     f"{phrases.duration(TIMEOUTS.start_lease)}, as when a laptop sleeps. Run the cell again."
 )
@@ -59,7 +59,7 @@ class KubernetesPods:
         self._answered: dict[str, Pod] = {}
         self._owner: Json = {}
         self._created_at = self._renewed_at = 0.0
-        self._dials: dict[str, Dial] = {}
+        self._endpoints: dict[str, PodEndpoint] = {}
         self._code_sizes: Counter[str] = Counter()
 
     @classmethod
@@ -69,13 +69,13 @@ class KubernetesPods:
         group.place = _place(run["annotations"].get(manifests.BACKEND_ANNOTATION, "kubernetes"), api)
         group.shape = object()  # what its pods were made from is not known
         group._attempted, group._owner = True, run["ownerReferences"][0]
-        group._dials = {label: Dial(pod) for label, pod in pods.items()}
+        group._endpoints = {label: PodEndpoint(pod) for label, pod in pods.items()}
         return group
 
     def create(self, token: str) -> None:
         # Asked first, because without some of these a pool could be neither used nor removed.
         permissions.require(self._api, to_start=True)
-        submission.require_fit(self._api, self._spec, self._workload)
+        submission.check_requirements(self._api, self._spec, self._workload)
         # The lead's Job, or the owner Job, comes first and owns the rest, so nothing ever exists without a deadline.
         workload = self._workload
         first, *others = workload.objects
@@ -84,13 +84,13 @@ class KubernetesPods:
         self._owner = self._api.create(creation.paused(first))
 
         files = {name: base64.b64encode(data).decode() for name, data in runtime_files().items()}
-        makers = [each for each in others if each["kind"] == "Job" or each is workload.delegate]
+        jobs = [each for each in others if each["kind"] == "Job" or each is workload.managed_job]
         needed = [manifests.agent_config_map(self._pool, files), manifests.token_secret(self._pool, token)]
-        needed += [each for each in others if each not in makers]
+        needed += [each for each in others if each not in jobs]
         created = creation.concurrently(partial(self._create, each) for each in needed)
 
-        owner = created[needed.index(workload.anchor)] if workload.anchor else self._owner
-        owned = (owned_by(each, owner, blocks_deletion=bool(workload.anchor)) for each in makers)
+        owner = created[needed.index(workload.managed_job_owner)] if workload.managed_job_owner else self._owner
+        owned = (owned_by(each, owner, blocks_deletion=bool(workload.managed_job_owner)) for each in jobs)
         starts = [partial(submission.create, self._api, workload, each) for each in owned]
         if parallelism := first["spec"]["parallelism"]:
             starts.append(partial(creation.resume, self._api, self._jobs[0], parallelism))
@@ -102,38 +102,38 @@ class KubernetesPods:
             return self._read_progress()
         except ApiError as error:
             if error.status == 404:
-                return Progress(refusal=_WITHDRAWN)
+                return Progress(refusal=_REMOVED_EARLY)
             if not error.is_transient:
                 raise
             return Progress(waiting=str(error))
 
     def connect(self, label: str) -> Tunnel:
-        return self.forward(label, self._dial(label).agent_port(partial(self.forward, label), self.token))
+        return self.forward(label, self._endpoint(label).agent_port(partial(self.forward, label), self.token))
 
     def forward(self, label: str, port: int) -> Tunnel:
-        return Tunnel(self._api, self._dial(label).name, port)
+        return Tunnel(self._api, self._endpoint(label).name, port)
 
     def confirm(self) -> None:
-        if not self._workload.delegate:
+        if not self._workload.managed_job:
             self._set_deadline(None)
             return
-        # A keeper without its deadline would never finish. What made the pods does finish, and has a TTL. So from now
-        # on each owns the other, and whichever is deleted takes the whole pool with it.
-        makers = {dial.maker["uid"]: dial.maker for dial in self._dials.values() if dial.maker}
-        references = [reference_to(each) for each in makers.values()]
+        # An owner Job without its deadline would never finish. What made the pods does finish, and has a TTL. So from
+        # now on each owns the other, and whichever is deleted takes the whole pool with it.
+        controllers = {each.controller["uid"]: each.controller for each in self._endpoints.values() if each.controller}
+        references = [reference_to(each) for each in controllers.values()]
         metadata = {
-            "annotations": {manifests.MAKERS_ANNOTATION: json.dumps(references)},
+            "annotations": {manifests.CONTROLLERS_ANNOTATION: json.dumps(references)},
             "ownerReferences": self._root_metadata().get("ownerReferences") or references,
         }
         self._api.patch("jobs", self._jobs[0], {"metadata": metadata, "spec": {"activeDeadlineSeconds": None}})
 
     def exit_of(self, label: str) -> PodExit | None:
-        if not (dial := self._dials.get(label)):
+        if not (endpoint := self._endpoints.get(label)):
             return PodExit(ExitKind.DELETED)
-        for pod in self._api.find("pods", fieldSelector=f"metadata.name={dial.name}"):
-            if pod["metadata"]["uid"] == dial.uid:
+        for pod in self._api.find("pods", fieldSelector=f"metadata.name={endpoint.name}"):
+            if pod["metadata"]["uid"] == endpoint.uid:
                 return diagnosis.exit_of(pod) or diagnosis.node_outage(pod)
-        return diagnosis.exit_from_events(events_of(self._api, dial.name))
+        return diagnosis.exit_from_events(events_of(self._api, endpoint.name))
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
         self._create(manifests.run_config_map(self._pool, record, {file: code}, self._workload.backend))
@@ -153,8 +153,8 @@ class KubernetesPods:
         return self._token
 
     def log(self, label: str, tail: int | None = None) -> Iterator[str]:
-        dial = self._dials.get(label)
-        return self._api.log(dial.name, dial.container, tail) if dial else iter(())
+        endpoint = self._endpoints.get(label)
+        return self._api.log(endpoint.name, endpoint.container, tail) if endpoint else iter(())
 
     def claim(self) -> None:
         self._holder, self._attempted = secrets.token_hex(8), True
@@ -165,8 +165,9 @@ class KubernetesPods:
     def belong_to(self, owner: Mapping[str, str] | None) -> None:
         if owner:
             owners = [dict(owner)]
-        else:  # a keeper goes back to following its makers
-            owners = json.loads(self._root_metadata().get("annotations", {}).get(manifests.MAKERS_ANNOTATION, "null"))
+        else:  # an owner Job goes back to following its pods' controllers
+            annotations = self._root_metadata().get("annotations", {})
+            owners = json.loads(annotations.get(manifests.CONTROLLERS_ANNOTATION, "null"))
         self._api.patch("jobs", self._jobs[0], {"metadata": {"ownerReferences": owners}})
 
     def hang_up(self) -> None:
@@ -177,13 +178,14 @@ class KubernetesPods:
         if self._attempted and not self._is_claimed_by_another():
             self._api.delete("jobs", self._jobs[0])
 
-    def _dial(self, label: str) -> Dial:
-        if label not in self._dials:
+    def _endpoint(self, label: str) -> PodEndpoint:
+        if label not in self._endpoints:
             raise ConnectionError("it was deleted")
-        return self._dials[label]
+        return self._endpoints[label]
 
     def _root_metadata(self) -> Json:
-        return dict(self._api.patch("jobs", self._jobs[0], {})["metadata"])  # which reads it, with no further right
+        """An empty patch reads it with no further permission."""
+        return dict(self._api.patch("jobs", self._jobs[0], {})["metadata"])
 
     def _is_claimed_by_another(self) -> bool:
         try:
@@ -200,20 +202,20 @@ class KubernetesPods:
     def _read_progress(self) -> Progress:
         found = self._api.find("pods", labelSelector=f"{manifests.POOL_LABEL}={self._pool}")
         uids = {pod["metadata"]["uid"] for pod in found}
-        if vanished := sorted(label for label, dial in self._dials.items() if dial.uid not in uids):
+        if vanished := sorted(label for label, endpoint in self._endpoints.items() if endpoint.uid not in uids):
             return Progress(refusal=f"{vanished[0]} was deleted.")
         pods = {diagnosis.label_of(pod): pod for pod in found}
-        self._dials = {label: self._dials.get(label) or Dial(pod) for label, pod in pods.items()}
+        self._endpoints = {label: self._endpoints.get(label) or PodEndpoint(pod) for label, pod in pods.items()}
         running: dict[str, Pod] = {label: each for label, pod in pods.items() if (each := diagnosis.as_running(pod))}
-        if time.time() - self._created_at < _KNOCKING_SECONDS:
-            self._knock({label: pod for label, pod in pods.items() if label not in running})
+        if time.time() - self._created_at < _PROBING_SECONDS:
+            self._probe({label: pod for label, pod in pods.items() if label not in running})
         running = {
             label: each for label, each in self._answered.items() if not diagnosis.exit_of(pods[label])
         } | running
         late = [pod for label, pod in sorted(pods.items()) if label not in running]
-        return dataclasses.replace(self._delays.gravest(pods, late), running=running)
+        return dataclasses.replace(self._delays.worst(pods, late), running=running)
 
-    def _knock(self, pods: dict[str, Json]) -> None:
+    def _probe(self, pods: dict[str, Json]) -> None:
         """A node takes up to a second to report that a pod runs. Its agent answers at once."""
         with contextlib.suppress(OSError):  # the first that does not answer ends the round
             for label, pod in pods.items():

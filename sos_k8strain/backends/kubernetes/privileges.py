@@ -19,6 +19,6 @@ def with_least_privilege(template: Json) -> Json:
     claims = [volume["persistentVolumeClaim"] for volume in pod["volumes"] if "persistentVolumeClaim" in volume]
     if (user := site.get("runAsUser", identity.get("runAsUser"))) and not all(each.get("readOnly") for each in claims):
         identity |= {"fsGroup": user, "fsGroupChangePolicy": "OnRootMismatch"}  # a new disk belongs to root
-    powers = {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
+    restrictions = {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}}
     pod = merge({"securityContext": identity}, pod)
-    return {**template, "spec": {**pod, "containers": [merge(powers, ours), *others]}}
+    return {**template, "spec": {**pod, "containers": [merge(restrictions, ours), *others]}}

@@ -12,8 +12,8 @@ Members = Sequence[tuple[Role, str]]  # each pod's role and label, in the order 
 
 
 @dataclass(frozen=True)
-class Crew:
-    name: str  # the role, as the maker of the pods knows it
+class ReplicaGroup:
+    name: str  # the role, as the controller of the pods knows it
     pods: tuple[str, ...]
     template: Json
 
@@ -22,7 +22,7 @@ class Crew:
         """By the header, or by the site's patch."""
         return bool(self.template["spec"].get("hostNetwork"))
 
-    def with_patch(self, patch: Json) -> "Crew":
+    def with_patch(self, patch: Json) -> "ReplicaGroup":
         return replace(self, template=merge(self.template, patch))
 
 
@@ -38,12 +38,14 @@ def by_role(spec: RunSpec) -> dict[str, Members]:
     return {role.name: members_of([role]) for role in spec.roles}
 
 
-def form_crews(spec: RunSpec, pool: str, members: Mapping[str, Members], *, native_sidecars: bool = True) -> list[Crew]:
-    crews = []
+def form_groups(
+    spec: RunSpec, pool: str, members: Mapping[str, Members], *, native_sidecars: bool = True
+) -> list[ReplicaGroup]:
+    groups = []
     for name, each in members.items():
         lead, pods = each[0][0], tuple(pod for _, pod in each)
-        crew = Crew(name, pods, manifests.pod_template(spec, lead, pool, native_sidecars=native_sidecars))
+        group = ReplicaGroup(name, pods, manifests.pod_template(spec, lead, pool, native_sidecars=native_sidecars))
         if list(pods) != lead.pods:
-            crew = crew.with_patch({"metadata": {"annotations": {manifests.MEMBERS_ANNOTATION: " ".join(pods)}}})
-        crews.append(crew)
-    return crews
+            group = group.with_patch({"metadata": {"annotations": {manifests.MEMBERS_ANNOTATION: " ".join(pods)}}})
+        groups.append(group)
+    return groups

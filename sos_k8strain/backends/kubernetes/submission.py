@@ -8,7 +8,7 @@ from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.kube.api import Api, ApiError, plural_of
 
 
-def require_fit(api: Api, spec: RunSpec, workload: Workload) -> None:
+def check_requirements(api: Api, spec: RunSpec, workload: Workload) -> None:
     if workload.refusal:
         raise CellError(workload.refusal)
     for addon in filter(None, (workload.operator, gangs.gang_of(spec).addon)):

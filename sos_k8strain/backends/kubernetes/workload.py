@@ -10,7 +10,7 @@ from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import RunSpec
 
 
-class Maker(NamedTuple):
+class PodController(NamedTuple):
     """The object whose events say why these pods have not been made."""
 
     name: str
@@ -23,9 +23,9 @@ class Workload:
 
     backend: str
     objects: Sequence[Json]  # the first is a Job, which owns all else
-    makers: Sequence[Maker]
-    delegate: Json | None = None  # the object that another controller acts on; the first is then only its keeper
-    anchor: Json | None = None  # an object that must outlast the delegate, and so owns it in the keeper's place
+    controllers: Sequence[PodController]
+    managed_job: Json | None = None  # what an operator or a queue acts on; the first object then has no pods
+    managed_job_owner: Json | None = None  # what must outlast that job, and so owns it in the owner Job's place
     operator: Addon | None = None
     refusal: str = ""  # why it cannot be created
     caveats: Sequence[str] = ()
@@ -43,29 +43,29 @@ Planner = Callable[[RunSpec, str], Workload]
 def plan_jobs(spec: RunSpec, pool: str) -> Workload:
     if gangs.gang_of(spec).job_labels and spec.roles:
         return _plan_suspended_job(spec, pool)
-    enlisted = gangs.enlist(spec, pool, replica_groups.form_crews(spec, pool, replica_groups.by_role(spec)))
+    gang = gangs.plan_gang(spec, pool, replica_groups.form_groups(spec, pool, replica_groups.by_role(spec)))
     jobs = [
-        manifests.job(spec, role, pool, crew.template) for role, crew in zip(spec.roles, enlisted.crews, strict=True)
+        manifests.job(spec, role, pool, group.template) for role, group in zip(spec.roles, gang.groups, strict=True)
     ]
-    makers = [Maker(manifests.job_name(pool, role.name), role.pods) for role in spec.roles]
-    return Workload("kubernetes", [*jobs, *enlisted.objects], makers)
+    controllers = [PodController(manifests.job_name(pool, role.name), role.pods) for role in spec.roles]
+    return Workload("kubernetes", [*jobs, *gang.objects], controllers)
 
 
 def _plan_suspended_job(spec: RunSpec, pool: str) -> Workload:
     """A queue admits each Job by itself, so a gang has to be one Job."""
     members = replica_groups.members_of(spec.roles)
-    enlisted = gangs.enlist(spec, pool, replica_groups.form_crews(spec, pool, {"pods": members}))
-    name, (crew,) = manifests.job_name(pool, "pods"), enlisted.crews
-    fields = manifests.indexed(len(crew.pods), crew.template, spec.ttl) | enlisted.suspension
-    job = manifests.custom("batch/v1", "Job", name, pool, fields, enlisted.job_labels)
+    gang = gangs.plan_gang(spec, pool, replica_groups.form_groups(spec, pool, {"pods": members}))
+    name, (group,) = manifests.job_name(pool, "pods"), gang.groups
+    fields = manifests.indexed(len(group.pods), group.template, spec.ttl) | gang.suspension
+    job = manifests.custom("batch/v1", "Job", name, pool, fields, gang.job_labels)
     refusal = (
         f"Under %gang={spec.gang} all roles share one Job, so they need the same resources. "
         "Put those on a line of their own, or write %backend=kubeflow or %backend=trainer."
     )
     return Workload(
         "kubernetes",
-        [manifests.keeper(spec, pool), *enlisted.objects, job],
-        [Maker(name, crew.pods)],
-        delegate=job,
+        [manifests.owner_job(spec, pool), *gang.objects, job],
+        [PodController(name, group.pods)],
+        managed_job=job,
         refusal="" if replica_groups.are_alike(members) else refusal,
     )

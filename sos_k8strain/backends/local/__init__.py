@@ -1,1 +1,1 @@
-"""Stand-ins for pods: the same agent, as processes on this machine."""
+"""In place of pods: the same agent, as processes on this machine."""

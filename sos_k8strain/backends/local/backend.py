@@ -11,7 +11,7 @@ from sos_k8strain.core.errors import PoolError
 from sos_k8strain.core.finding import Finding
 from sos_k8strain.core.spec import RunSpec
 
-MOST_RANKS = 128  # a header meant for a large cluster must not bring a laptop down
+MAX_RANKS = 128  # a header meant for a large cluster must not bring a laptop down
 _NO_EFFECT = (
     *("memory", "resource", "context", "namespace", "image", "nodeSelector", "secret", "volume", "podTemplate"),
     *("hostNetwork", "gang", "queue"),
@@ -21,9 +21,9 @@ _LESS_EFFECT = {"cpu": "cpu only sets thread counts here.", "gpu": "gpu only set
 
 class LocalBackend:
     def locate(self, spec: RunSpec, pool: str) -> LocalPods:
-        if spec.world_size > MOST_RANKS:
+        if spec.world_size > MAX_RANKS:
             raise PoolError(
-                f"The local back end runs {MOST_RANKS} ranks at most, and this header asks for {spec.world_size}. "
+                f"The local back end runs {MAX_RANKS} ranks at most, and this header asks for {spec.world_size}. "
                 "Ask for fewer, or write %backend=kubernetes."
             )
         return LocalPods(spec.pods, PoolFiles.new(pool), spec.ttl)

@@ -51,15 +51,15 @@ class PoolFiles:
         self.folder.mkdir(mode=0o700, parents=True)
         self.token.write_text(token)
 
-    def write_facts(self, **facts: Any) -> None:
-        self._write("pool.json", json.dumps({"format": FORMAT_VERSION, "host": socket.gethostname(), **facts}))
+    def write_info(self, **info: Any) -> None:
+        self._write("pool.json", json.dumps({"format": FORMAT_VERSION, "host": socket.gethostname(), **info}))
 
-    def facts(self) -> dict[str, Any] | None:
+    def info(self) -> dict[str, Any] | None:
         """None for a pool of another release, or of another machine that shares this home."""
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            facts = json.loads((self.folder / "pool.json").read_text())
-            if (facts["format"], facts["host"]) == (FORMAT_VERSION, socket.gethostname()):
-                return dict(facts)
+            info = json.loads((self.folder / "pool.json").read_text())
+            if (info["format"], info["host"]) == (FORMAT_VERSION, socket.gethostname()):
+                return dict(info)
         return None
 
     def write_record(self, record: RunRecord) -> None:
@@ -72,18 +72,18 @@ class PoolFiles:
                 found.append(RunRecord.from_json(path.read_text()))
         return sorted(filter(None, found), key=lambda record: record.started)
 
-    def own_output(self, label: str) -> Path:
+    def agent_output(self, label: str) -> Path:
         return self.folder / f"{label}.agent"
 
-    def open_own_output(self, label: str) -> BinaryIO:
+    def open_agent_output(self, label: str) -> BinaryIO:
         """Locked for as long as the agent has it. Unlike a process id, that cannot come to mean another process."""
-        file = open(self.own_output(label), "wb")  # noqa: SIM115 (the caller closes it)
+        file = open(self.agent_output(label), "wb")  # noqa: SIM115 (the caller closes it)
         fcntl.flock(file, fcntl.LOCK_EX)
         return file
 
     def is_alive(self, label: str) -> bool:
         try:
-            with open(self.own_output(label), "rb") as file:
+            with open(self.agent_output(label), "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
@@ -101,14 +101,14 @@ class PoolFiles:
         remove_tree(str(self.folder))
 
     def has_expired(self) -> bool:
-        facts = self.facts()
-        if facts is None and (self.folder / "pool.json").exists():
+        info = self.info()
+        if info is None and (self.folder / "pool.json").exists():
             return False
         if any(self.is_alive(path.stem) for path in self.folder.glob("*.agent")):
             return False
         with contextlib.suppress(OSError):
             changed = max(path.stat().st_mtime for path in (self.folder, *self.folder.iterdir()))
-            return bool(time.time() - changed > (facts["ttl"] if facts else _UNFINISHED_SECONDS))
+            return bool(time.time() - changed > (info["ttl"] if info else _UNFINISHED_SECONDS))
         return False
 
     def _write(self, name: str, text: str) -> None:
@@ -129,7 +129,7 @@ def known_pools() -> list[PoolFiles]:
         if not files.has_expired():
             pools.append(files)
             continue
-        for agent in (files.facts() or {"agents": {}})["agents"].values():
+        for agent in (files.info() or {"agents": {}})["agents"].values():
             remove_tree(agent["folder"])  # what a killed agent left
         files.remove()
     return pools

@@ -49,11 +49,11 @@ class LocalPods:
 
     @classmethod
     def found(cls, files: PoolFiles) -> FoundPool | None:
-        if not (facts := files.facts()) or not (records := files.records()):
+        if not (info := files.info()) or not (records := files.records()):
             return None
-        group = cls(list(facts["agents"]), files, facts["ttl"])
+        group = cls(list(info["agents"]), files, info["ttl"])
         group.shape = object()  # what has been staged and installed in it is not known
-        group._agents = {label: _Agent(**fields) for label, fields in facts["agents"].items()}
+        group._agents = {label: _Agent(**fields) for label, fields in info["agents"].items()}
         exits = {label: ended for label in group._labels if (ended := group.exit_of(label))}
         running = {label: pod for label, pod in group.progress().running.items() if label not in exits}
         return FoundPool(group, records, running, exits)
@@ -65,7 +65,7 @@ class LocalPods:
             for label in self._labels:
                 self._start_agent(label)
             agents = {label: dataclasses.asdict(agent) for label, agent in self._agents.items()}
-            self._files.write_facts(ttl=self._ttl, agents=agents)
+            self._files.write_info(ttl=self._ttl, agents=agents)
         except OSError as error:
             raise PoolError(f"Cannot start a local process: {error}. Check TMPDIR and `ulimit -a`.") from None
 
@@ -78,7 +78,7 @@ class LocalPods:
         return _Socket(self._agents[label].port)
 
     def confirm(self) -> None:
-        """Agents need no word: nothing else would end them."""
+        """Agents need no confirmation: nothing else would end them."""
 
     def exit_of(self, label: str) -> PodExit | None:
         if self._is_alive(label):
@@ -89,7 +89,7 @@ class LocalPods:
             return PodExit(ExitKind.FAILED, f"was killed by {signal.Signals(-code).name}")
         last_line = ""
         with contextlib.suppress(OSError, IndexError):
-            last_line = self._files.own_output(label).read_text(errors="replace").splitlines()[-1]
+            last_line = self._files.agent_output(label).read_text(errors="replace").splitlines()[-1]
         return PodExit.from_code(code, last_line if code else "")
 
     def keep_run(self, record: RunRecord, file: str, code: str) -> None:
@@ -145,7 +145,7 @@ class LocalPods:
         if "matplotlib_inline" in environ.get("MPLBACKEND", ""):
             del environ["MPLBACKEND"]  # Jupyter's choice needs IPython's kernel, and ranks have a back end of their own
         # The socket listens before the agent starts, so there is no port to wait for.
-        with socket.create_server((_LOOPBACK, 0)) as listener, files.open_own_output(label) as output:
+        with socket.create_server((_LOOPBACK, 0)) as listener, files.open_agent_output(label) as output:
             options = {
                 "folder": folder,
                 "token-file": files.token,

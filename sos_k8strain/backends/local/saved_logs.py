@@ -12,7 +12,7 @@ from sos_k8strain.core.record import RunRecord
 from sos_k8strain.runtime.agent.log_writer import RECORD_FILE, kept_stem
 
 
-class _KeptPods(LocalPods):
+class _SavedPods(LocalPods):
     def __init__(self, folder: Path, record: RunRecord, place: str, anchor: object) -> None:
         super().__init__(record.pods, PoolFiles(folder, folder), 0)
         self.place, self.shares_files = place, False
@@ -24,8 +24,8 @@ class _KeptPods(LocalPods):
         return ""
 
     def log(self, label: str, tail: int | None = None) -> Iterator[str]:
-        farewell = self._folder / f"{kept_stem(label, self._attempt)}.end"
-        return lines_of([farewell] if tail else sorted(self._folder.glob(f"{label}.*.log")))
+        exit_record = self._folder / f"{kept_stem(label, self._attempt)}.end"
+        return lines_of([exit_record] if tail else sorted(self._folder.glob(f"{label}.*.log")))
 
     def remove(self) -> None:
         """These files are the user's."""
@@ -37,6 +37,6 @@ def kept_pools(folder: Path, place: str, anchor: object = None) -> list[FoundPoo
     for path in folder.glob(f"*/{RECORD_FILE}"):
         with contextlib.suppress(OSError, ValueError):
             if record := RunRecord.from_json(path.read_text()):
-                group = _KeptPods(path.parent, record, place, anchor)
+                group = _SavedPods(path.parent, record, place, anchor)
                 found.append(FoundPool(group, [record], {}, dict.fromkeys(record.pods, PodExit(ExitKind.ENDED))))
     return found

@@ -2,30 +2,30 @@
 
 from sos_k8strain.backends.kubernetes import addons, gangs, manifests
 from sos_k8strain.backends.kubernetes.backend import KubernetesBackend
-from sos_k8strain.backends.kubernetes.workload import Maker, Workload
+from sos_k8strain.backends.kubernetes.workload import PodController, Workload
 from sos_k8strain.backends.operators import replica_jobs
 from sos_k8strain.core.spec import RunSpec
-from sos_k8strain.frameworks.job_kinds import KUBEDL_GANG, KUBEDL_KINDS, KUBEDL_STAND_IN, Kind
+from sos_k8strain.frameworks.job_kinds import KUBEDL_FALLBACK, KUBEDL_GANG, KUBEDL_KINDS, Kind
 
 
 def plan_kubedl(spec: RunSpec, pool: str) -> Workload:
-    own = KUBEDL_KINDS.get(spec.framework, KUBEDL_STAND_IN)
-    kind = KUBEDL_GANG if spec.gang else own if replica_jobs.fits(own, spec.roles) else KUBEDL_STAND_IN
+    own = KUBEDL_KINDS.get(spec.framework, KUBEDL_FALLBACK)
+    kind = KUBEDL_GANG if spec.gang else own if replica_jobs.fits(own, spec.roles) else KUBEDL_FALLBACK
     # Its schema is older than native sidecars.
-    enlisted = gangs.enlist(spec, pool, replica_jobs.form_crews(spec, pool, kind, native_sidecars=False))
-    fields = replica_jobs.replica_table(kind, enlisted.crews) | replica_jobs.expiry(spec)
+    gang = gangs.plan_gang(spec, pool, replica_jobs.form_groups(spec, pool, kind, native_sidecars=False))
+    fields = replica_jobs.replica_table(kind, gang.groups) | replica_jobs.expiry(spec)
     if spec.gang == "volcano" and spec.queue:
         fields["schedulingPolicy"] = {"queue": spec.queue}  # for an operator that forms gangs itself
     job = manifests.custom(addons.KUBEDL.api_version, kind.name, pool, pool, fields)
-    if any(crew.is_on_host_network for crew in enlisted.crews):
+    if any(group.is_on_host_network for group in gang.groups):
         # KubeDL then reserves another port for each pod, so that a type's pods can share a node.
         job["metadata"]["annotations"] = {"kubedl.io/network-mode": "host"}
     reason = "A gang's pods must be made together" if spec.gang else "Its roles differ in resources"
     return Workload(
         "kubedl",
-        [manifests.keeper(spec, pool), *enlisted.objects, job],
-        [Maker(pool, crew.pods) for crew in enlisted.crews],
-        delegate=job,
+        [manifests.owner_job(spec, pool), *gang.objects, job],
+        [PodController(pool, group.pods) for group in gang.groups],
+        managed_job=job,
         operator=addons.KUBEDL,
         refusal=_refusal(spec, kind),
         caveats=[] if kind.name == own.name else [f"{reason}, so it is a {kind.name} and no {own.name}."],

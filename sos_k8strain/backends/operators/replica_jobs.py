@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sos_k8strain.backends.kubernetes import manifests, replica_groups
-from sos_k8strain.backends.kubernetes.replica_groups import Crew, Members
+from sos_k8strain.backends.kubernetes.replica_groups import Members, ReplicaGroup
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.spec import Role, RunSpec
 from sos_k8strain.frameworks.job_kinds import Kind
@@ -22,21 +22,22 @@ def fits(kind: Kind, roles: Sequence[Role]) -> bool:
     return all(map(replica_groups.are_alike, _members(kind, roles).values()))
 
 
-def form_crews(spec: RunSpec, pool: str, kind: Kind, *, native_sidecars: bool = True) -> list[Crew]:
-    formed = replica_groups.form_crews(spec, pool, _members(kind, spec.roles), native_sidecars=native_sidecars)
-    return [replace(crew, template=_adapted(crew, pool, kind)) for crew in formed]
+def form_groups(spec: RunSpec, pool: str, kind: Kind, *, native_sidecars: bool = True) -> list[ReplicaGroup]:
+    formed = replica_groups.form_groups(spec, pool, _members(kind, spec.roles), native_sidecars=native_sidecars)
+    return [replace(group, template=_adapted(group, pool, kind)) for group in formed]
 
 
-def replica_table(kind: Kind, formed: Sequence[Crew]) -> Json:
+def replica_table(kind: Kind, formed: Sequence[ReplicaGroup]) -> Json:
     # A restarted agent would hold none of the run's state.
     table = {
-        crew.name: {"replicas": len(crew.pods), "restartPolicy": "Never", "template": crew.template} for crew in formed
+        group.name: {"replicas": len(group.pods), "restartPolicy": "Never", "template": group.template}
+        for group in formed
     }
     return {kind.table: table, **kind.fields}
 
 
 def expiry(spec: RunSpec) -> Json:
-    """Agents end themselves, and ended pods keep their logs. The deadline is the keeper's, as these have no timer."""
+    """Agents end themselves, and ended pods keep their logs. These have no timer, so the owner Job has the deadline."""
     return {"cleanPodPolicy": "None", "ttlSecondsAfterFinished": round(spec.ttl)}
 
 
@@ -47,15 +48,15 @@ def _members(kind: Kind, roles: Sequence[Role]) -> dict[str, Members]:
     return dict(found)
 
 
-def _adapted(crew: Crew, pool: str, kind: Kind) -> Json:
-    template = manifests.with_pod_uid(crew.template)  # the operator gives a lost pod's name to a new one
+def _adapted(group: ReplicaGroup, pool: str, kind: Kind) -> Json:
+    template = manifests.with_pod_uid(group.template)  # the operator gives a lost pod's name to a new one
     ours, *others = template["spec"]["containers"]
     ours = {**ours, "name": kind.container}
     if unwanted := [name for name in kind.variables if all(name != each["name"] for each in ours["env"])]:
         ours["args"] = [*ours["args"], "--unset", *unwanted]
-    if kind.port and crew.is_on_host_network:
+    if kind.port and group.is_on_host_network:
         # Nothing listens there, but the scheduler reserves it on the node. The operator's own is the same for everyone.
-        port = _RESERVED_PORTS[zlib.crc32(f"{pool} {crew.name}".encode()) % len(_RESERVED_PORTS)]
+        port = _RESERVED_PORTS[zlib.crc32(f"{pool} {group.name}".encode()) % len(_RESERVED_PORTS)]
         ours["ports"] = [*ours.get("ports", []), {"name": kind.port, "containerPort": port}]
     annotations = {**template["metadata"].get("annotations", {}), manifests.CONTAINER_ANNOTATION: kind.container}
     pod = {key: value for key, value in template["spec"].items() if key != "restartPolicy"}  # which draws a warning

@@ -16,9 +16,9 @@ class OperatorBackend(KubernetesBackend):
         findings = super().check(spec)
         try:
             api = Api(find_target(spec.context, spec.namespace))
-            findings += permissions.lacking(api, [*permissions.TO_SUPERVISE, *permissions.TO_USE_THE_OPERATOR])
+            findings += permissions.findings_for(api, [*permissions.TO_SUPERVISE, *permissions.TO_USE_THE_OPERATOR])
             api.get(manifests.TRAINING_JOBS, "any")
-        except ClusterError as error:  # any other has been told above
+        except ClusterError as error:  # any other is reported above
             if isinstance(error, ApiError) and error.is_unknown_kind:
                 findings.append(Finding(f"The cluster has no {manifests.KIND} resource", INSTALL))
         return findings

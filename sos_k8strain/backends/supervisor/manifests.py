@@ -19,13 +19,13 @@ from sos_k8strain.core.spec import POD_FOLDER
 
 ACCOUNT = "k8strain-supervisor"
 LABEL = "sos-k8strain/supervisor"  # names the run, or the schedule
-STANDING_ANNOTATION = "sos-k8strain/standing"
+STATUS_ANNOTATION = "sos-k8strain/standing"
 OWNER_ANNOTATION = "sos-k8strain/owner"
 FOLDER_ANNOTATION = "sos-k8strain/folder"
 TTL_ANNOTATION = "sos-k8strain/ttl"
 PAUSED_ANNOTATION = "sos-k8strain/paused"  # on a TrainingJob; holds its own name, so that a copy is not paused
 JOB_VARIABLE, POD_VARIABLE = "_K8STRAIN_JOB", "_K8STRAIN_POD"
-ORDER_FOLDER, WORK_FOLDER = f"{POD_FOLDER}/order", f"{POD_FOLDER}/work"
+JOB_SPEC_FOLDER, WORK_FOLDER = f"{POD_FOLDER}/order", f"{POD_FOLDER}/work"
 SETTINGS_FILE, CODE_FILE, BAGGAGE_FILE = "settings.json", "code.py", "baggage.zip"
 ORDER_FORMAT = 1
 MOST_CODE = 256 << 10
@@ -34,10 +34,10 @@ SITE_HISTORY = ("k8strain-history", "url")  # a Secret and its key, for runs tha
 KEPT_RUNS = 3  # of a schedule: as many that succeeded, and as many that failed
 GROUP, VERSION, KIND, PLURAL = "training.sos-k8strain", "v1", "TrainingJob", "trainingjobs"
 TRAINING_JOBS = f"{GROUP}/{VERSION}/{PLURAL}"
-_MOST_REPLACEMENTS = 50
+_MAX_REPLACEMENTS = 50
 _LATEST_START_SECONDS = 600  # a turn that the last run overran by more is left out
 # Of a site's patch, what any pod needs in order to start there. The rest is for training.
-_SITE_NEEDS = ("imagePullSecrets", "tolerations", "securityContext", "priorityClassName", "dnsConfig", "hostAliases")
+_SITE_FIELDS = ("imagePullSecrets", "tolerations", "securityContext", "priorityClassName", "dnsConfig", "hostAliases")
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def _job_spec(order: JobSpec, is_trial: bool) -> Json:
     return {
         "activeDeadlineSeconds": START_SECONDS,  # the supervisor lifts it
         "completions": 1,  # the default, but not for a Job that is created paused
-        "backoffLimit": _MOST_REPLACEMENTS,
+        "backoffLimit": _MAX_REPLACEMENTS,
         "template": _pod_template(order, is_trial),
     }
 
@@ -153,8 +153,8 @@ def _pod_template(order: JobSpec, is_trial: bool) -> Json:
     container = {
         "name": CONTAINER,
         "image": order.image,
-        "command": ["python3", f"{ORDER_FOLDER}/boot.py", WORK_FOLDER],
-        "args": ["--trial" if is_trial else "--supervise", ORDER_FOLDER],
+        "command": ["python3", f"{JOB_SPEC_FOLDER}/boot.py", WORK_FOLDER],
+        "args": ["--trial" if is_trial else "--supervise", JOB_SPEC_FOLDER],
         "workingDir": WORK_FOLDER,
         "env": [
             *({"name": name, "value": WORK_FOLDER} for name in ("HOME", "TMPDIR", "K8STRAIN_HOME")),
@@ -163,7 +163,7 @@ def _pod_template(order: JobSpec, is_trial: bool) -> Json:
         ],
         "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "order", "mountPath": ORDER_FOLDER}, {"name": "work", "mountPath": WORK_FOLDER}],
+        "volumeMounts": [{"name": "order", "mountPath": JOB_SPEC_FOLDER}, {"name": "work", "mountPath": WORK_FOLDER}],
     }
     pod = {
         "serviceAccountName": ACCOUNT,
@@ -173,13 +173,13 @@ def _pod_template(order: JobSpec, is_trial: bool) -> Json:
         "volumes": [{"name": "order", "projected": {"sources": sources}}, {"name": "work", "emptyDir": {}}],
     }
     ours = {"metadata": {"labels": _labels(order)}, "spec": pod}
-    return with_least_privilege(merge(_site_needs(order.table.get("podTemplate", {})), ours))
+    return with_least_privilege(merge(_site_fields(order.table.get("podTemplate", {})), ours))
 
 
-def _site_needs(patch: Mapping[str, Any]) -> Json:
+def _site_fields(patch: Mapping[str, Any]) -> Json:
     pod = patch.get("spec", {})
     theirs: Json = next((each for each in containers_of(patch) if each["name"] == CONTAINER), {})
     # Such as a proxy, or pip's index.
     container = {key: theirs[key] for key in ("name", "env", "securityContext") if key in theirs}
-    spec = {key: pod[key] for key in _SITE_NEEDS if key in pod} | ({"containers": [container]} if container else {})
+    spec = {key: pod[key] for key in _SITE_FIELDS if key in pod} | ({"containers": [container]} if container else {})
     return {"metadata": patch.get("metadata", {}), "spec": spec}

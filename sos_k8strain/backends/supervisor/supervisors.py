@@ -38,7 +38,7 @@ class Supervisor:
         self.owner: str = metadata.get("annotations", {}).get(manifests.OWNER_ANNOTATION, "")
         self.folder: str = metadata.get("annotations", {}).get(manifests.FOLDER_ANNOTATION, "/")
         self.started = created_at(job)
-        self.standing = standing_of(job)  # as last seen
+        self.standing = status_of(job)  # as last seen
 
     @classmethod
     def named(cls, api: Api, name: str) -> "Supervisor | None":
@@ -65,7 +65,7 @@ class Supervisor:
             job, old = self._read(), self.standing
             if job is None or old.is_final or (new := change(old)) == old:
                 return old
-            annotations = {manifests.STANDING_ANNOTATION: new.to_json()}
+            annotations = {manifests.STATUS_ANNOTATION: new.to_json()}
             changes: Json = {
                 "metadata": {"resourceVersion": job["metadata"]["resourceVersion"], "annotations": annotations}
             }
@@ -85,7 +85,7 @@ class Supervisor:
             events = self.api.find("events", fieldSelector=f"involvedObject.uid={self.job['metadata']['uid']}")
             refusals = [each["message"] for each in events if each.get("reason") == "FailedCreate"]
             return _refused(refusals[-1], self.api.target.namespace) if refusals else Blocker("it has no pod yet")
-        return _hindrance_of(pods[-1], has_begun=self.standing.phase != PENDING)
+        return _blocker_of(pods[-1], has_begun=self.standing.phase != PENDING)
 
     def log(self) -> Iterator[str]:
         for pod in self._pods():
@@ -122,8 +122,8 @@ class Supervisor:
         return None
 
 
-def standing_of(job: Json) -> JobStatus:
-    text = job["metadata"].get("annotations", {}).get(manifests.STANDING_ANNOTATION)
+def status_of(job: Json) -> JobStatus:
+    text = job["metadata"].get("annotations", {}).get(manifests.STATUS_ANNOTATION)
     standing = JobStatus.from_json(text) if text else JobStatus()
     conditions = job.get("status", {}).get("conditions", [])
     failure = next((each for each in conditions if (each["type"], each["status"]) == ("Failed", "True")), None)
@@ -148,15 +148,15 @@ def _refused(message: str, namespace: str) -> Blocker:
     return Blocker(f"the cluster refuses its pod ({words})", is_lasting=not re.search("exceeded quota|webhook", words))
 
 
-def _hindrance_of(pod: Json, *, has_begun: bool) -> Blocker | None:
+def _blocker_of(pod: Json, *, has_begun: bool) -> Blocker | None:
     state: Json = next(
         (each["state"] for each in pod["status"].get("containerStatuses", []) if each["name"] == CONTAINER), {}
     )
     if "running" in state:
         return None
     if ended := state.get("terminated"):
-        last_words = phrases.excerpt(ended.get("message", "").strip().rpartition("\n")[2], 600).rstrip(".")
-        text = f"it ended with exit code {ended['exitCode']}" + f": {last_words}" * bool(last_words)
+        last_line = phrases.excerpt(ended.get("message", "").strip().rpartition("\n")[2], 600).rstrip(".")
+        text = f"it ended with exit code {ended['exitCode']}" + f": {last_line}" * bool(last_line)
         return Blocker(text, is_lasting=not has_begun and ended["exitCode"] in (1, 128))
     if (reason := state.get("waiting", {}).get("reason")) in NO_IMAGE:
         image = pod["spec"]["containers"][0]["image"]
