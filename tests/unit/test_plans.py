@@ -169,7 +169,7 @@ def test_on_the_host_s_network_no_fixed_port_is_reserved():
 
 
 @pytest.mark.parametrize("role", [*OPERATORS, "gang"])
-def test_a_shipped_role_gives_the_rights_in_use_and_no_more(role):
+def test_a_shipped_role_gives_the_permissions_in_use_and_no_more(role):
     definition, binding = yaml.safe_load_all((ROOT / f"deploy/{role}-role.yaml").read_text())
     granted = {
         (verb, group, resource)
@@ -180,7 +180,7 @@ def test_a_shipped_role_gives_the_rights_in_use_and_no_more(role):
     for _, workload in every_plan("kubernetes" if role == "gang" else role):
         for addon, manifest in itertools.product(addons.ADDONS, workload.objects):
             if (addon.role, addon.api_version) == (role, manifest["apiVersion"]):
-                needed |= {right[:3] for right in addon.rights([plural_of(manifest).rpartition("/")[2]])}
+                needed |= {permission[:3] for permission in addon.permissions([plural_of(manifest).rpartition("/")[2]])}
     assert granted == needed
     assert definition["metadata"]["name"] == binding["roleRef"]["name"] == f"k8strain-{role}"
 
