@@ -11,7 +11,7 @@ from pathlib import Path
 from jupyter_client.kernelspec import KernelSpecManager
 
 from sos_k8strain.backends import load_backend
-from sos_k8strain.backends.supervisor import permissions as supervision_rights
+from sos_k8strain.backends.supervisor import permissions as supervisor_permissions
 from sos_k8strain.cell.settings import Layer
 from sos_k8strain.cli.install import KERNELS
 from sos_k8strain.core import phrases
@@ -62,7 +62,7 @@ def _findings() -> Iterator[Finding]:
     yield from _history(spec)
     yield from load_backend(spec.backend).check(spec)
     if spec.backend not in ("local", "operator"):
-        yield from supervision_rights.findings(spec)
+        yield from supervisor_permissions.findings(spec)
     if spec.backend == "local":  # every other back end needs what this one does
         yield from (replace(finding, optional=True) for finding in load_backend("kubernetes").check(spec))
 

@@ -95,9 +95,9 @@ class JobStatus:
         try:
             fields = json.loads(text)
             blank = dataclasses.asdict(cls())
-            standing = cls(**{name: type(value)(fields[name]) for name, value in blank.items()})
-            if fields["format"] == FORMAT_VERSION and standing.phase in PHASES:
-                return standing
+            status = cls(**{name: type(value)(fields[name]) for name, value in blank.items()})
+            if fields["format"] == FORMAT_VERSION and status.phase in PHASES:
+                return status
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
             pass
         return cls(FAILED, "Its state is damaged, or is a later release's. Upgrade sos-k8strain.")

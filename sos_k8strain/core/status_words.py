@@ -11,7 +11,7 @@ _DISPLAYED: dict[Outcome, State] = {
     Outcome.LOST: "lost",
 }
 _RECORDED = {Outcome.SUCCEEDED: "succeeded", Outcome.INTERRUPTED: "interrupted", Outcome.LOST: "lost"}
-# What agents report, the gravest first. "unreachable" stands for an agent that gave no report.
+# What agents report, the worst first. "unreachable" stands for an agent that gave no report.
 _REPORTED = {
     "lost": Status(RunState.ENDED, Outcome.LOST),
     "timed out": Status(RunState.IDLE, Outcome.TIMED_OUT),

@@ -82,8 +82,8 @@ def _refuse(error: HTTPException, prefix: str) -> Response:
         return redirect(f"./{request.path.rpartition('/')[2]}/")
     if cause := getattr(error, "original_exception", None):  # Flask has printed its traceback in the terminal
         return page("error", status, title=error.name, text=str(internal_error(cause)).partition("\n")[0])
-    is_stock = error.description == type(error).description
-    return page("error", status, title=error.name, text=(is_stock and _ADVICE.get(status)) or error.description)
+    is_default = error.description == type(error).description
+    return page("error", status, title=error.name, text=(is_default and _ADVICE.get(status)) or error.description)
 
 
 def _below(prefix: str, application: Callable[..., Any]) -> Callable[..., Any]:

@@ -32,21 +32,21 @@ def order_of(resource: Json, image: str) -> JobSpec:
     return JobSpec(run_name(resource), table, code, baggage, image, owner, folder)
 
 
-def status_of(resource: Json, standing: JobStatus, now: datetime.datetime, *, has_supervisor: bool) -> Json:
+def status_of(resource: Json, run_status: JobStatus, now: datetime.datetime, *, has_supervisor: bool) -> Json:
     """The same as the resource has, unless something has changed."""
     old, moment = resource.get("status", {}), _stamp(now)
-    status: dict[str, Any] = {"phase": standing.phase, "message": standing.message, "restarts": standing.attempt}
+    status: dict[str, Any] = {"phase": run_status.phase, "message": run_status.message, "restarts": run_status.attempt}
     if has_supervisor or "run" in old:
         status["run"] = run_name(resource)
-    if standing.results:
-        status["results"] = dict(standing.results)
-    if standing.error:
-        status["error"] = {"name": standing.error, "report": standing.report, "exitCode": standing.exit_code}
-        status["message"] = f"{standing.error}: {standing.message}"
-    if standing.is_final:
+    if run_status.results:
+        status["results"] = dict(run_status.results)
+    if run_status.error:
+        status["error"] = {"name": run_status.error, "report": run_status.report, "exitCode": run_status.exit_code}
+        status["message"] = f"{run_status.error}: {run_status.message}"
+    if run_status.is_final:
         status["completionTime"] = old.get("completionTime", moment)
-    truths = {"Created": "run" in status, "Finished": standing.is_final}
-    truths |= {phase: standing.phase == phase for phase in (RUNNING, SUCCEEDED, FAILED)}
+    truths = {"Created": "run" in status, "Finished": run_status.is_final}
+    truths |= {phase: run_status.phase == phase for phase in (RUNNING, SUCCEEDED, FAILED)}
     since = {(each["type"], each["status"]): each.get("lastTransitionTime") for each in old.get("conditions", [])}
     status["conditions"] = [
         {"type": kind, "status": str(holds), "reason": _reason(status), "message": status["message"] * holds}

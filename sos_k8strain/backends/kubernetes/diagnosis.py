@@ -49,10 +49,10 @@ _CONTENDED = {
 
 def label_of(pod: Json) -> str:
     metadata = pod["metadata"]
-    keys = metadata["labels"] | metadata.get("annotations", {})
-    index = next((int(keys[key]) for key in _INDEX_KEYS if key in keys), 0)  # an MPIJob's launcher has none
-    members = keys.get(MEMBERS_ANNOTATION, "").split()
-    return str(members[index]) if index < len(members) else f"{keys[ROLE_LABEL]}-{index}"
+    tags = metadata["labels"] | metadata.get("annotations", {})
+    index = next((int(tags[key]) for key in _INDEX_KEYS if key in tags), 0)  # an MPIJob's launcher has none
+    members = tags.get(MEMBERS_ANNOTATION, "").split()
+    return str(members[index]) if index < len(members) else f"{tags[ROLE_LABEL]}-{index}"
 
 
 def our_container(pod: Json) -> Json:
@@ -115,7 +115,7 @@ def exit_from_events(events: list[Json]) -> PodExit:
 
 
 def node_outage(pod: Json) -> PodExit | None:
-    """When a node stops reporting, the cluster keys its pods as not ready, and can say nothing new of containers."""
+    """When a node stops reporting, the cluster marks its pods as not ready, and can say nothing new of containers."""
     is_marked = _condition(pod, "Ready", "False") and _condition(pod, "ContainersReady", "True")
     if is_marked and not pod["spec"].get("readinessGates"):
         return PodExit(ExitKind.UNRESPONSIVE, f"its node {pod['spec']['nodeName']} is NotReady")

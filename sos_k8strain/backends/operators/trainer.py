@@ -1,6 +1,6 @@
 """The `trainer` back end: Kubeflow Trainer (v2) makes the pods, through a JobSet.
 
-Each pool has a TrainingRuntime of its own. The stock ones restart a crashed agent silently, and never expire, and a
+Each pool has a TrainingRuntime of its own. The built-in ones restart a crashed agent silently, and never expire, and a
 TrainJob can change neither. It also leaves the TrainJob with only those fields that every release has: the field for
 changes to pods has had three names under one API version.
 """

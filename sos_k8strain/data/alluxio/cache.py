@@ -28,8 +28,8 @@ class AlluxioCache:
         self._rest = store.rest
         self._path = path
 
-    def share(self, *, afresh: bool = True) -> CacheUsage:
-        files = self._files(afresh=afresh)
+    def share(self, *, refresh: bool = True) -> CacheUsage:
+        files = self._files(refresh=refresh)
         cached = sum(each.file.size * each.cached // 100 for each in files)
         return CacheUsage(cached, sum(each.file.size for each in files), any(each.is_pinned for each in files))
 
@@ -63,17 +63,19 @@ class AlluxioCache:
         self._files()
         self._rest.pin(self._path, pinned)
 
-    def _files(self, *, afresh: bool = True) -> list["Status"]:
+    def _files(self, *, refresh: bool = True) -> list["Status"]:
         """Alluxio can free and pin only what it has listed."""
-        if afresh and not self._rest.status(self._path):
+        if refresh and not self._rest.status(self._path):
             raise StoreError("there is nothing there", "`%data ls` shows what there is")
-        found = self._rest.walk(self._path) if afresh else self._rest.listing(self._path, recursive=True, afresh=False)
+        found = (
+            self._rest.walk(self._path) if refresh else self._rest.listing(self._path, recursive=True, refresh=False)
+        )
         return [each for each in found if each.file.version != FOLDER]
 
     def _await(self, what: str, is_done: Callable[[CacheUsage], bool]) -> CacheUsage:
         """Workers act, and report, a while after they are told."""
         last, changed_at = None, time.monotonic()
-        while not is_done(share := self.share(afresh=False)) and time.monotonic() < changed_at + _SETTLE_SECONDS:
+        while not is_done(share := self.share(refresh=False)) and time.monotonic() < changed_at + _SETTLE_SECONDS:
             last, changed_at = share, changed_at if share == last else time.monotonic()
             self._store.work.progress.tick(what)
             time.sleep(0.2)

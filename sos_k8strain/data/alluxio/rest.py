@@ -101,8 +101,8 @@ class Rest:
                     folders += [each.file.name for each in found if each.file.version == FOLDER]
                     yield from found
 
-    def listing(self, path: str, *, recursive: bool = False, afresh: bool = True) -> Iterator[Status]:
-        client, options = self._client, _Options(AFRESH if afresh else {}, recursive=recursive)
+    def listing(self, path: str, *, recursive: bool = False, refresh: bool = True) -> Iterator[Status]:
+        client, options = self._client, _Options(AFRESH if refresh else {}, recursive=recursive)
         with client._post(client._paths_url(path, "list-status"), options, stream=True) as response:
             yield from map(_as_status, _elements(response.iter_content(CHUNK_BYTES)))
 

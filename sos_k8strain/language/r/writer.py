@@ -17,7 +17,7 @@ from sos_k8strain.runtime.codec import CodecError
 
 
 def program(name: str, value: object, folder: Path) -> str:
-    """R code that binds `name`. It unbinds it first, so that an error leaves no old value standing."""
+    """R code that binds `name`. It unbinds it first, so that an error leaves no old value behind."""
     if not name:
         raise CodecError("a variable in R cannot have an empty name. Give it one with --as")
     file = folder / "value.rds"
