@@ -137,7 +137,7 @@ def test_a_refusal_says_what_to_do(make, advice):
 )
 def test_an_oversized_value_is_refused_before_it_is_copied(source):
     value = build(source)
-    encode(build("[{}, pd.DataFrame({'a': ['x']})]"))  # loads the parts
+    encode(build("[{}, np.ones(1), pd.DataFrame({'a': ['x']})]"))  # loads the parts
     tracemalloc.start()
     try:
         with pytest.raises(CodecError, match="over the limit of 64 KiB"):
