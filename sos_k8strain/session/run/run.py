@@ -143,7 +143,9 @@ class Run:
         )
         command = command.with_fields(usage=scope_of(self.spec, in_pods=not pool.group.shares_files))
         self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
-        plans = {pod: [dataclasses.asdict(rank) for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
+        on_wire = {"rank_role": "duty", "liveness_address": "pulse", "abort_address": "alarm"}
+        sent = [{on_wire.get(key, key): each for key, each in dataclasses.asdict(rank).items()} for rank in self.ranks]
+        plans = {pod: [rank for rank in sent if rank["pod"] == pod] for pod in pool.labels}
         place = self.home.place
         asked = {
             pod: pool.send(pod, command.with_fields(ranks=ranks, **place.start_fields(self.record, pod)))
