@@ -3,8 +3,8 @@
 import enum
 from dataclasses import dataclass
 
-from sos_k8strain.runtime.agent.main import EXIT_IDLE
-from sos_k8strain.runtime.protocol.wire import TAKEN
+from sos_k8strain.runtime.protocol.connection import TAKEN
+from sos_k8strain.runtime.protocol.lifetimes import EXIT_IDLE
 
 
 class ExitKind(enum.Enum):

@@ -1,28 +1,31 @@
 """Asks an agent one question, on a connection of its own."""
 
 import contextlib
-from typing import Any
 
 from sos_k8strain.backends.contract import PodGroup
 from sos_k8strain.core.stream import Stream
-from sos_k8strain.runtime.protocol.wire import PROTOCOL, Frame, FrameReader, WireError, frame
+from sos_k8strain.runtime.protocol.connection import Hello, Refused, State
+from sos_k8strain.runtime.protocol.messages import Message
+from sos_k8strain.runtime.protocol.receiving import from_agent
+from sos_k8strain.runtime.protocol.run_status import RunStatus
+from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader, WireError
 
 
-def peek(group: PodGroup, pod: str, token: str) -> dict[str, Any]:
+def peek(group: PodGroup, pod: str, token: str) -> RunStatus:
     """Where the pod's run stands. This disturbs no kernel that is attached. Raises OSError."""
     with contextlib.closing(group.connect(pod)) as stream:
-        answer = ask(stream, frame("hello", protocol=PROTOCOL, token=token, after=0, peek=True))
-    if answer.type != "state":
-        raise ConnectionRefusedError(answer.header.get("reason"))
-    return answer.header
+        answer = ask(stream, Hello(protocol=PROTOCOL, token=token, after=0, peek=True))
+    if not isinstance(answer, State):
+        raise ConnectionRefusedError(answer.reason if isinstance(answer, Refused) else "it gave no status")
+    return answer
 
 
-def ask(stream: Stream, question: Frame) -> Frame:
+def ask(stream: Stream, question: Message) -> Message:
     stream.send(question.pack())
     reader = FrameReader()
     try:
-        while (answer := reader.pop()) is None:
+        while (frame := reader.pop()) is None:
             reader.feed(stream.receive())
+        return from_agent(frame)
     except WireError as error:
         raise ConnectionError(str(error)) from None
-    return answer

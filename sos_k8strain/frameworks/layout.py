@@ -8,6 +8,7 @@ from sos_k8strain.core.errors import CellError, PoolError
 from sos_k8strain.core.spec import GPU, Role, RunSpec
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.frameworks.framework import Framework, Peer, Seat
+from sos_k8strain.runtime.protocol.commands import RankSpec
 from sos_k8strain.runtime.protocol.rank_role import RankRole
 
 
@@ -32,6 +33,19 @@ class RankPlan:
     rank_role: RankRole = field(default_factory=RankRole)
     liveness_address: tuple[str, int] | None = None  # which servers' pods watch, to learn when to end
     abort_address: tuple[str, int] | None = None  # UDP; where its pod learns that another has failed
+
+    @property
+    def spec(self) -> RankSpec:
+        """What its agent is told."""
+        return RankSpec(
+            rank=self.rank,
+            label=self.label,
+            environ=self.environ,
+            defaults=self.defaults,
+            role=self.rank_role,
+            liveness_address=self.liveness_address,
+            abort_address=self.abort_address,
+        )
 
 
 def lay_out(spec: RunSpec, run: str, hosts: Mapping[str, Host], attempt: int = 0) -> list[RankPlan]:

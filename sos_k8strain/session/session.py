@@ -21,7 +21,7 @@ from sos_k8strain.history.entries import Entry, Query
 from sos_k8strain.history.location import HistoryError
 from sos_k8strain.runtime.codec import encode
 from sos_k8strain.runtime.codec.variables import EncodedValue, pack
-from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.runtime.protocol.commands import Bind
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.commands import file_commands as commands
@@ -243,7 +243,7 @@ class Session:
             timeout = [run.spec.default_timeout, *cell.values_of("timeout")][-1]
             self._execute(run, Code(file, cell.code, delivery, echo=True, timeout=timeout), call)
 
-    def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Frame]:
+    def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Bind]:
         inputs = [*self.inputs.names, *self.inputs.refused]
         with self._datasets.desk(run.spec, Project(cwd).mounts, run.pool, call) as desk:
             self._datasets.bindings.recognise(desk.mounts.all().values(), run.results.saved)

@@ -4,11 +4,12 @@ import contextlib
 import socket
 
 import pytest
+from support.frames import frame
 
 from sos_k8strain.backends.kubernetes.agent_ports import PodEndpoint
 from sos_k8strain.backends.kubernetes.manifests import CONTAINER, HOST_NETWORK_OPTION
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE, proof
-from sos_k8strain.runtime.protocol.wire import FrameReader, frame
+from sos_k8strain.runtime.protocol.wire import FrameReader
 from sos_k8strain.runtime.system import host_network
 
 UID = "0b1c"

@@ -4,12 +4,13 @@ import contextlib
 import struct
 
 import pytest
+from support.frames import frame
 from support.outside import eventually
 
 from sos_k8strain.backends.local.files import PoolFiles
 from sos_k8strain.backends.local.pods import LocalPods
 from sos_k8strain.runtime.agent.event_buffer import REPLAY_BYTES
-from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader, frame
+from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader
 
 RANK = {"rank": 0, "label": "worker-0", "environ": {}, "defaults": {}}
 START = frame("start", id=1, run="r", world_size=1, ranks=[RANK], copies=[])
@@ -94,7 +95,7 @@ def test_a_new_connection_replays_events_and_repeats_no_command(dial):
     welcome, *replayed = second.until("done")
     assert welcome.header["id"] == 2
     assert replayed == events[1:]
-    second.send(count, count.with_fields(id=3))
+    second.send(count, count._replace(header=count.header | {"id": 3}))
     assert output(second.until("done")) == b"2\n"
 
 

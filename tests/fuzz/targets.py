@@ -7,9 +7,10 @@ import atheris
 
 with atheris.instrument_imports(include=["sos_k8strain"]):
     from fuzz.invariants import check_cell, check_stream
+    from support.frames import frame
 
     from sos_k8strain.cell.settings import COMMANDS, SETTINGS
-    from sos_k8strain.runtime.protocol.wire import HELLO_LIMIT, frame
+    from sos_k8strain.runtime.protocol.wire import HELLO_LIMIT
 
 CELLS = [
     *(f"%{setting.name}={setting.example}\n" for setting in SETTINGS),

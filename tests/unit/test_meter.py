@@ -9,15 +9,16 @@ from support.outside import eventually, is_running
 
 from sos_k8strain.runtime.agent import meter
 from sos_k8strain.runtime.agent.event_buffer import EventLog
-from sos_k8strain.runtime.agent.meter import Meter, Scope
+from sos_k8strain.runtime.agent.meter import Meter
 from sos_k8strain.runtime.agent.samples import SampleLog
-from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.protocol.commands import UsageScope
+from sos_k8strain.runtime.protocol.events import Output, Usage
 from sos_k8strain.runtime.system import gpus
 from sos_k8strain.runtime.system.cgroup import Cgroup
 from sos_k8strain.runtime.system.gpus import Client, Gpu, Gpus, Survey
 
 MIB = 1 << 20
-POD, LOCAL = Scope(container=True, network=True), Scope(container=False, network=False)
+POD, LOCAL = UsageScope(container=True, network=True), UsageScope(container=False, network=False)
 
 
 def version_1(t):
@@ -116,7 +117,7 @@ def test_a_pod_s_amounts_leave_out_the_file_cache_and_loopback(measure, tmp_path
 )
 def test_no_limits_and_the_node_s_network_are_not_shown(measure, cgroup, unlimited):
     files = {f"sys/fs/cgroup/{name}": text for name, text in unlimited.items()}
-    sample = measure(lambda t: machine(t) | cgroup(t) | files, Scope(container=True, network=False), {0: 10})
+    sample = measure(lambda t: machine(t) | cgroup(t) | files, UsageScope(container=True, network=False), {0: 10})
     assert set(sample["pod"]) == {"cpu", "memory"}
 
 
@@ -182,11 +183,11 @@ def test_a_hung_nvidia_smi_is_not_waited_for_nor_started_again(tmp_path, monkeyp
 
 def test_a_week_of_samples_stays_small_and_takes_nothing_from_the_events():
     events, samples = EventLog(limit=1000), SampleLog()
-    events.append(frame("output", b"first"))
+    events.append(Output(body=b"first"))
     for at in range(0, 7 * 86400, 20):
-        events.offer(event := frame("usage", samples=[{"at": at}]))
+        events.offer(event := Usage(samples=[{"at": at}]))
         samples.add(event)
-    times = [sample["at"] for sample in samples.as_events()[0].header["samples"]]
+    times = [sample["at"] for sample in samples.as_events()[0].samples]
     assert (60 < len(times) < 140, times[0], times[-1], times == sorted(times)) == (True, 0, at, True)
-    assert events.next_after(0) == (0, event.with_fields(seq=0).pack())
+    assert events.next_after(0) == (0, event.replace(seq=0).pack())
     assert (events.next_after(0)[1][-5:], events.next_after(1)) == (b"first", None)

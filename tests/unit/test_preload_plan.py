@@ -39,7 +39,7 @@ def preload(project):
     ],
 )
 def test_only_what_nothing_can_have_influenced(preload, code, statements):
-    assert preload(code).plan["statements"] == statements
+    assert preload(code).plan.statements == statements
 
 
 def test_the_user_s_modules_are_read_and_never_preloaded(preload, project):
@@ -47,8 +47,8 @@ def test_the_user_s_modules_are_read_and_never_preloaded(preload, project):
     (project / "loud.py").write_text("import yaml\nimport os\nos.environ['TORCH_X'] = value()\nimport torch")
     (project / "pandas.py").write_text("")
     found = preload("import quiet, pandas\nimport loud\nimport scipy")
-    assert found.plan["statements"] == ["import numpy", "import yaml"]
-    assert found.plan["mentioned"] == ["TORCH_X"]
+    assert found.plan.statements == ["import numpy", "import yaml"]
+    assert found.plan.mentioned == ["TORCH_X"]
     assert "scipy must be imported above line 2" in found.advice
 
 

@@ -9,6 +9,7 @@ from support.specs import plans, spec_of
 from sos_k8strain.core.board import Board
 from sos_k8strain.display.board import as_html
 from sos_k8strain.display.terminal import TerminalScreen
+from sos_k8strain.runtime.protocol.commands import UsageScope
 from sos_k8strain.session.monitoring.monitor import Monitor, scope_of
 from sos_k8strain.session.monitoring.status import with_usage
 from sos_k8strain.session.output.curves import Curves
@@ -160,4 +161,4 @@ def test_a_terminal_prints_a_hint_once(capsys):
 
 
 def test_the_node_s_network_is_not_asked_for():
-    assert scope_of(spec_of("%hostNetwork=true"), in_pods=True) == {"container": True, "network": False}
+    assert scope_of(spec_of("%hostNetwork=true"), in_pods=True) == UsageScope(container=True, network=False)

@@ -14,7 +14,9 @@ from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import Output
 from sos_k8strain.data.mounts import Mounts
 from sos_k8strain.runtime.protocol import exit_record
-from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.protocol.events import Done
+from sos_k8strain.runtime.protocol.events import Output as OutputEvent
+from sos_k8strain.runtime.protocol.run_status import RunStatus
 
 RECORD = {
     "format": 1,
@@ -60,19 +62,19 @@ def test_a_record_that_is_not_sound_is_passed_over(change):
 
 def test_a_farewell_of_format_1_opens_only_with_its_key():
     state, events = exit_record.read(FAREWELL, "key")
-    assert (state["status"], events) == ("succeeded", [frame("output", b"hello\n", seq=1)])
+    assert (state.status, events) == ("succeeded", [OutputEvent(body=b"hello\n", seq=1)])
     assert exit_record.read(FAREWELL, "another").events == []
     assert exit_record.read([f"[worker-0] {line}" for line in FAREWELL], "key") is None
-    assert exit_record.read([*FAREWELL, exit_record.mark(run="later")], "key") is None
+    assert exit_record.read([*FAREWELL, exit_record.mark(exit_record.RunStart(run="later"))], "key") is None
     with pytest.raises(zlib.error):
         zlib.decompress(b64decode(FAREWELL[0].split()[1])[48:])
 
 
 def test_a_farewell_drops_the_oldest_events_to_fit_and_never_the_endings():
-    events = [frame("output", os.urandom(1 << 19), seq=seq).pack() for seq in range(1, 17)]
-    text = exit_record.write({"status": "failed"}, events, [frame("done", seq=17).pack()], "key")
+    events = [OutputEvent(body=os.urandom(1 << 19), seq=seq).pack() for seq in range(1, 17)]
+    text = exit_record.write(RunStatus(status="failed"), events, [Done(seq=17).pack()], "key")
     assert len(text) < 3 << 20
-    assert [event.header["seq"] for event in exit_record.read(text.splitlines(), "key").events] == [15, 16, 17]
+    assert [event.seq for event in exit_record.read(text.splitlines(), "key").events] == [15, 16, 17]
 
 
 MOUNTS = """{"format": 1, "folder": "/work", "mounts": {

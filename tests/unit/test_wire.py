@@ -4,10 +4,12 @@ import pytest
 from fuzz.invariants import check_stream
 from hypothesis import given
 from hypothesis import strategies as st
+from support.frames import frame
 from support.values import repeatable
 
 from sos_k8strain.runtime.agent.event_buffer import EventLog
-from sos_k8strain.runtime.protocol.wire import FRAME_LIMIT, FrameReader, WireError, frame
+from sos_k8strain.runtime.protocol.events import Done, Output
+from sos_k8strain.runtime.protocol.wire import FRAME_LIMIT, FrameReader, WireError
 
 
 @repeatable
@@ -75,8 +77,8 @@ def replay(log, seq):
 
 def test_a_full_log_drops_old_output_and_keeps_other_events_until_seen():
     log = EventLog(limit=3000)
-    for kind in ("output", "done", *["output"] * 10):
-        log.append(frame(kind, b"x" * 1000))
+    for kind in (Output, Done, *[Output] * 10):
+        log.append(kind(body=b"x" * 1000))
     assert replay(log, 0) == [(2, "done"), (10, "output"), (11, "output"), (12, "output")]
     assert replay(log, 11) == [(12, "output")]
     log.mark_seen(2)

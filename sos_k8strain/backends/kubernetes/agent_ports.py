@@ -10,8 +10,8 @@ from sos_k8strain.backends.kubernetes.manifests import AGENT_PORT, HOST_NETWORK_
 from sos_k8strain.backends.probing import ask
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.core.stream import Stream
+from sos_k8strain.runtime.protocol.connection import Challenge, Proof
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE, proof
-from sos_k8strain.runtime.protocol.wire import frame
 from sos_k8strain.runtime.system.host_network import agent_ports
 
 
@@ -36,10 +36,11 @@ class PodEndpoint:
             nonce = secrets.token_hex(16)
             try:
                 with contextlib.closing(connect(port)) as stream:
-                    given = str(ask(stream, frame("challenge", nonce=nonce)).header.get("proof"))
+                    answer = ask(stream, Challenge(nonce=nonce))
             except OSError as error:
                 errors.append(error)
                 continue
+            given = answer.proof if isinstance(answer, Proof) else ""
             if hmac.compare_digest(ascii(given), ascii(proof(token().encode(), nonce, self.uid, port))):
                 self._ports = [port]  # an agent never moves
                 return port

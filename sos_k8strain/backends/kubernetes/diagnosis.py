@@ -16,8 +16,8 @@ from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core import phrases
 from sos_k8strain.core.json_object import Json
 from sos_k8strain.kube.api import quantity
-from sos_k8strain.runtime.agent.main import EXIT_IDLE
 from sos_k8strain.runtime.protocol.exit_record import MARK
+from sos_k8strain.runtime.protocol.lifetimes import EXIT_IDLE
 
 NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _IMAGE_REMEDY = "Check %image=. A private registry needs imagePullSecrets in the configuration's podTemplate."

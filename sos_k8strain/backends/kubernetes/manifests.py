@@ -12,7 +12,7 @@ from sos_k8strain.core.ownership import OUR_LABELS
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.runtime.agent.main import BALLAST_BYTES
+from sos_k8strain.runtime.protocol.lifetimes import BALLAST_BYTES
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS, TIMEOUTS_VARIABLE
 from sos_k8strain.runtime.protocol.wire import ADDRESS_VARIABLE

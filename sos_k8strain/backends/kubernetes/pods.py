@@ -220,7 +220,7 @@ class KubernetesPods:
         with contextlib.suppress(OSError):  # the first that does not answer ends the round
             for label, pod in pods.items():
                 is_due = label not in self._answered and diagnosis.may_be_running(pod)
-                if is_due and (address := peek(self, label, self._token).get("address")):
+                if is_due and (address := peek(self, label, self._token).address):
                     self._answered[label] = diagnosis.as_pod(pod, address)
 
     def _renew_lease(self) -> None:

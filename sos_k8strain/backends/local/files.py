@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from sos_k8strain.core.home import state_folder
 from sos_k8strain.core.record import RunRecord
-from sos_k8strain.runtime.agent.log_writer import OLDER_SUFFIX
+from sos_k8strain.runtime.protocol.paths import OLDER_SUFFIX
 from sos_k8strain.runtime.system.trees import remove_tree, replace_text
 
 FORMAT_VERSION = 1

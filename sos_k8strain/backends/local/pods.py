@@ -18,7 +18,7 @@ from sos_k8strain.backends.local.files import PoolFiles, known_pools
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.errors import PoolError
 from sos_k8strain.core.record import RunRecord
-from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
+from sos_k8strain.runtime.protocol.lifetimes import GRACE_SECONDS
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.runtime.system.trees import remove_tree
 

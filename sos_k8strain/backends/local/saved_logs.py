@@ -9,7 +9,7 @@ from sos_k8strain.backends.local.files import PoolFiles, lines_of
 from sos_k8strain.backends.local.pods import LocalPods
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.record import RunRecord
-from sos_k8strain.runtime.agent.log_writer import RECORD_FILE, kept_stem
+from sos_k8strain.runtime.protocol.paths import RECORD_FILE, kept_stem
 
 
 class _SavedPods(LocalPods):

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Callable
+from typing import Any
 
-from ..protocol.wire import Frame, frame
+from ..protocol import commands
+from ..protocol.lifetimes import GRACE_SECONDS
+from ..protocol.queries import QUERIES, Query, RankAnswer
+from ..protocol.requests import Answer, Command, Reply
+from ..protocol.run_status import RunStatus
 from ..storage import exports
 from ..system import machine
 from .folder import PoolFolder
-from .local_ranks import GRACE_SECONDS, Crew
+from .local_ranks import Crew
 from .publisher import Chronicle
-from .spawner import Plan
 
 _SPARE_PORTS = 80  # one for each of a pod's ranks, and some for those that another local agent also finds
 
@@ -26,136 +29,131 @@ class Commands:
         self._chronicle = chronicle
         self._folder = folder
         self._crew = crew
-        self._handlers: dict[str, Callable[[Frame], Frame | None]] = {
-            "prepare": self._prepare,
-            "stage": self._stage,
-            "discard": lambda command: folder.copies.discard(command.header["keys"]),
-            "start": self._start,
-            "move": self._move,
-            "bind": self._tell_ranks,
-            "execute": self._execute,
-            "proceed": self._proceed,
-            "ask": self._ask,
-            "list": self._list,
-            "read": self._read,
-            "interrupt": lambda command: crew.interrupt(command.header["cause"]),
-            "recall": self._recall,
-            "end": self._end,
-            "keep": lambda _: None,
-            "linger": self._linger,
+        self._handlers: dict[type, Callable[[Any], Answer | None]] = {
+            commands.Prepare: self._prepare,
+            commands.Stage: self._stage,
+            commands.Discard: self._discard,
+            commands.Start: self._start,
+            commands.Move: self._move,
+            commands.Bind: self._tell_ranks,
+            commands.Execute: self._execute,
+            commands.Proceed: self._proceed,
+            commands.ListFiles: self._list,
+            commands.ReadFiles: self._read,
+            commands.Interrupt: self._interrupt,
+            commands.Recall: self._recall,
+            commands.End: self._end,
+            commands.KeepAlive: lambda _: None,
+            commands.SetIdle: self._set_idle,
+            **dict.fromkeys(QUERIES, self._ask),
         }
 
-    def obey(self, command: Frame) -> Frame | None:
+    def obey(self, command: Command[Any]) -> Reply | None:
         """Returns the reply, if the command has one and it is not a rank's to give."""
         self._chronicle.commanded_at = time.monotonic()
         try:
-            if command.type not in self._handlers:
-                raise ValueError(f"the agent has no command {command.type!r}")
-            return self._handlers[command.type](command)
+            answer = self._handlers[type(command)](command)
         except (OSError, ValueError) as error:
-            return frame("reply", error=str(error))
+            return Reply(to=command.id, error=str(error))
+        return Reply.of(answer, command.id) if answer else None
 
-    def _prepare(self, command: Frame) -> Frame:
-        self.idle, self.ballast = command.header["idle"], command.header.get("ballast")
-        return frame(
-            "reply",
+    def _prepare(self, command: commands.Prepare) -> commands.Prepared:
+        self.idle, self.ballast = command.idle, command.eviction_file
+        return commands.Prepared(
             port=machine.free_port(),
             spare_ports=machine.free_ports(_SPARE_PORTS),
             cpus=machine.usable_cpus(),
             machine=machine.identity(),
-            **self._folder.places,
-            changed=self._folder.copies.changed(),
-            altered=self._folder.workspace.changed(),
+            **vars(self._folder.places),
+            changed_copies=self._folder.copies.changed(),
+            changed_files=self._folder.workspace.changed(),
         )
 
-    def _stage(self, command: Frame) -> Frame:
-        fields, copies = command.header, self._folder.copies
-        if fields["first"]:
-            copies.begin(fields["key"])
-        copies.add(fields["key"], fields["pieces"], command.body)
-        if not fields["last"]:
-            return frame("reply")
-        if "times" in fields:
-            self._folder.fill_output(copies.partial(fields["key"]), fields["times"])
-            return frame("reply", folder=self._folder.output)
-        if "withdrawn" not in fields:
-            return frame("reply", folder=copies.finish(fields["key"]))
-        self._folder.workspace.place(copies.partial(fields["key"]), fields["executable"], fields["withdrawn"])
-        return frame("reply", folder=self._folder.workspace.root)
+    def _stage(self, command: commands.Stage) -> commands.Staged:
+        key, copies = command.key, self._folder.copies
+        if command.first:
+            copies.begin(key)
+        copies.add(key, command.pieces, command.body)
+        if not command.last:
+            return commands.Staged()
+        if command.times is not None:
+            self._folder.fill_output(copies.partial(key), command.times)
+            return commands.Staged(folder=self._folder.output)
+        if command.withdrawn is None:
+            return commands.Staged(folder=copies.finish(key))
+        self._folder.workspace.place(copies.partial(key), command.executable, command.withdrawn)
+        return commands.Staged(folder=self._folder.workspace.root)
 
-    def _start(self, command: Frame) -> Frame:
-        fields = command.header
+    def _discard(self, command: commands.Discard) -> None:
+        self._folder.copies.discard(command.keys)
+
+    def _start(self, command: commands.Start) -> Answer:
         self._end_run(GRACE_SECONDS)
-        self._chronicle.begin_run(fields["run"], [rank["rank"] for rank in fields["ranks"]])
-        self._folder.clear_for_run(fields["copies"], fields.get("output"))
+        self._chronicle.begin_run(command.run, [rank.rank for rank in command.ranks])
+        self._folder.clear_for_run(command.copies, command.output)
         self._chronicle.ledger.folders = self._folder.places
-        if keep := fields.get("keep"):
-            folder = keep["folder"] or self._folder.kept
-            self._chronicle.logbook.keep_in(
-                folder, keep["stem"], fields["run"], keep["record"], is_remote=bool(keep["folder"])
-            )
-        place = (lambda folder: folder) if fields.get("shared") else self._folder.workspace.folder_for
-        cwd, plan = place(fields["cwd"]) if "cwd" in fields else None, None
-        if preload := fields.get("preload"):
-            folders = [*map(place, preload["folders"]), *preload.pop("own_folders")]
-            plan = Plan(**{**preload, "folders": folders, "cwd": cwd})
-        self._crew.start(fields, cwd, plan)
-        return frame("reply")
+        if copy := command.log_copy:
+            folder = copy.folder or self._folder.kept
+            self._chronicle.logbook.keep_in(folder, copy.stem, command.run, copy.record, is_remote=bool(copy.folder))
+        place = (lambda folder: folder) if command.shared else self._folder.workspace.folder_for
+        if plan := command.preload:
+            plan = plan.replace(folders=[*map(place, plan.folders)])
+        self._crew.start(command.replace(cwd=command.cwd and place(command.cwd), preload=plan))
+        return Answer()
 
-    def _move(self, command: Frame) -> None:
-        if not command.header["shared"]:
-            folders = {key: self._folder.workspace.folder_for(command.header[key]) for key in ("cwd", "imports")}
-            command = command.with_fields(**folders)
+    def _move(self, command: commands.Move) -> None:
+        if not command.shared:
+            place = self._folder.workspace.folder_for
+            command = command.replace(cwd=place(command.cwd), imports=place(command.imports))
         self._tell_ranks(command)
 
-    def _tell_ranks(self, command: Frame) -> None:
+    def _tell_ranks(self, command: commands.Move | commands.Bind) -> None:
         for rank in self._crew.ranks.values():
             rank.send(command)
 
-    def _execute(self, command: Frame) -> Frame:
-        fields = command.header
-        file = self._folder.write_cell(fields["file"], command.body)
-        number = fields.get("number", 1)
-        self._chronicle.begin_cell(fields["file"], number)
-        self._crew.execute(file, number, fields["lead"], echo=fields["echo"], timeout=fields.get("timeout"))
-        return frame("reply")
+    def _execute(self, command: commands.Execute) -> Answer:
+        file = self._folder.write_cell(command.file, command.body)
+        self._chronicle.begin_cell(command.file, command.number)
+        self._crew.execute(file, command.number, command.lead, echo=command.echo, timeout=command.timeout)
+        return Answer()
 
-    def _proceed(self, _: Frame) -> Frame:
+    def _proceed(self, _: commands.Proceed) -> Answer:
         self._crew.proceed()
-        return frame("reply")
+        return Answer()
 
-    def _ask(self, command: Frame) -> Frame | None:
-        if command.header["rank"] not in self._crew.ranks:
-            return frame("reply", refusal="the rank's process has ended")
-        if (rank := self._crew.ranks[command.header["rank"]]).is_serving:
-            return frame("reply", refusal="that rank is a server, which answers no questions")
-        rank.send(command)
+    def _ask(self, query: Query[RankAnswer]) -> RankAnswer | None:
+        if query.rank not in self._crew.ranks:
+            return RankAnswer(refusal="the rank's process has ended")
+        if (rank := self._crew.ranks[query.rank]).is_serving:
+            return RankAnswer(refusal="that rank is a server, which answers no questions")
+        rank.send(query)
         return None
 
-    def _list(self, command: Frame) -> Frame:
-        entries = exports.listing(command.header["path"], command.header["limit"])
-        return frame("reply", json.dumps(entries).encode())
+    def _list(self, command: commands.ListFiles) -> commands.Listed:
+        return commands.Listed(entries=exports.listing(command.path, command.limit))
 
-    def _read(self, command: Frame) -> Frame:
-        parts = exports.read(command.header["pieces"])
-        if command.header.get("remove"):
+    def _read(self, command: commands.ReadFiles) -> commands.Content:
+        parts = exports.read(command.pieces)
+        if command.remove and command.pieces:
             with contextlib.suppress(OSError):
-                os.unlink(command.header["pieces"][-1][0])
-        return frame(
-            "reply", b"".join(filter(None, parts)), changed=[at for at, part in enumerate(parts) if part is None]
-        )
+                os.unlink(command.pieces[-1][0])
+        changed = [at for at, part in enumerate(parts) if part is None]
+        return commands.Content(body=b"".join(filter(None, parts)), changed=changed)
 
-    def _recall(self, _: Frame) -> Frame:
+    def _interrupt(self, command: commands.Interrupt) -> None:
+        self._crew.interrupt(command.cause)
+
+    def _recall(self, _: commands.Recall) -> RunStatus:
         self._chronicle.recall()
-        return frame("reply", **self._chronicle.ledger.state)
+        return self._chronicle.ledger.state
 
-    def _linger(self, command: Frame) -> Frame:
-        self.idle = command.header["idle"]
-        return frame("reply")
+    def _set_idle(self, command: commands.SetIdle) -> Answer:
+        self.idle = command.idle
+        return Answer()
 
-    def _end(self, command: Frame) -> Frame:
-        self._end_run(command.header["grace"])
-        return frame("reply", has_output=self._folder.has_output())
+    def _end(self, command: commands.End) -> commands.Ended:
+        self._end_run(command.grace)
+        return commands.Ended(has_output=self._folder.has_output())
 
     def _end_run(self, grace: float) -> None:
         self._chronicle.end_run("interrupted")

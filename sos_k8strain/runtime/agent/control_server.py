@@ -11,17 +11,19 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..protocol.connection import TAKEN, Ack, Challenge, Goodbye, Hello, Leaving, Proof, Refused, Seen, State, Welcome
+from ..protocol.messages import MalformedMessage, Message
 from ..protocol.proof import UID_VARIABLE, proof
+from ..protocol.receiving import GREETINGS, from_kernel
+from ..protocol.requests import Command
 from ..protocol.timeouts import TIMEOUTS
 from ..protocol.wire import (
     ADDRESS_VARIABLE,
     FRAME_LIMIT,
     HELLO_LIMIT,
     PROTOCOL,
-    TAKEN,
     Frame,
     WireError,
-    frame,
 )
 from ..system.polling import READ_SIZE, Peer, Turn
 from .event_buffer import REPLAY_BYTES, EventLog
@@ -31,13 +33,19 @@ _HELLO_SECONDS = 10.0
 _NOTICE_SECONDS = 2.0
 _MOST_STRANGERS = 16
 _STALL_SECONDS = 5.0  # the longest that a kernel which has stopped reading can hold up training
+_WRONG_PROTOCOL = Refused(code="protocol", reason=f"the agent speaks protocol {PROTOCOL}")
 
 
 class Gate:
     """Serves one kernel at a time. Its new connection replaces its last, but another kernel must `take` over."""
 
     def __init__(
-        self, listener: socket.socket, token: str, events: EventLog, ledger: Ledger, obey: Callable[[Frame], None]
+        self,
+        listener: socket.socket,
+        token: str,
+        events: EventLog,
+        ledger: Ledger,
+        obey: Callable[[Command[Any]], None],
     ) -> None:
         listener.setblocking(False)
         self._listener = listener
@@ -45,7 +53,7 @@ class Gate:
         self._events = events
         self._ledger = ledger
         self._obey = obey
-        self._holder: object = None
+        self._holder: str | None = None
         self._gives_way = False  # whether the holder is a supervisor, which does not count as watching
         self._heard_at = 0.0
         self._strangers: dict[Peer, float] = {}
@@ -85,7 +93,7 @@ class Gate:
         deadline = time.monotonic() + _NOTICE_SECONDS
         if with_notice:
             self._send_events(kernel)
-            kernel.send(frame("leaving").pack())
+            kernel.send(Leaving().pack())
         with contextlib.suppress(WireError):
             while with_notice and not kernel.closed and time.monotonic() < deadline:
                 turn = Turn()
@@ -107,70 +115,69 @@ class Gate:
     def _read(self, peer: Peer) -> None:
         taken = self._last_command
         try:
-            for message in peer.exchange():
+            for frame in peer.exchange():
                 if peer is not self._kernel:
-                    self._greet(peer, message)
+                    self._greet(peer, frame)
                     continue
-                self._heard_at = time.monotonic()
-                if message.type == "seen":
-                    self._events.mark_seen(message.header["seq"])
-                elif message.type == "goodbye":
+                self._heard_at, message = time.monotonic(), from_kernel(frame)
+                if isinstance(message, Seen):
+                    self._events.mark_seen(message.seq)
+                elif isinstance(message, Goodbye):
                     self._heard_at = -TIMEOUTS.silence
                     peer.send(message.pack())
-                elif message.header["id"] > self._last_command:
-                    self._last_command = message.header["id"]
+                elif message.id > self._last_command:
+                    self._last_command = message.id
                     self._obey(message)
         except WireError:
             peer.close()
         if self._last_command > taken:
             self._acknowledge(peer)
 
-    def _greet(self, peer: Peer, hello: Frame) -> None:
-        fields = hello.header
-        token = str(fields.get("token")).encode(errors="replace")
-        after = self._ledger.since if fields.get("take") else fields.get("after")
-        if hello.type == "challenge":
-            pod_uid, port = os.environ.get(UID_VARIABLE, ""), self._listener.getsockname()[1]
-            answer = frame("proof", proof=proof(self._token, fields.get("nonce"), pod_uid, port))
-        elif hello.type != "hello" or not hmac.compare_digest(token, self._token):
-            answer = frame("refused", reason="the token is wrong")
-        elif fields.get("protocol") != PROTOCOL or not isinstance(after, int):
-            answer = frame("refused", reason=f"the agent speaks protocol {PROTOCOL}")
-        elif fields.get("peek"):
-            answer = frame(
-                "state",
-                **self._ledger.state,
-                address=os.environ.get(ADDRESS_VARIABLE),
-                watched=self._is_watched,
-            )
-        elif fields.get("take") and self._ledger.run not in (None, fields["take"]):
-            answer = frame("refused", reason=f"it holds the run {self._ledger.run}")
-        elif self._holder not in (None, fields.get("holder")) and not self._may_take(fields):
-            answer = frame("refused", reason=TAKEN)
-        else:
-            if self._kernel:
-                self._kernel.close()
-            del self._strangers[peer]
-            peer.reader.limit = FRAME_LIMIT
-            self._kernel, self._holder, self._cursor = peer, fields.get("holder"), after
-            self._gives_way = bool(fields.get("gives_way"))
-            self._progress_at = self._heard_at = time.monotonic()
-            peer.send(frame("welcome", protocol=PROTOCOL, id=self._last_command, after=after).pack())
-            return
+    def _greet(self, peer: Peer, frame: Frame) -> None:
+        try:
+            greeting = GREETINGS.parse(frame)
+            answer = self._answer(greeting)
+        except MalformedMessage:
+            greeting, answer = None, _WRONG_PROTOCOL
         peer.send(answer.pack())
-        peer.close()
+        if not (isinstance(greeting, Hello) and isinstance(answer, Welcome)):
+            peer.close()
+            return
+        if self._kernel:
+            self._kernel.close()
+        del self._strangers[peer]
+        peer.reader.limit = FRAME_LIMIT
+        self._kernel, self._holder, self._cursor = peer, greeting.holder, answer.after
+        self._gives_way = greeting.yields
+        self._progress_at = self._heard_at = time.monotonic()
+
+    def _answer(self, hello: Hello | Challenge | None) -> Message:
+        if isinstance(hello, Challenge):
+            pod_uid, port = os.environ.get(UID_VARIABLE, ""), self._listener.getsockname()[1]
+            return Proof(proof=proof(self._token, hello.nonce, pod_uid, port))
+        if hello is None or not hmac.compare_digest(hello.token.encode(errors="replace"), self._token):
+            return Refused(code="token", reason="the token is wrong")
+        after = self._ledger.since if hello.take else hello.after
+        if hello.protocol != PROTOCOL or after is None:
+            return _WRONG_PROTOCOL
+        if hello.peek:
+            status = self._ledger.state.replace(address=os.environ.get(ADDRESS_VARIABLE), watched=self._is_watched)
+            return State(**vars(status))
+        if hello.take and self._ledger.run not in (None, hello.take):
+            return Refused(code="other_run", reason=f"it holds the run {self._ledger.run}")
+        may_take = hello.take and not (hello.yields and self._is_watched)
+        if self._holder not in (None, hello.holder) and not may_take:
+            return Refused(code="taken", reason=TAKEN)
+        return Welcome(id=self._last_command, after=after)
 
     @property
     def _is_watched(self) -> bool:
         is_heard = time.monotonic() - self._heard_at < TIMEOUTS.silence
         return bool(self._kernel and not self._kernel.closed and is_heard and not self._gives_way)
 
-    def _may_take(self, hello: dict[str, Any]) -> bool:
-        return bool(hello.get("take")) and not (hello.get("gives_way") and self._is_watched)
-
     def _acknowledge(self, peer: Peer) -> None:
         self._acknowledged_at = time.monotonic()
-        peer.send(frame("ack", id=self._last_command).pack())
+        peer.send(Ack(id=self._last_command).pack())
 
     def _send_events(self, peer: Peer) -> None:
         while not peer.closed and peer.unsent < READ_SIZE and (event := self._events.next_after(self._cursor)):

@@ -25,7 +25,7 @@ class Copies:
         remove_tree(self.partial(key))
         os.makedirs(self.partial(key))
 
-    def add(self, key: str, pieces: list[tuple[str, int | None]], data: bytes) -> None:
+    def add(self, key: str, pieces: Iterable[tuple[str, int | None]], data: bytes) -> None:
         """Each piece is a folder (no size), or that many of `data`'s next bytes to append to a file."""
         rest = memoryview(data)
         for name, size in pieces:
@@ -64,7 +64,7 @@ class Copies:
             del self._samples[key]
         return bool(written)
 
-    def keep_only(self, keys: list[str]) -> None:
+    def keep_only(self, keys: Iterable[str]) -> None:
         os.makedirs(self._root, exist_ok=True)  # a cell may have removed it
         self.discard({*os.listdir(self._root), *self._fingerprints}.difference(keys))
 

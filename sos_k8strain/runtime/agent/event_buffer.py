@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..protocol.wire import Frame, frame
+from ..protocol.events import AgentEvent, Blank, Display, Output
 
 REPLAY_BYTES = 8 << 20
 _OVERHEAD = 200  # memory that an entry takes beside its bytes
@@ -29,17 +29,17 @@ class EventLog:
         self._newest = 0
         self._written = 0
         self._seen = 0
-        self._passing: Frame | None = None
+        self._passing: AgentEvent | None = None
 
     @property
     def newest(self) -> int:
         return self._newest
 
-    def append(self, event: Frame, *, accounts: bool = True) -> None:
+    def append(self, event: AgentEvent, *, accounts: bool = True) -> None:
         """An event that `accounts` for its cell is of use to a kernel that comes after the end."""
         self._newest += 1
-        data = event.with_fields(seq=self._newest).pack()
-        self._recent[self._newest] = _Entry(data, self._written, event.type in ("output", "display"), accounts)
+        data = event.replace(seq=self._newest).pack()
+        self._recent[self._newest] = _Entry(data, self._written, isinstance(event, (Output, Display)), accounts)
         # A reply may hold a file's content. It is dropped once seen, and must not push out any output.
         self._written += (len(data) if accounts else 0) + _OVERHEAD
         self._replies += [] if accounts else [self._newest]
@@ -49,7 +49,7 @@ class EventLog:
                 self._spared[self._oldest] = entry.data
             self._oldest += 1
 
-    def offer(self, event: Frame) -> None:
+    def offer(self, event: AgentEvent) -> None:
         """It is sent once, unless the next comes first. It repeats the last number, so to miss it leaves no gap."""
         self._passing = event
 
@@ -64,7 +64,7 @@ class EventLog:
     def next_after(self, seq: int) -> tuple[int, bytes] | None:
         if passing := self._passing:
             self._passing = None
-            return seq, passing.with_fields(seq=seq).pack()
+            return seq, passing.replace(seq=seq).pack()
         if seq >= self._newest:
             return None
         for number, data in self._spared.items():
@@ -84,4 +84,4 @@ class EventLog:
 
 
 def _blank(seq: int) -> bytes:
-    return frame("blank", seq=seq).pack()
+    return Blank(seq=seq).pack()

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 
+from ..protocol.paths import COPIES, KEPT, OUTPUT
 from ..protocol.rank_context import Seat
+from ..protocol.run_status import Folders
 from ..system.trees import inside, remove_tree, write_text
 from .copies import Copies
 from .overlay import Overlay
 from .workspace import Workspace
-
-COPIES = "inputs"
-OUTPUT = "run/output"
-KEPT = "run/kept"
 
 
 class PoolFolder:
@@ -21,16 +20,16 @@ class PoolFolder:
         self._run = os.path.join(self.root, "run")
         self._cells = os.path.join(self._run, "cells")
         self.output = self.own_output = os.path.join(self.root, OUTPUT)
-        self.kept = os.path.join(self.root, KEPT)  # for a %output that only the kernel can write to
+        self.kept = os.path.join(self.root, KEPT)
         self.copies = Copies(os.path.join(self.root, COPIES))
         self.workspace = Workspace(os.path.join(self.root, "work"))
         self.overlay = Overlay(self.root)
 
     @property
-    def places(self) -> dict[str, str]:
-        return {"root": self.root, "output": self.output, "workspace": self.workspace.root}
+    def places(self) -> Folders:
+        return Folders(root=self.root, output=self.output, workspace=self.workspace.root)
 
-    def clear_for_run(self, keep: list[str], output: str | None) -> None:
+    def clear_for_run(self, keep: Sequence[str], output: str | None) -> None:
         self.copies.keep_only(keep)
         remove_tree(self._run)
         self.output = output or self.own_output
@@ -56,7 +55,7 @@ class PoolFolder:
         write_text(path, code.decode())
         return path
 
-    def fill_output(self, source: str, times: dict[str, int]) -> None:
+    def fill_output(self, source: str, times: Mapping[str, int]) -> None:
         """Code often takes the newest file for its last checkpoint."""
         for name, nanoseconds in times.items():
             os.utime(inside(source, name), ns=(nanoseconds, nanoseconds))

@@ -8,9 +8,10 @@ import os
 import signal
 import socket
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from ..protocol.wire import WireError, frame
+from ..protocol.children import BecomeRank, Fork, Forked, Preload, Preloaded
+from ..protocol.messages import parse_as
+from ..protocol.wire import WireError
 from ..system.launching import Ends, start_interpreter
 from ..system.polling import Peer, Turn
 from ..system.trees import mark
@@ -25,8 +26,8 @@ class Template:
         self.late: list[str] = []
         self.reads: set[str] = set()
         self.late_reads: set[str] = set()
-        self.names: list[str] = []
-        self.early_names: list[str] = []  # those that are not there for late modules alone
+        self.names: Sequence[str] = []
+        self.early_names: Sequence[str] = []  # those that are not there for late modules alone
         self.problem: str | None = None
         self.failed_late = False
         self.has_served = False  # since it last loaded something
@@ -64,7 +65,7 @@ class Template:
         self.statements += statements
         self.late += late
         self._loading.append(bool(late))
-        self._control.send(frame("preload", statements=[*statements, *(f"import {name}" for name in late)]).pack())
+        self._control.send(Preload(statements=[*statements, *(f"import {name}" for name in late)]).pack())
 
     def has_changed_files(self) -> bool:
         return any(mark(file) != known for file, known in self._marks.items())
@@ -72,7 +73,7 @@ class Template:
     def keep_spares(self, count: int) -> None:
         while self.is_ready and len(self._spares) < count:
             ours, theirs = socket.socketpair()
-            self._control.send_with(frame("fork", fds=1).pack(), [theirs.fileno()])
+            self._control.send_with(Fork(fds=1).pack(), [theirs.fileno()])
             theirs.close()
             self._spares[Peer(ours)] = None
 
@@ -84,7 +85,7 @@ class Template:
                 del self._spares[spare]
                 for source, target in ((self._stdout, ends.stdout), (self._stderr, ends.stderr)):
                     os.write(target, self._printed[source])  # as the imports would have printed it there
-                order = frame("become", fds=len(ends), environ=environ, reads=sorted(self.late_reads), late=self.late)
+                order = BecomeRank(fds=len(ends), environ=environ, reads=sorted(self.late_reads), late=self.late)
                 spare.send_with(order.pack(), ends)
                 spare.close()
                 self.has_served = True
@@ -119,29 +120,29 @@ class Template:
 
     def _hear(self) -> None:
         with contextlib.suppress(WireError):
-            for report in self._control.exchange():
-                self._take_report(report.header)
+            for frame in self._control.exchange():
+                self._take_report(parse_as(Preloaded, frame))
         if self._control.closed:
             self.failed_late |= not self.problem and self._loading[:1] == [True]
             self.problem = self.problem or "the template's process ended"
 
-    def _take_report(self, report: dict[str, Any]) -> None:
+    def _take_report(self, report: Preloaded) -> None:
         is_late = self._loading.pop(0)
-        self._effective.update(() if is_late else report["effective"])
-        self.reads.update(report["reads"])
-        self.late_reads.update(report["reads"] if is_late else ())
-        self.failed_late |= is_late and not self.problem and bool(report["problem"])
-        self.early_names = self.early_names if is_late else report["names"]
-        self.names, self.problem = report["names"], self.problem or report["problem"]
-        self._marks = {file: self._marks.get(file) or mark(file) for file in report["files"]}
+        self._effective.update(() if is_late else report.effective)
+        self.reads.update(report.reads)
+        self.late_reads.update(report.reads if is_late else ())
+        self.failed_late |= is_late and not self.problem and bool(report.problem)
+        self.early_names = self.early_names if is_late else report.names
+        self.names, self.problem = report.names, self.problem or report.problem
+        self._marks = {file: self._marks.get(file) or mark(file) for file in report.files}
         for fd in self._printed:
             self._read_printed(fd)
 
     def _hear_spare(self, spare: Peer) -> None:
         if spare not in self._spares:
             return
-        for report in spare.exchange():
-            self._spares[spare] = report.header["pid"]
+        for frame in spare.exchange():
+            self._spares[spare] = parse_as(Forked, frame).pid
         if spare.closed and not self._spares.pop(spare):
             self.problem = self.problem or "the template could not be forked"
 

@@ -9,22 +9,22 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from ..peers.abort_signal import Alarm
 from ..peers.liveness import Vigil
-from ..protocol.rank_role import START_PATIENCE_SECONDS, RankRole
-from ..protocol.wire import Frame, frame
+from ..protocol.children import RunCell
+from ..protocol.commands import Start
+from ..protocol.events import AgentEvent, CellEnd, Done, Exited, RankEvent
+from ..protocol.lifetimes import STRAGGLER_SECONDS
+from ..protocol.rank_role import START_PATIENCE_SECONDS
+from ..protocol.requests import Reply
 from ..system import machine
 from ..system.polling import Turn
 from .folder import PoolFolder
 from .rank_process import RankProcess
 from .sampler import Sampler
-from .spawner import Nursery, Plan
+from .spawner import Nursery
 
-GRACE_SECONDS = 1.0  # for ranks to close their files when their run is replaced or released
-LAST_GRACE_SECONDS = 15.0  # where nobody waits: for exit handlers, such as an experiment tracker's upload
-STRAGGLER_SECONDS = 2.0  # after one rank fails, for the others to meet the same error by themselves
 _STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
 _LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
 _DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
@@ -32,7 +32,7 @@ _VIGIL_SECONDS = 0.5  # between two looks at whether this pod's servers are stil
 
 
 class Crew:
-    def __init__(self, folder: PoolFolder, publish: Callable[[Frame, str], None]) -> None:
+    def __init__(self, folder: PoolFolder, publish: Callable[[AgentEvent, str], None]) -> None:
         """`publish` takes an event and the label of the rank that it concerns."""
         self.ranks: dict[int, RankProcess] = {}
         self.nursery = Nursery(folder.overlay.boot)
@@ -63,23 +63,20 @@ class Crew:
         is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._vigil.is_kept()
         return now + _VIGIL_SECONDS if is_kept else idle_at
 
-    def start(self, fields: dict[str, Any], cwd: str | None, plan: Plan | None) -> None:
-        """`fields` are those of the `start` command."""
-        folder, run, ranks = self._folder, fields["run"], fields["ranks"]
+    def start(self, command: Start) -> None:
+        """The command's folders are the pod's."""
+        folder, ranks = self._folder, command.ranks
         self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None
-        self._vigil = Vigil(next((rank.get("pulse") for rank in ranks), None), fields.get("pulses", ()))
-        self.alarm = Alarm(
-            fields.get("key", ""), next((rank.get("alarm") for rank in ranks), None), fields.get("alarms", ())
-        )
+        self._vigil = Vigil(next((rank.liveness_address for rank in ranks), None), command.liveness_addresses)
+        self.alarm = Alarm(command.key, next((rank.abort_address for rank in ranks), None), command.abort_addresses)
         self._memory_kills = machine.memory_kills()
-        self._sampler.begin_run(fields)
+        self._sampler.begin_run(command)
         for rank in ranks:
-            publish = functools.partial(self._publish_from, run, rank["rank"], rank["label"])
-            environ = folder.overlay.extend({**rank["defaults"], **os.environ, **rank["environ"]})
-            seat = folder.seat(rank["rank"], fields["world_size"], fields.get("attempt", 0))
-            seat, duty = seat._replace(key=fields.get("key", "")), RankRole(*rank.get("duty", ()))
-            self.ranks[rank["rank"]] = RankProcess(folder.overlay.boot, seat, duty, environ, cwd, publish)
-        self.nursery.supply(list(self.ranks.values()), plan)
+            publish = functools.partial(self._publish_from, command.run, rank.rank, rank.label)
+            environ = folder.overlay.extend({**rank.defaults, **os.environ, **rank.environ})
+            seat = folder.seat(rank.rank, command.world_size, command.attempt)._replace(key=command.key)
+            self.ranks[rank.rank] = RankProcess(folder.overlay.boot, seat, rank.role, environ, command.cwd, publish)
+        self.nursery.supply(list(self.ranks.values()), command.preload, command.cwd or os.curdir)
 
     def execute(self, file: str, cell: int, lead: int | None, *, echo: bool, timeout: float | None) -> None:
         """Cell 0 is our own, and servers run it as any rank does."""
@@ -88,9 +85,9 @@ class Crew:
         self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
         self._memory_kills = machine.memory_kills()
         self._sampler.begin_cell(cell)
-        command = frame("execute", file=file, echo=echo, watched=self.nursery.watched_modules)
+        command = RunCell(file=file, echo=echo, watched=self.nursery.watched_modules)
         for number, rank in self.ranks.items():
-            rank.execute(command.with_fields(lead=number == lead), cell)
+            rank.execute(command.replace(lead=number == lead), cell)
 
     def proceed(self) -> None:
         self._proceed_at = None
@@ -148,19 +145,22 @@ class Crew:
                 turn.run()
         self.ranks.clear()
 
-    def _publish_from(self, run: str, rank: int, label: str, event: Frame) -> None:
-        if event.type == "done":
-            self.nursery.learn(event.header["imported"], misled=event.header["misled"])
-            event = event.with_fields(origin=self.nursery.origin)
-        if event.type in ("done", "exited"):
-            event = event.with_fields(file=self._file, cause=self._cause)
-        if event.type == "exited" or (event.type == "done" and event.header["error"]):
+    def _publish_from(self, run: str, rank: int, label: str, event: RankEvent | Reply) -> None:
+        if isinstance(event, Reply):
+            self._publish(event.from_rank(run, rank), label)
+            return
+        if isinstance(event, Done):
+            self.nursery.learn(event.imported, misled=event.set_stale_variable)
+            event = event.replace(origin=self.nursery.origin)
+        if isinstance(event, CellEnd):
+            event = event.replace(file=self._file, cause=self._cause)
+        if isinstance(event, Exited) or (isinstance(event, Done) and event.error):
             kills = machine.memory_kills()
-            starved = None if kills is None else kills > (self._memory_kills or 0)
-            event = event.with_fields(starved=starved, memory=machine.memory_limit())
+            out_of_memory = None if kills is None else kills > (self._memory_kills or 0)
+            event = event.replace(out_of_memory=out_of_memory, memory_limit=machine.memory_limit())
             if not self._cause:  # the kernel stops the other ranks too, but there may be none
                 self._stops.setdefault("failure", time.monotonic() + STRAGGLER_SECONDS)
-        self._publish(event.with_fields(run=run, rank=rank), label)
+        self._publish(event.replace(run=run, rank=rank), label)
 
     def _reap(self) -> None:
         with contextlib.suppress(BlockingIOError):  # `end` may have read it earlier in this turn

@@ -9,18 +9,13 @@ import sys
 from collections.abc import Callable
 
 from ..protocol import exit_record
+from ..protocol.paths import OLDER_SUFFIX, RECORD_FILE
 from ..system.background import Errands
 from ..system.lines import Labeller
 from ..system.trees import replace_text
 
-RECORD_FILE = "run.json"
-OLDER_SUFFIX = ".1"
 _ROTATE_BYTES = 16 << 20
 _LAST_WRITE_SECONDS = 3.0
-
-
-def kept_stem(pod: str, attempt: int) -> str:
-    return f"{pod}.{attempt:03}"
 
 
 def stamped(text: str) -> str:
@@ -71,13 +66,13 @@ class Logbook:
     def begin_run(self, run: str) -> None:
         self.flush(everything=True)
         self._kept = None
-        self._write(exit_record.mark(run=run))
+        self._write(exit_record.mark(exit_record.RunStart(run=run)))
 
     def keep_in(self, folder: str, stem: str, run: str, record: str, *, is_remote: bool) -> None:
         """Raises OSError if nothing can be written there."""
         replace_text(os.path.join(folder, RECORD_FILE), record)
         self._kept, self._is_remote = LogFile(os.path.join(folder, f"{stem}.log"), rotates=False), is_remote
-        self._kept.write(exit_record.mark(run=run))
+        self._kept.write(exit_record.mark(exit_record.RunStart(run=run)))
         self._kept_farewell = os.path.join(folder, f"{stem}.end")
 
     def add(self, label: str, data: bytes) -> None:

@@ -9,23 +9,28 @@ import signal
 import socket
 import sys
 import time
+from typing import Any
 
+from ..protocol.commands import Start
+from ..protocol.events import AgentEvent, CellEnd, Done
+from ..protocol.lifetimes import BALLAST_BYTES, EXIT_IDLE, GRACE_SECONDS, LAST_GRACE_SECONDS
 from ..protocol.proof import UID_VARIABLE
-from ..protocol.wire import ADDRESS_VARIABLE, Frame
+from ..protocol.receiving import InvalidCommand
+from ..protocol.requests import Command, Reply
+from ..protocol.storage import StorageCommand
+from ..protocol.wire import ADDRESS_VARIABLE
 from ..system import host_network, subreaper
 from ..system.polling import Turn
 from ..system.trees import remove_tree
 from .commands import Commands
 from .control_server import Gate
 from .folder import PoolFolder
-from .local_ranks import GRACE_SECONDS, LAST_GRACE_SECONDS, Crew
+from .local_ranks import Crew
 from .log_writer import Logbook, LogFile, write_to_stdout
 from .publisher import Chronicle
 from .storage_handle import PorterHandle
 
-EXIT_IDLE = 0
 EXIT_TERMINATED = 128 + signal.SIGTERM
-BALLAST_BYTES = 1 << 20
 _LAST_UPLOAD_SECONDS = 3.0  # after SIGTERM, which SIGKILL soon follows
 
 
@@ -65,7 +70,7 @@ class Agent:
 
     def _leave(self) -> None:
         self._crew.drain()
-        if not self._terminated and self._chronicle.ledger.state["status"] == "failed":
+        if not self._terminated and self._chronicle.ledger.state.status == "failed":
             self._crew.alarm.sound()
         # Before the ranks end, or the kernel would blame their deaths and not what ended the pod.
         self._gate.close(with_notice=self._terminated)
@@ -85,23 +90,25 @@ class Agent:
     def _terminate(self, *_: object) -> None:
         self._terminated = True
 
-    def _publish(self, event: Frame, label: str) -> None:
-        if event.type == "done":
-            event = event.with_fields(wrote=self._folder.copies.notice_writes())
-        if event.type in ("done", "exited"):
-            event = event.with_fields(has_output=self._folder.has_output())
+    def _publish(self, event: AgentEvent, label: str) -> None:
+        if isinstance(event, Done):
+            event = event.replace(wrote_to_copy=self._folder.copies.notice_writes())
+        if isinstance(event, CellEnd):
+            event = event.replace(has_output=self._folder.has_output())
         self._chronicle.add(event, label)
 
-    def _obey(self, command: Frame) -> None:
-        if command.type == "data":
+    def _obey(self, command: Command[Any]) -> None:
+        if isinstance(command, InvalidCommand):
+            self._pass_on(command.reply)
+        elif isinstance(command, StorageCommand):
             self._porter.send(command)
         elif reply := self._commands.obey(command):
-            self._pass_on(reply.with_fields(to=command.header["id"]))
-        if command.type == "start":
-            self._porter.begin_run(command.header["run"])
+            self._pass_on(reply)
+        if isinstance(command, Start):
+            self._porter.begin_run(command.run)
         self._active_at = time.monotonic()
 
-    def _pass_on(self, reply: Frame) -> None:
+    def _pass_on(self, reply: Reply) -> None:
         self._chronicle.add(reply, "")
 
 

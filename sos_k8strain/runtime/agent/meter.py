@@ -8,18 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..protocol.commands import UsageScope
 from ..system.cgroup import Cgroup, Throttling
 from ..system.gpus import Gpu, Gpus, Survey
 from ..system.process_usage import Family, families, memory_of
 
 _REST = 100  # times the processor time that a step took, so that none uses over 1% of a core
-
-
-class Scope(NamedTuple):
-    """Which counters are the pod's own. The others are a whole machine's, and are not read."""
-
-    container: bool
-    network: bool
 
 
 class _Reading(NamedTuple):
@@ -33,7 +27,7 @@ class _Reading(NamedTuple):
 class Meter:
     """For one cell. Reading can block on a process that is short of memory."""
 
-    def __init__(self, scope: Scope, ranks: Sequence[int], gpus: Gpus, root: str = "/") -> None:
+    def __init__(self, scope: UsageScope, ranks: Sequence[int], gpus: Gpus, root: str = "/") -> None:
         self._scope = scope
         self._ranks = ranks
         self._gpus = gpus

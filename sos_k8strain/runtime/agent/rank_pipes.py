@@ -10,8 +10,11 @@ import re
 import time
 from collections.abc import Callable
 
+from ..protocol.children import Serving
+from ..protocol.events import Display, Output, Stream
+from ..protocol.messages import Parser
 from ..protocol.rank_context import Seat
-from ..protocol.wire import Frame, FrameReader, WireError, frame
+from ..protocol.wire import FrameReader, WireError
 from ..rank.reporting import POST_MARK
 from ..system.polling import READ_SIZE, Turn
 
@@ -22,16 +25,17 @@ _REST_SHARE = 0.25  # of the cell's age, so that a short cell is not held up
 _AFTER_POST_SECONDS = 5.0  # with no rest, because the writer of a post waits for us, and may have more
 _FLOOD_BYTES = 1 << 14  # read in one go, this says that the pipe might fill during a rest
 _PIPE_BYTES = 1 << 18
+_POSTS: Parser[Output | Display | Serving] = Parser(Output, Display, Serving)
 
 
 class Outlets:
-    def __init__(self, seat: Seat, publish: Callable[[Frame], None]) -> None:
+    def __init__(self, seat: Seat, publish: Callable[[Output | Display | Serving], None]) -> None:
         self._scratch = seat.scratch
         self._publish = publish
         self._began = self._cell_began = time.monotonic()
-        self._rests_until: dict[str, float] = {}
-        self._hurries_until: dict[str, float] = {}
-        self._pipes: dict[str, int] = {}
+        self._rests_until: dict[Stream, float] = {}
+        self._hurries_until: dict[Stream, float] = {}
+        self._pipes: dict[Stream, int] = {}
         self._pipes["stdout"], self.stdout = os.pipe()
         self._pipes["stderr"], self.stderr = os.pipe()
         os.mkfifo(seat.reports)
@@ -51,7 +55,7 @@ class Outlets:
             else:
                 turn.when_ready(fd, functools.partial(self._read_and_rest, stream))
 
-    def drain(self, streams: tuple[str, ...] = ("stdout", "stderr", "metrics")) -> None:
+    def drain(self, streams: tuple[Stream, ...] = ("stdout", "stderr", "metrics")) -> None:
         for stream in streams:
             # A pipe holds 1 MiB at most. The bound is for a child that goes on writing.
             for _ in range((1 << 20) // READ_SIZE):
@@ -63,14 +67,14 @@ class Outlets:
             os.close(fd)
         self._pipes.clear()
 
-    def _read_and_rest(self, stream: str) -> None:
+    def _read_and_rest(self, stream: Stream) -> None:
         if len(data := self._read(stream)) >= _FLOOD_BYTES:
             self._hurries_until[stream] = max(self._hurries_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
         is_mid_line = not data.endswith(b"\n") and b"\r" not in data  # the kernel would not wait for its end
         if (now := time.monotonic()) > self._hurries_until.get(stream, 0) and not is_mid_line:
             self._rests_until[stream] = now + min((now - self._cell_began) * _REST_SHARE, _REST_SECONDS)
 
-    def _read(self, stream: str) -> bytes:
+    def _read(self, stream: Stream) -> bytes:
         if stream not in self._pipes:
             return b""
         try:
@@ -83,7 +87,7 @@ class Outlets:
             if index % 2:
                 self._take_post(os.path.join(self._scratch, part.decode()))
             elif part:
-                self._stamp(frame("output", part, stream=stream))
+                self._publish(Output(body=part, stream=stream, at=self._age()))
         return data
 
     def _take_post(self, path: str) -> None:
@@ -94,8 +98,8 @@ class Outlets:
             with open(path, "rb") as file:
                 reader.feed(file.read())
             os.unlink(path)
-            if report := reader.pop():
-                self._stamp(report)
+            if report := (frame := reader.pop()) and _POSTS.parse(frame):
+                self._publish(report if isinstance(report, Serving) else report.replace(at=self._age()))
 
-    def _stamp(self, event: Frame) -> None:
-        self._publish(event.with_fields(at=round(time.monotonic() - self._began, 4)))
+    def _age(self) -> float:
+        return round(time.monotonic() - self._began, 4)

@@ -9,9 +9,14 @@ import socket
 import time
 from collections.abc import Callable
 
+from ..protocol.children import RunCell, Serving
+from ..protocol.events import Began, Display, Done, Exited, Output, RankEvent
+from ..protocol.messages import Message, Parser
+from ..protocol.queries import Query, RankAnswer
 from ..protocol.rank_context import Seat
 from ..protocol.rank_role import RankRole
-from ..protocol.wire import Frame, WireError, frame
+from ..protocol.requests import Reply
+from ..protocol.wire import WireError
 from ..rank.failures import STACK_SIGNAL, last_stack
 from ..system.launching import Ends, start_interpreter
 from ..system.polling import Peer, Turn
@@ -19,7 +24,7 @@ from ..system.trees import write_text
 from .rank_pipes import Outlets
 
 _STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
-_NO_RESULTS = frame("done", error=None, refused={}, pip_lines=[], imported=[], misled=False, saved={}, names=None)
+_REPORTS: Parser[Began | Done | Reply] = Parser(Began, Done, Reply)
 
 
 class RankProcess:
@@ -32,7 +37,7 @@ class RankProcess:
         duty: RankRole,
         environ: dict[str, str],
         cwd: str | None,
-        publish: Callable[[Frame], None],
+        publish: Callable[[RankEvent | Reply], None],
     ) -> None:
         self.environ = {**environ, **seat.as_variable}
         self._boot = boot
@@ -83,16 +88,16 @@ class RankProcess:
         if output:
             self._outlets.watch(turn)
 
-    def execute(self, command: Frame, cell: int) -> None:
+    def execute(self, command: RunCell, cell: int) -> None:
         if self.is_serving:
-            self._publish(_NO_RESULTS.with_fields(serves=True))
+            self._publish(Done(serves=True))
             return
         self.is_executing = True
         self._outlets.begin_cell()
         if cell > 0:
             duty = self._duty
             self._is_due_to_serve = duty.serves
-            command = command.with_fields(setup=duty.setup, waits=duty.waits and cell == 1, instead=duty.code)
+            command = command.replace(setup=duty.setup, waits=duty.waits and cell == 1, instead=duty.code)
         self.send(command)
 
     def proceed(self) -> None:
@@ -102,9 +107,9 @@ class RankProcess:
         elif self._is_due_to_serve:
             self._begin_service()
 
-    def send(self, command: Frame) -> None:
-        if command.type == "ask":
-            self._awaited.add(command.header["id"])
+    def send(self, command: Message) -> None:
+        if isinstance(command, Query):
+            self._awaited.add(command.id)
         if not self.is_serving:
             self._control.send(command.pack())
 
@@ -142,13 +147,17 @@ class RankProcess:
         os.close(self._lifeline)
         name = signal.Signals(-code).name if -code in set(signal.Signals) else None
         has_stack = self._found_stuck or name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
-        stack = last_stack(self._seat) if has_stack else {}
-        self._publish(frame("exited", code=code, signal=name, stuck=self._found_stuck, serves=self.is_serving, **stack))
+        place, stack = last_stack(self._seat) if has_stack else ("", "")
+        self._publish(
+            Exited(
+                code=code, signal=name, stuck=self._found_stuck, serves=self.is_serving, place=place, traceback=stack
+            )
+        )
         for command in self._awaited:
-            self._publish(frame("reply", to=command, refusal="the rank's process ended before it answered"))
+            self._publish(Reply.of(RankAnswer(refusal="the rank's process ended before it answered"), command))
 
-    def _pass_on(self, event: Frame) -> None:
-        if event.type == "serving":
+    def _pass_on(self, event: Output | Display | Serving) -> None:
+        if isinstance(event, Serving):
             self._begin_service()
         else:
             self._publish(event)
@@ -159,15 +168,15 @@ class RankProcess:
             self.is_serving = self._is_in_service = True
             self.is_executing = self._takes_signals = False
             self._stuck_at = None
-            self._publish(_NO_RESULTS.with_fields(serves=True))
+            self._publish(Done(serves=True))
 
-    def _hear_server(self, report: Frame) -> None:
+    def _hear_server(self, report: Message) -> None:
         """The end of its code is news only if that failed."""
-        if report.type == "done":
+        if isinstance(report, Done):
             self._is_in_service = False
             self._outlets.drain()
-            if report.header["error"]:
-                self._publish(_NO_RESULTS.with_fields(serves=True, error=report.header["error"], late=True))
+            if report.error:
+                self._publish(Done(serves=True, error=report.error, late=True))
 
     def _press(self, turn: Turn, deadline: float) -> None:
         now = time.monotonic()
@@ -189,11 +198,11 @@ class RankProcess:
 
     def _read_reports(self) -> None:
         try:
-            for report in self._control.exchange():
+            for report in filter(None, map(_REPORTS.parse, self._control.exchange())):
                 if self.is_serving:
                     self._hear_server(report)
                     continue
-                if report.type == "began":
+                if isinstance(report, Began):
                     self._takes_signals = True
                     if self._stuck_at is not None:
                         self._signal(signal.SIGINT)
@@ -201,11 +210,11 @@ class RankProcess:
                     if self._is_due_to_serve and not self._duty.starts_first:
                         self._begin_service()
                     continue
-                if report.type == "done":
+                if isinstance(report, Done):
                     self.is_executing, self.is_serving = False, self._is_due_to_serve
-                    report = report.with_fields(serves=self.is_serving)
+                    report = report.replace(serves=self.is_serving)
                 else:
-                    self._awaited.discard(report.header.get("to", 0))
+                    self._awaited.discard(report.to)
                 self._takes_signals = self._asked_for_stack = False
                 self._stuck_at = self._stuck_at if self.busy else None
                 self._outlets.drain()

@@ -9,11 +9,12 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..protocol.wire import Frame, frame
+from ..protocol.commands import Start, UsageScope
+from ..protocol.events import Usage
 from ..system.background import Errands
 from ..system.gpus import Gpus
 from ..system.polling import Turn
-from .meter import Meter, Scope
+from .meter import Meter
 from .rank_process import RankProcess
 
 _QUICK_SECONDS = 1.0  # a cell that ends sooner is not looked at
@@ -22,24 +23,22 @@ _READING_SECONDS = 0.1  # after which the result is first looked for
 
 
 class Sampler:
-    def __init__(self, publish: Callable[[Frame], None]) -> None:
+    def __init__(self, publish: Callable[[Usage], None]) -> None:
         self._publish = publish
         self._errands = Errands()
         self._gpus = Gpus()
         self._run = ""
         self._ranks: list[int] = []
-        self._scope: Scope | None = None
+        self._scope: UsageScope | None = None
         self._meter: Meter | None = None
         self._cell = 0
         self._began = self._due = 0.0
         self._is_reading = False
         self._results: deque[tuple[Meter, dict[str, Any] | None]] = deque()
 
-    def begin_run(self, fields: Mapping[str, Any]) -> None:
-        """`fields` are those of the `start` command. A kernel that does not ask gets no samples."""
-        wish = fields.get("usage")
-        self._scope = Scope(bool(wish.get("container")), bool(wish.get("network"))) if wish else None
-        self._run, self._ranks, self._meter = fields["run"], [rank["rank"] for rank in fields["ranks"]], None
+    def begin_run(self, command: Start) -> None:
+        self._run, self._ranks = command.run, [rank.rank for rank in command.ranks]
+        self._scope, self._meter = command.usage, None
 
     def begin_cell(self, cell: int) -> None:
         """Cell 0 is our own."""
@@ -78,4 +77,4 @@ class Sampler:
         if meter is self._meter:
             self._due = max(self._due, meter.rests_until)
             if sample:
-                self._publish(frame("usage", run=self._run, cell=self._cell, samples=[sample]))
+                self._publish(Usage(run=self._run, cell=self._cell, samples=[sample]))

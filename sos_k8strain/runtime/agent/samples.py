@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from ..protocol.wire import Frame
+from ..protocol.events import Usage
 
 _RECENT = 16  # enough for every hint
 _MOST_OLDER = 120
@@ -15,15 +15,15 @@ class SampleLog:
     """Keeps the recent ones, and an even choice of the rest, however long the cell runs."""
 
     def __init__(self) -> None:
-        self._last: Frame | None = None
+        self._last: Usage | None = None
         self._recent: deque[dict[str, Any]] = deque()
         self._older: list[dict[str, Any]] = []
         self._aged = 0
         self._stride = 1
 
-    def add(self, event: Frame) -> None:
+    def add(self, event: Usage) -> None:
         self._last = event
-        self._recent += event.header["samples"]
+        self._recent += event.samples
         while len(self._recent) > _RECENT:
             sample = self._recent.popleft()
             if self._aged % self._stride == 0:
@@ -36,6 +36,6 @@ class SampleLog:
     def recent(self) -> list[dict[str, Any]]:
         return list(self._recent)
 
-    def as_events(self) -> list[Frame]:
+    def as_events(self) -> list[Usage]:
         """One that holds them all, if there are any."""
-        return [self._last.with_fields(samples=[*self._older, *self._recent])] if self._last else []
+        return [self._last.replace(samples=[*self._older, *self._recent])] if self._last else []

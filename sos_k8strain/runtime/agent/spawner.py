@@ -7,8 +7,9 @@ import itertools
 import os
 import sys
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
 
+from ..protocol.commands import PreloadPlan
 from ..protocol.rank_context import VARIABLE
 from ..system.polling import Turn
 from ..system.subreaper import adopt_orphans
@@ -20,29 +21,17 @@ _CALM_SECONDS = 0.05  # after a cell, for its result to reach the notebook befor
 _is_site = functools.cache(is_site)
 
 
-class Plan(NamedTuple):
-    """What the kernel has read from a starting cell. docs/internals/protocol.md describes the fields."""
-
-    statements: list[str]
-    late: list[str]
-    mentioned: list[str]
-    per_run: list[str]
-    files: list[str]
-    folders: list[str]
-    cwd: str
-    refusal: str | None
-
-
 class Nursery:
     def __init__(self, boot: str) -> None:
         self.origin = ""  # how the current run's ranks were made, for the user
         self._boot = boot
         self._template: Template | None = None
         self._key: object = None
-        self._plan: Plan | None = None
+        self._plan: PreloadPlan | None = None
         self._environ: dict[str, str] = {}  # what all ranks of all such runs have in common
         self._varying: set[str] = set()
         self._count = 0
+        self._cwd = os.curdir
         self._waiting: list[RankProcess] = []
         self._learned: dict[str, None] = {}  # late modules that runs have imported
         self._late_reads: set[str] = set()
@@ -51,7 +40,7 @@ class Nursery:
         self._calm_at: float | None = None
 
     @property
-    def watched_modules(self) -> list[str]:
+    def watched_modules(self) -> Sequence[str]:
         return self._plan.late if self._plan else []
 
     @property
@@ -59,9 +48,9 @@ class Nursery:
         """The first two are our own: pip's, and the one that holds `k8strain`."""
         return self._environ.get("PYTHONPATH", "").split(os.pathsep)
 
-    def supply(self, ranks: list[RankProcess], plan: Plan | None) -> None:
+    def supply(self, ranks: list[RankProcess], plan: PreloadPlan | None, cwd: str) -> None:
         """Each rank gets its process now, or in a later turn."""
-        self._waiting, self._count = list(ranks), len(ranks)
+        self._waiting, self._count, self._cwd = list(ranks), len(ranks), cwd
         self._plan = plan if adopt_orphans() else None  # or nobody would hear of a fork's exit
         if self._plan is None:
             self._discard()
@@ -79,7 +68,7 @@ class Nursery:
             self._fit_template(self._plan)
             self._serve(self._plan)
 
-    def learn(self, modules: list[str], *, misled: bool) -> None:
+    def learn(self, modules: Sequence[str], *, misled: bool) -> None:
         """`misled`: a rank set a variable that a late module had read already."""
         self._learned.update(dict.fromkeys(modules))
         self._no_late |= misled
@@ -100,7 +89,7 @@ class Nursery:
         self._plan = None
         self._discard()
 
-    def _serve(self, plan: Plan) -> None:
+    def _serve(self, plan: PreloadPlan) -> None:
         template = self._template
         if template and template.problem:
             self._give_up(template, plan)
@@ -131,7 +120,7 @@ class Nursery:
         while self._waiting:
             self._waiting.pop(0).start_anew()
 
-    def _prepare_next_run(self, plan: Plan, turn: Turn, calm_at: float) -> None:
+    def _prepare_next_run(self, plan: PreloadPlan, turn: Turn, calm_at: float) -> None:
         if time.monotonic() < calm_at:
             turn.wake_by(calm_at)
             return
@@ -144,12 +133,12 @@ class Nursery:
             template.keep_spares(self._count)
             self._calm_at = None
 
-    def _fit_template(self, plan: Plan) -> None:
+    def _fit_template(self, plan: PreloadPlan) -> None:
         """Leaves a template that has been given the plan's statements and no others, unless such a one has failed."""
         # Installing or removing a package changes the time of the folder that holds it.
         watched = (*filter(_is_site, (*sys.path, *self._import_folders)), *plan.files)
-        marks = [mark(os.path.join(plan.cwd, os.path.expanduser(path))) for path in watched]
-        key = (self._environ, plan.cwd, marks)
+        marks = [mark(os.path.join(self._cwd, os.path.expanduser(path))) for path in watched]
+        key = (self._environ, self._cwd, marks)
         if template := self._template:
             self._late_reads |= template.late_reads
             kept = template.binding_statements
@@ -158,18 +147,18 @@ class Nursery:
                 self._discard()
         self._key = key
         if self._template is None and (self._failed is None or self._failed[0] != (key, plan.statements)):
-            self._template = Template(self._boot, self._environ, plan.cwd)
+            self._template = Template(self._boot, self._environ, self._cwd)
         if self._template and (new := [each for each in plan.statements if each not in self._template.statements]):
             self._template.load(new)
         if self._template and (late := [name for name in self._late(plan) if name not in self._template.late]):
             self._template.load((), late)
 
-    def _late(self, plan: Plan) -> list[str]:
+    def _late(self, plan: PreloadPlan) -> list[str]:
         if self._no_late or self._late_reads & {*plan.mentioned, *self._varying}:
             return []
         return [name for name in plan.late if name in self._learned]
 
-    def _give_up(self, template: Template, plan: Plan) -> None:
+    def _give_up(self, template: Template, plan: PreloadPlan) -> None:
         if template.has_served:
             pass  # something killed it, and a new one may well work
         elif template.failed_late:
@@ -178,15 +167,15 @@ class Nursery:
             self._failed = ((self._key, plan.statements), template.problem or "")
         self._discard()
 
-    def _doubt(self, template: Template, plan: Plan) -> str | None:
+    def _doubt(self, template: Template, plan: PreloadPlan) -> str | None:
         if read := sorted(template.reads & self._varying):
             return f"an import reads {read[0]}, which differs between ranks or runs"
         return self._clash(template.names, plan)
 
-    def _clash(self, modules: list[str], plan: Plan) -> str | None:
+    def _clash(self, modules: Sequence[str], plan: PreloadPlan) -> str | None:
         names = set(modules)
-        on_the_path = (os.path.join(plan.cwd, folder) for folder in self._import_folders[2:])
-        for folder in (*plan.folders, *itertools.filterfalse(_is_site, on_the_path)):
+        on_the_path = (os.path.join(self._cwd, folder) for folder in self._import_folders[2:])
+        for folder in (*plan.folders, *plan.own_folders, *itertools.filterfalse(_is_site, on_the_path)):
             try:
                 entries = os.listdir(folder)
             except OSError:
@@ -203,18 +192,18 @@ class Nursery:
         self._template = None
 
 
-def _packages(statements: list[str]) -> list[str]:
+def _packages(statements: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(each.split()[1].partition(".")[0] for each in statements if not each.startswith("os.")))
 
 
-def _implied(statements: list[str]) -> set[str]:
+def _implied(statements: Sequence[str]) -> set[str]:
     return {*statements, *(f"import {each.split()[1]}" for each in statements if each.startswith("from "))}
 
 
-def _settings(statements: list[str]) -> list[str]:
+def _settings(statements: Sequence[str]) -> list[str]:
     """Where variables are set among the imports, their order matters."""
     last = max((index for index, each in enumerate(statements) if each.startswith("os.")), default=-1)
-    return statements[: last + 1]
+    return list(statements[: last + 1])
 
 
 def _holds_code(folder: str) -> bool:

@@ -10,13 +10,15 @@ import sys
 import time
 from collections.abc import Callable
 
-from ..protocol.wire import Frame, frame
+from ..protocol.messages import parse_as
+from ..protocol.requests import Reply
+from ..protocol.storage import Release, StorageAnswer, StorageCommand
 from ..system.launching import kill_group_on_close
 from ..system.polling import Peer, Turn
 
 
 class PorterHandle:
-    def __init__(self, boot: str, publish: Callable[[Frame], None]) -> None:
+    def __init__(self, boot: str, publish: Callable[[Reply], None]) -> None:
         self._boot = boot
         self._publish = publish
         self._control: Peer | None = None
@@ -24,18 +26,18 @@ class PorterHandle:
         self._pid = 0
         self._lifeline = -1
 
-    def send(self, command: Frame) -> None:
+    def send(self, command: StorageCommand[StorageAnswer]) -> None:
         try:
             self._control = self._control or self._start()
         except OSError as error:
-            self._publish(frame("reply", to=command.header["id"], error=f"no process could be started: {error}"))
+            self._publish(Reply(to=command.id, error=f"no process could be started: {error}"))
             return
-        self._awaited.add(command.header["id"])
+        self._awaited.add(command.id)
         self._control.send(command.pack())
 
     def begin_run(self, run: str) -> None:
         if self._control:
-            self._control.send(frame("data", op="release", run=run).pack())
+            self._control.send(Release(run=run).pack())
 
     def watch(self, turn: Turn) -> None:
         if self._control:
@@ -68,12 +70,13 @@ class PorterHandle:
 
     def _read(self) -> None:
         assert self._control is not None
-        for reply in self._control.exchange():
-            self._awaited.discard(reply.header["to"])
+        for frame in self._control.exchange():
+            reply = parse_as(Reply, frame)
+            self._awaited.discard(reply.to)
             self._publish(reply)
         if self._control.closed:
             self._control = None
             os.close(self._lifeline)
             while self._awaited:
-                trouble = "the process that copies data was ended, perhaps for lack of memory"
-                self._publish(frame("reply", to=self._awaited.pop(), trouble=trouble, kind=None))
+                problem = "the process that copies data was ended, perhaps for lack of memory"
+                self._publish(Reply.of(StorageAnswer(problem=problem), self._awaited.pop()))

@@ -6,10 +6,10 @@ So a relative path, `..` included, means in a pod what it means beside the noteb
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
+from collections.abc import Iterable
 
-from ..system.trees import inside, mark, remove_tree
+from ..system.trees import bytecode_of, inside, mark, remove_tree
 
 
 class Workspace:
@@ -22,7 +22,7 @@ class Workspace:
         os.makedirs(folder, exist_ok=True)
         return folder
 
-    def place(self, source: str, executable: list[str], withdrawn: list[str]) -> None:
+    def place(self, source: str, executable: Iterable[str], withdrawn: Iterable[str]) -> None:
         """Moves the tree at `source` in, over what is there. Files that cells made are left alone."""
         for name in withdrawn:
             self._marks.pop(name, None)
@@ -49,12 +49,6 @@ class Workspace:
     def changed(self) -> list[str]:
         """The shipped files that a cell has altered or removed."""
         return [name for name, known in self._marks.items() if mark(inside(self.root, name)) != known]
-
-
-def bytecode_of(path: str) -> list[str]:
-    folder, name = os.path.split(path)
-    pattern = glob.escape(os.path.join(folder, "__pycache__", name[:-3])) + ".*.pyc"
-    return glob.glob(pattern) if name.endswith(".py") else []
 
 
 def _forget_bytecode(path: str) -> None:

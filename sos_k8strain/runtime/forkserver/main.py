@@ -9,13 +9,16 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..protocol.wire import Frame, FrameReader, frame
+from ..protocol.children import BecomeRank, Fork, Forked, ForkServerCommand, Preload
+from ..protocol.messages import Parser
+from ..protocol.wire import FrameReader
 from ..rank import main as rank
 from ..system.launching import Ends, kill_group_on_close
 from .preloading import Preloader
 
+_COMMANDS: Parser[ForkServerCommand] = Parser(Preload, Fork, BecomeRank)
 _OLD_VALUE = (
     "K8sTrain: {name} was read when {modules} was preloaded, so its new value may have no effect. Set it with "
     "%environ={name}=..., or run the header's cell again, which will not preload that."
@@ -29,8 +32,8 @@ def main(arguments: list[str]) -> None:
     preloader = Preloader()
     with contextlib.suppress(ConnectionError):
         for command, fds in _commands(control):
-            if command.type == "preload":
-                control.sendall(frame("preloaded", **preloader.run(command.header["statements"])).pack())
+            if isinstance(command, Preload):
+                control.sendall(preloader.run(command.statements).pack())
             elif _fork_for_the_agent():
                 control.close()
                 os.close(int(arguments[1]))  # the template's lifeline
@@ -40,15 +43,14 @@ def main(arguments: list[str]) -> None:
     os._exit(0)
 
 
-def _commands(control: socket.socket) -> Iterator[tuple[Frame, list[int]]]:
+def _commands(control: socket.socket) -> Iterator[tuple[ForkServerCommand, list[int]]]:
     reader = FrameReader()
     held: list[int] = []
     while (received := socket.recv_fds(control, 1 << 16, len(Ends._fields)))[0]:
         reader.feed(received[0])
         held += received[1]
-        while command := reader.pop():
-            count = command.header.get("fds", 0)
-            fds, held = held[:count], held[count:]
+        for command in filter(None, map(_COMMANDS.parse, iter(reader.pop, None))):
+            fds, held = held[: command.fds], held[command.fds :]
             for fd in fds:
                 os.set_inheritable(fd, False)
             yield command, fds
@@ -76,19 +78,20 @@ def _fork_for_the_agent() -> bool:
 
 def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
     _reseed()
-    line.sendall(frame("born", pid=os.getpid()).pack())
-    if (order := next(_commands(line), None)) is None:
+    line.sendall(Forked(pid=os.getpid()).pack())
+    command, fds = next(_commands(line), (None, []))
+    if not isinstance(command, BecomeRank):
         os._exit(0)
     line.close()
-    fields, ends = order[0].header, Ends(*order[1])
+    ends = Ends(*fds)
     kill_group_on_close(ends.lifeline, os.getpid())
     for source, target in ((ends.stdout, 1), (ends.stderr, 2)):
         os.dup2(source, target)
         os.close(source)
-    os.environ.update(fields["environ"])
+    os.environ.update(command.environ)
     stale: set[str] = set()
-    if fields["reads"]:
-        _warn_of_changes(set(fields["reads"]) - set_again, fields["late"], stale)
+    if command.reads:
+        _warn_of_changes(set(command.reads) - set_again, command.late, stale)
     rank.serve(socket.socket(fileno=ends.control), stale)
 
 
@@ -102,7 +105,7 @@ def _reseed() -> None:
         multiprocessing.current_process().authkey = os.urandom(32)
 
 
-def _warn_of_changes(reads: set[str], modules: list[str], stale: set[str]) -> None:
+def _warn_of_changes(reads: set[str], modules: Sequence[str], stale: set[str]) -> None:
     """A module that was preloaded ahead of its turn may have read a variable that the run only now sets."""
     putenv = os.putenv
 
@@ -117,7 +120,7 @@ def _warn_of_changes(reads: set[str], modules: list[str], stale: set[str]) -> No
     os.putenv = warning_putenv  # type: ignore[assignment]
 
 
-def _is_set_by(modules: list[str]) -> bool:
+def _is_set_by(modules: Sequence[str]) -> bool:
     """A package knows when it reads its own variables."""
     packages = {name.partition(".")[0] for name in modules}
     callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(sys._getframe(2)))

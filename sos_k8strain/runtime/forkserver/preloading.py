@@ -11,9 +11,10 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..protocol.children import Preloaded
 from ..rank.reporting import flush_output
 from ..system.trees import is_site
 
@@ -36,8 +37,7 @@ class Preloader:
         self._namespace: dict[str, Any] = {"os": os}
         self._set_variables: dict[str, bytes | None] = {}  # by statements, with what each was before
 
-    def run(self, statements: list[str]) -> dict[str, Any]:
-        """What the agent needs to judge the template by. With a `problem`, it must never be forked."""
+    def run(self, statements: Sequence[str]) -> Preloaded:
         effective, problem = [], None
         with _noting_reads() as reads, self._noting_misses(), _without_collection():
             for statement in statements:
@@ -57,13 +57,13 @@ class Preloader:
             finalizer.atexit = False
         loaded = self._loaded()
         files = sorted({file for name in loaded if (file := _file_of(sys.modules[name]))})
-        return {
-            "effective": effective,
-            "reads": sorted(reads),
-            "names": sorted({name.partition(".")[0] for name in loaded} | self._misses.names),
-            "files": files,
-            "problem": problem or self._problem(files),
-        }
+        return Preloaded(
+            effective=effective,
+            reads=sorted(reads),
+            names=sorted({name.partition(".")[0] for name in loaded} | self._misses.names),
+            files=files,
+            problem=problem or self._problem(files),
+        )
 
     def unset_variables(self) -> set[str]:
         """In a fork, whose cell sets them again, and may look at them first. Returns their names."""

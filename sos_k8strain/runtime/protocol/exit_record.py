@@ -3,18 +3,21 @@
 Kernels of later releases read this, so it has a version. docs/internals/protocol.md describes it.
 """
 
-from __future__ import annotations
-
 import base64
+import contextlib
 import hashlib
 import hmac
 import json
 import os
 import zlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Optional, Union
 
-from .wire import FRAME_LIMIT, Frame, FrameReader, WireError
+from .events import AgentEvent
+from .receiving import from_agent
+from .run_status import RunStatus
+from .structs import Struct
+from .wire import FRAME_LIMIT, FrameReader, WireError
 
 FORMAT_VERSION = 1
 MARK = "#k8strain "  # every line that a rank printed starts with its label in brackets
@@ -23,46 +26,54 @@ _SEALED_LIMIT = 2 << 20  # a node starts a new log file at 10 MiB, and serves on
 _NONCE, _TAG = 16, 32
 
 
+class RunStart(Struct):
+    """The log's lines below this mark are that run's."""
+
+    run: str
+
+
 class ExitRecord(NamedTuple):
-    state: dict[str, Any]
-    events: list[Frame]
+    status: RunStatus
+    events: list[AgentEvent]
 
 
-def mark(**fields: Any) -> str:
-    return f"{MARK}{json.dumps({'format': FORMAT_VERSION, **fields})}\n"
+def mark(content: Union[RunStart, RunStatus]) -> str:
+    return f"{MARK}{json.dumps({'format': FORMAT_VERSION, **content.to_json()})}\n"
 
 
-def read_mark(line: str) -> dict[str, Any] | None:
-    try:
+def read_mark(line: str) -> Union[RunStart, RunStatus, None]:
+    """None for any other line, and for a mark that is damaged or of another format."""
+    with contextlib.suppress(ValueError, RecursionError):
         fields = json.loads(line[len(MARK) :]) if line.startswith(MARK) else None
-    except (ValueError, RecursionError):
-        return None
-    return fields if isinstance(fields, dict) and fields.get("format") == FORMAT_VERSION else None
+        if isinstance(fields, dict) and fields.get("format") == FORMAT_VERSION:
+            return RunStatus.from_json(fields) if "status" in fields else RunStart.from_json(fields)
+    return None
 
 
-def write(state: dict[str, Any], events: list[bytes], endings: list[bytes], key: str) -> str:
+def write(status: RunStatus, events: list[bytes], endings: list[bytes], key: str) -> str:
     """Both come packed. The oldest events are dropped until all fit."""
     while len(packed := zlib.compress(b"".join((*events, *endings)), 1)) > _SEALED_LIMIT and events:
         events = events[(len(events) + 1) // 2 :]
-    return f"{_EVENTS_MARK}{base64.b64encode(seal(packed, key)).decode()}\n{mark(**state)}"
+    last_line = mark(status.replace(usage=None))  # a log splits long lines
+    return f"{_EVENTS_MARK}{base64.b64encode(seal(packed, key)).decode()}\n{last_line}"
 
 
-def read(lines: Iterable[str], key: str) -> ExitRecord | None:
+def read(lines: Iterable[str], key: str) -> Optional[ExitRecord]:
     """From a log's last lines. Without its key, or if it is damaged, it has no events."""
-    state, sealed = None, ""
+    last, sealed = None, ""
     for line in lines:
         if line.startswith(_EVENTS_MARK):
             sealed = line[len(_EVENTS_MARK) :]
-        elif fields := read_mark(line):
-            state = fields if "status" in fields else None
-    return ExitRecord(state, _events(sealed, key)) if state else None
+        else:
+            last = read_mark(line) or last
+    return ExitRecord(last, _events(sealed, key)) if isinstance(last, RunStatus) else None
 
 
-def _events(sealed: str, key: str) -> list[Frame]:
+def _events(sealed: str, key: str) -> list[AgentEvent]:
     reader = FrameReader()
     try:
         reader.feed(zlib.decompressobj().decompress(unseal(base64.b64decode(sealed), key), FRAME_LIMIT))
-        return list(iter(reader.pop, None))
+        return [each for each in map(from_agent, iter(reader.pop, None)) if isinstance(each, AgentEvent)]
     except (ValueError, zlib.error, WireError):
         return []
 

@@ -1,8 +1,6 @@
 """What a framework asks of a rank, besides running cells."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 # After this, ranks begin whether or not the servers are ready: a server's code may be waiting for them.
 START_PATIENCE_SECONDS = 60.0
@@ -13,4 +11,4 @@ class RankRole(NamedTuple):
     serves: bool = False
     starts_first: bool = False
     waits: bool = False  # for those that start first
-    code: str | None = None  # to run in place of the starting cell
+    code: Optional[str] = None  # to run in place of the starting cell

@@ -11,9 +11,9 @@ FRAME_LIMIT = 32 << 20
 INLINE_LIMIT = 256 << 10  # a larger value goes as a file, in pieces, so that no agent has to hold it
 HELLO_LIMIT = 4096  # all that is read from a caller who has not shown the token
 ADDRESS_VARIABLE = "_K8STRAIN_ADDRESS"  # the pod's, which its agent tells whoever peeks
-TAKEN = "another kernel has attached to it"
 
 _SIZES = struct.Struct(">II")
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=lambda struct: struct.to_json())
 
 
 class WireError(Exception):
@@ -21,6 +21,8 @@ class WireError(Exception):
 
 
 class Frame(NamedTuple):
+    """Only this package looks inside one. All other code has it parsed into a message."""
+
     header: dict[str, Any]
     body: bytes = b""
 
@@ -28,16 +30,9 @@ class Frame(NamedTuple):
     def type(self) -> str:
         return str(self.header["type"])
 
-    def with_fields(self, **fields: Any) -> Frame:
-        return Frame({**self.header, **fields}, self.body)
-
     def pack(self) -> bytes:
-        header = json.dumps(self.header, separators=(",", ":")).encode()
+        header = _ENCODER.encode(self.header).encode()
         return b"".join((_SIZES.pack(len(header), len(self.body)), header, self.body))
-
-
-def frame(kind: str, body: bytes = b"", /, **fields: Any) -> Frame:
-    return Frame({"type": kind, **fields}, body)
 
 
 class FrameReader:

@@ -11,7 +11,7 @@ import os
 import sys
 from typing import Any
 
-from ..protocol.wire import frame
+from ..protocol.events import Display, DisplayKind
 from .import_hooks import after_import
 from .reporting import post, seat
 
@@ -53,10 +53,10 @@ def update_display(value: object, *, display_id: str, **options: Any) -> None:
 
 def clear_output(wait: bool = False) -> None:
     if is_lead():
-        post(frame("display", b"{}", kind="clear", name=None, wait=bool(wait)))
+        post(Display(body=b"{}", kind="clear", wait=bool(wait)))
 
 
-def show(value: Any, kind: str, name: str | None = None, *, raw: bool = False) -> None:
+def show(value: Any, kind: DisplayKind, name: str | None = None, *, raw: bool = False) -> None:
     if not is_lead():
         return
     forms = dict(value) if raw else _forms(value)
@@ -64,7 +64,7 @@ def show(value: Any, kind: str, name: str | None = None, *, raw: bool = False) -
     if len(body) > DISPLAY_LIMIT:
         note = f"[Over {DISPLAY_LIMIT >> 20} MiB, so not shown. Save it in k8strain.output_dir.]"
         body = json.dumps({"text/plain": f"{str(forms.get('text/plain', ''))[:_TEXT_LIMIT]}\n{note}"}).encode()
-    post(frame("display", body, kind=kind, name=name))
+    post(Display(body=body, kind=kind, name=None if name is None else str(name)))
 
 
 def is_lead() -> bool:

@@ -8,8 +8,8 @@ import os
 import re
 import signal
 import traceback
-from typing import Any
 
+from ..protocol.events import RaisedError
 from ..protocol.rank_context import Seat
 
 # Makes a rank write its stack, even from inside C code. Libraries do not use this signal.
@@ -24,7 +24,7 @@ class CommandFailed(Exception):
     """A command of the cell's failed. Its message is all that the user needs."""
 
 
-def describe(error: BaseException, seat: Seat) -> dict[str, Any] | None:
+def describe(error: BaseException, seat: Seat) -> RaisedError | None:
     """What the kernel needs to report a cell's exception; None for `sys.exit(0)`."""
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return None
@@ -39,17 +39,17 @@ def describe(error: BaseException, seat: Seat) -> dict[str, Any] | None:
         message = "(its message cannot be printed)"
     place = _place(whole.stack, seat)
     text = f"CommandFailed: {message}" if isinstance(error, CommandFailed) else "".join(whole.format())
-    return {
-        "name": type(error).__name__,
-        "message": _for_the_user(message, seat),
-        "traceback": _for_the_user(text, seat),
-        "place": place or "the start of the cell",
-        "code": error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1,
-    }
+    return RaisedError(
+        name=type(error).__name__,
+        message=_for_the_user(message, seat),
+        traceback=_for_the_user(text, seat),
+        place=place or "the start of the cell",
+        code=error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1,
+    )
 
 
-def last_stack(seat: Seat) -> dict[str, str]:
-    """The `place` and `traceback` of a rank that has died, from what faulthandler wrote. Either may be empty."""
+def last_stack(seat: Seat) -> tuple[str, str]:
+    """The place and the traceback of a rank that has died, from what faulthandler wrote. Either may be empty."""
     text = ""
     with contextlib.suppress(OSError), open(seat.stacks, errors="replace") as file:
         text = file.read().rpartition("Fatal Python error")[2]
@@ -60,8 +60,8 @@ def last_stack(seat: Seat) -> dict[str, str]:
         stack = [traceback.FrameSummary(*frame) for frame in reversed(frames) if not _OURS.fullmatch(frame[0])]
         if place := _place(stack, seat):
             lines = ["Traceback (most recent call last):\n", *traceback.format_list(stack)]
-            return {"place": place, "traceback": _for_the_user("".join(lines), seat)}
-    return {"place": "", "traceback": ""}
+            return place, _for_the_user("".join(lines), seat)
+    return "", ""
 
 
 def _place(stack: list[traceback.FrameSummary], seat: Seat) -> str:

@@ -18,7 +18,13 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from ..codec import CodecError, MissingLibrary, variables
-from ..protocol.wire import Frame, FrameReader, frame
+from ..protocol.children import RunCell
+from ..protocol.commands import Bind, Move
+from ..protocol.events import Began, Done
+from ..protocol.messages import Message, Parser
+from ..protocol.queries import QUERIES, Query, RankAnswer
+from ..protocol.requests import Reply
+from ..protocol.wire import FrameReader
 from . import displays, failures, queries, serving, sources, streams, torch_hooks
 from .import_hooks import after_import
 from .reporting import seat
@@ -26,6 +32,7 @@ from .saving import save_values, user_names
 from .shutdown import leave
 
 _ANNOTATIONS_FLAG = 0x1000000  # `from __future__ import annotations`
+_COMMANDS: Parser[Message] = Parser(Bind, Move, RunCell, *QUERIES)
 
 
 class Rank:
@@ -37,7 +44,7 @@ class Rank:
         self._cells: list[str] = []
         self._imports: str | None = None
         self._is_set_up = False
-        self._inputs: dict[str, Frame] = {}  # bound when the next cell begins, where an interrupt can reach them
+        self._inputs: dict[str, Bind] = {}  # bound when the next cell begins, where an interrupt can reach them
         stacks = os.open(seat().stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         faulthandler.enable(stacks)
         faulthandler.register(failures.STACK_SIGNAL, stacks)
@@ -48,16 +55,16 @@ class Rank:
         after_import("multiprocessing.spawn", self._adjust_spawning)
         after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
 
-    def obey(self, command: Frame) -> None:
-        if command.type == "bind":
-            variables.unbind(self._namespace, command.header["name"])
-            self._inputs[command.header["name"]] = command
-        elif command.type == "move":
-            self._move(command.header["cwd"], command.header["imports"])
-        elif command.type == "ask":
-            self._control.sendall(self._answer(command).with_fields(to=command.header["id"]).pack())
-        elif command.type == "execute":
-            self._control.sendall(self._execute(command.header).pack())
+    def obey(self, command: Message) -> None:
+        if isinstance(command, Bind):
+            variables.unbind(self._namespace, command.name)
+            self._inputs[command.name] = command
+        elif isinstance(command, Move):
+            self._move(command.cwd, command.imports)
+        elif isinstance(command, Query):
+            self._control.sendall(Reply.of(self._answer(command), command.id).pack())
+        elif isinstance(command, RunCell):
+            self._control.sendall(self._execute(command).pack())
 
     def _move(self, cwd: str, imports: str) -> None:
         os.chdir(cwd)
@@ -70,63 +77,60 @@ class Rank:
     def _interruptible(self) -> Iterator[None]:
         try:
             signal.signal(signal.SIGINT, self._cell_handler)
-            self._control.sendall(frame("began").pack())
+            self._control.sendall(Began().pack())
             yield
         finally:
             # Between cells an interrupt means nothing. A handler that the cell set is kept for the next.
             self._cell_handler = signal.signal(signal.SIGINT, signal.SIG_IGN) or signal.default_int_handler
 
-    def _answer(self, question: Frame) -> Frame:
+    def _answer(self, query: Query[RankAnswer]) -> RankAnswer:
         try:
             with self._interruptible():
-                return queries.answer(self._namespace, question)
+                return queries.answer(self._namespace, query)
         except BaseException as raised:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            return frame("reply", refusal=f"it ended with {type(raised).__name__}")
+            return RankAnswer(refusal=f"it ended with {type(raised).__name__}")
 
-    def _execute(self, fields: dict[str, Any]) -> Frame:
-        path = fields["file"]
+    def _execute(self, cell: RunCell) -> Done:
+        path = cell.file
         self._cells.append(path)
         # A script finds its files from its own place, which is not that of our copy.
-        self._namespace["__file__"] = (
-            path if fields["echo"] else os.path.join(self._imports or "", os.path.basename(path))
-        )
+        self._namespace["__file__"] = path if cell.echo else os.path.join(self._imports or "", os.path.basename(path))
         sys.argv = [path]
-        if fields["lead"] and not displays.is_lead():
+        if cell.lead and not displays.is_lead():
             open(seat().lead_flag, "w").close()
         error = None
         refused: dict[str, str] = {}
         try:
             with self._interruptible():
                 importlib.invalidate_caches()  # files may have been shipped a moment ago
-                self._prepare(fields.get("setup"), waits=fields.get("waits", False))
-                if fields.get("instead") is not None:
-                    serving.run(fields["instead"])
+                self._prepare(cell.setup, waits=cell.waits)
+                if cell.instead is not None:
+                    serving.run(cell.instead)
                 else:
                     self._bind_inputs(refused)
                     if not refused:
-                        self._run(path, echo=fields["echo"])
+                        self._run(path, echo=cell.echo)
         except BaseException as raised:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             error = failures.describe(raised, seat())
         streams.flush()
         if os.getpid() != self._pid:  # a child that the cell forked has run off the cell's end
-            sys.stderr.write(error["traceback"] if error else "")
-            os._exit(error["code"] if error else 0)
-        saved = save_values(self._namespace) if fields["lead"] else {}
-        return frame(
-            "done",
-            b"".join(parcel.data for parcel in saved.values()),
+            sys.stderr.write(error.traceback if error else "")
+            os._exit(error.code if error else 0)
+        saved = save_values(self._namespace) if cell.lead else {}
+        return Done(
+            body=b"".join(parcel.data for parcel in saved.values()),
             error=error,
             refused=refused,
             pip_lines=_take_pip_lines(),
-            imported=[name for name in fields["watched"] if name in sys.modules],
-            misled=bool(self._stale_variables),
+            imported=[name for name in cell.watched if name in sys.modules],
+            set_stale_variable=bool(self._stale_variables),
             saved={name: (len(parcel.data), parcel.paths) for name, parcel in saved.items()},
-            names=user_names(self._namespace) if fields["lead"] else None,
+            names=user_names(self._namespace) if cell.lead else None,
         )
 
-    def _prepare(self, setup: str | None, *, waits: bool) -> None:
+    def _prepare(self, setup: str, *, waits: bool) -> None:
         """A setup that failed is tried again by the next cell, which might otherwise run as a rank alone."""
         if setup and not self._is_set_up:
             serving.run(setup)
@@ -137,10 +141,8 @@ class Rank:
     def _bind_inputs(self, refused: dict[str, str]) -> None:
         for name, command in list(self._inputs.items()):
             try:
-                if data := variables.mapped(file) if (file := command.header.get("file")) else command.body:
-                    variables.bind(
-                        self._namespace, name, variables.EncodedValue(data, command.header["paths"], pickles=True)
-                    )
+                if data := variables.mapped(command.file) if command.file else command.body:
+                    variables.bind(self._namespace, name, variables.EncodedValue(data, command.paths, pickles=True))
             except MissingLibrary as error:
                 refused[name] = f"{error}. Add %packages={error.library} to the header, or %sync a module of your own"
             except (CodecError, OSError) as error:
@@ -206,6 +208,6 @@ def serve(control: socket.socket, stale_variables: set[str]) -> NoReturn:
     with contextlib.suppress(ConnectionError):
         while data := serving.await_command(control):
             reader.feed(data)
-            while command := reader.pop():
+            for command in filter(None, map(_COMMANDS.parse, iter(reader.pop, None))):
                 rank.obey(command)
     leave()

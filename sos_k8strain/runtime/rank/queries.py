@@ -12,7 +12,8 @@ from typing import Any
 
 from ..codec import CodecError
 from ..codec.variables import NotSet, look_up, pack_or_write
-from ..protocol.wire import INLINE_LIMIT, Frame, frame
+from ..protocol import queries
+from ..protocol.wire import INLINE_LIMIT
 from .displays import as_text
 from .reporting import seat
 
@@ -20,40 +21,40 @@ _PREVIEW_LIMIT = 4000
 _MOST_MATCHES = 5000
 
 
-def answer(namespace: dict[str, Any], question: Frame) -> Frame:
+def answer(namespace: dict[str, Any], query: queries.Query[queries.RankAnswer]) -> queries.RankAnswer:
     try:
-        return _ANSWERERS[question.header["what"]](namespace, question.header)
+        return _ANSWERERS[type(query)](namespace, query)
     except CodecError as error:
-        return frame("reply", refusal=str(error), unset=isinstance(error, NotSet))
+        return queries.RankAnswer(refusal=str(error), unset=isinstance(error, NotSet))
     except Exception as error:
-        return frame("reply", refusal=f"{type(error).__name__}: {str(error)[:300]}")
+        return queries.RankAnswer(refusal=f"{type(error).__name__}: {str(error)[:300]}")
 
 
-def _value(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
-    value, file = look_up(namespace, fields["text"]), os.path.join(seat().scratch, "value")
-    parcel = pack_or_write(value, file, pickles=fields["pickles"], inline_limit=INLINE_LIMIT)
+def _value(namespace: dict[str, Any], query: queries.AskValue) -> queries.Value:
+    value, file = look_up(namespace, query.text), os.path.join(seat().scratch, "value")
+    parcel = pack_or_write(value, file, pickles=query.pickles, inline_limit=INLINE_LIMIT)
     if parcel.file:
-        return frame("reply", paths=parcel.paths, file=file, size=os.path.getsize(file))
-    return frame("reply", bytes(parcel.data), paths=parcel.paths)
+        return queries.Value(paths=parcel.paths, file=file, size=os.path.getsize(file))
+    return queries.Value(body=bytes(parcel.data), paths=parcel.paths)
 
 
-def _preview(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
-    value = look_up(namespace, fields["text"])
+def _preview(namespace: dict[str, Any], query: queries.AskPreview) -> queries.Preview:
+    value = look_up(namespace, query.text)
     kind = type(value).__name__
     with contextlib.suppress(Exception):
         kind += f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else f" of length {len(value)}"
     text = as_text(value)
-    return frame("reply", kind=kind, text=text if len(text) <= _PREVIEW_LIMIT else text[:_PREVIEW_LIMIT] + " ...")
+    return queries.Preview(kind=kind, text=text if len(text) <= _PREVIEW_LIMIT else text[:_PREVIEW_LIMIT] + " ...")
 
 
-def _complete(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
+def _complete(namespace: dict[str, Any], query: queries.AskCompletions) -> queries.Completions:
     """The attributes of a dotted name. Nothing is called, though a property on the way is read."""
-    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", fields["text"]):
-        return frame("reply", matches=[])
-    return frame("reply", matches=[str(name) for name in dir(eval(fields["text"], namespace))][:_MOST_MATCHES])
+    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", query.text):
+        return queries.Completions(matches=[])
+    return queries.Completions(matches=[str(name) for name in dir(eval(query.text, namespace))][:_MOST_MATCHES])
 
 
-def _versions(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
+def _versions(namespace: dict[str, Any], query: queries.AskVersions) -> queries.Versions:
     versions = {"Python": sys.version}
     for value in list(namespace.values()):
         name = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
@@ -61,12 +62,12 @@ def _versions(namespace: dict[str, Any], fields: dict[str, Any]) -> Frame:
         version = getattr(sys.modules.get(package), "__dict__", {}).get("__version__")
         if version and package not in getattr(sys, "stdlib_module_names", ()):
             versions[package] = str(version)
-    return frame("reply", versions=versions)
+    return queries.Versions(versions=versions)
 
 
-_ANSWERERS: dict[str, Callable[[dict[str, Any], dict[str, Any]], Frame]] = {
-    "value": _value,
-    "preview": _preview,
-    "complete": _complete,
-    "versions": _versions,
+_ANSWERERS: dict[type, Callable[[dict[str, Any], Any], queries.RankAnswer]] = {
+    queries.AskValue: _value,
+    queries.AskPreview: _preview,
+    queries.AskCompletions: _complete,
+    queries.AskVersions: _versions,
 }

@@ -12,8 +12,9 @@ import select
 import sys
 import time
 
+from ..protocol.events import Output
+from ..protocol.messages import Message
 from ..protocol.rank_context import Seat
-from ..protocol.wire import Frame, frame
 
 POST_MARK = b"@"
 _POST_SECONDS = 30.0  # the agent takes a post at once, unless a slow connection holds it up
@@ -23,12 +24,12 @@ seat = functools.cache(Seat.current)
 
 def send_metrics(line: bytes, *, in_order: bool) -> None:
     if in_order or len(line) > select.PIPE_BUF:
-        post(frame("output", line, stream="metrics"))
+        post(Output(body=line, stream="metrics"))
     else:
         os.write(_pipe(), line)
 
 
-def post(report: Frame) -> None:
+def post(report: Message) -> None:
     """Returns once the agent has the report, so that it keeps its place among the printed lines."""
     flush_output()
     name = "post-" + os.urandom(8).hex()

@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from ..protocol.wire import frame
+from ..protocol.children import Serving
 from .reporting import post, seat
 
 # Tracebacks leave out the files of this folder.
@@ -20,7 +20,7 @@ chores: list[Callable[[], object]] = []  # done again and again between cells
 
 def ready() -> None:
     """This rank serves from now on: the cell does not wait for it, and later cells leave it out."""
-    post(frame("serving"))
+    post(Serving())
 
 
 def run(code: str) -> None:

@@ -8,9 +8,9 @@ import glob
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+from ..protocol.storage import Begin, Find, Freed, Seal
 from ..system.trees import inside
 from . import eviction
 from .downloading import File, Filling
@@ -21,8 +21,6 @@ KERNEL = ""  # in place of a run: holds a copy until the kernel ends, or frees i
 
 
 class Shelf:
-    """A `request` has a dataset's `name`, `source` and `digest`, the `run` that it is for, and the cache's terms."""
-
     def __init__(self, root: str) -> None:
         os.makedirs(root, mode=0o700, exist_ok=True)
         if os.stat(root).st_uid != os.getuid():
@@ -30,36 +28,36 @@ class Shelf:
         self._root = os.path.join(root, FORMAT_FOLDER)
         self._holds: dict[str, tuple[str | None, int]] = {}  # by folder: the run, and the lock
 
-    def find(self, request: Mapping[str, Any]) -> str | None:
+    def find(self, request: Find) -> str | None:
         """The folder of a whole and untouched copy."""
         snapshot = self._snapshot(request)
         with self._locked():
-            self.pin(request["source"], request["pinned"])
+            self.pin(request.source, request.pinned)
             if not snapshot.sound_files()[1]:
                 return None
-            self._hold(snapshot, request["run"])
+            self._hold(snapshot, request.run)
         return snapshot.files
 
-    def begin(self, request: Mapping[str, Any], files: Sequence[File]) -> Filling:
+    def begin(self, request: Begin, files: Sequence[File]) -> Filling:
         """Files that an earlier version has are linked. Nothing is removed if the rest cannot fit."""
         with self._locked():
             present = self._snapshots()
-            earlier = [each for each in present if each.source == request["source"]]
+            earlier = [each for each in present if each.source == request.source]
             donors = {file[:3]: (each, file) for each in earlier for file in each.sound_files()[0].values()}
             wanted = [index for index, file in enumerate(files) if file[:3] not in donors]
             linked = [donors[file[:3]] for file in files if file[:3] in donors]
-            draft = Snapshot(inside(self._root, f"{request['source']}/{DRAFT}{os.urandom(4).hex()}"))
+            draft = Snapshot(inside(self._root, f"{request.source}/{DRAFT}{os.urandom(4).hex()}"))
             self._hold(draft, None)
             try:
                 for donor, file in linked:
                     _link(os.path.join(donor.files, file.name), inside(draft.files, file.name))
                 draft.record(file for _, file in linked)
-                about = {"name": request["name"], "made": time.time(), "cost": cost_of(file for _, file in linked)}
+                about = {"name": request.name, "made": time.time(), "cost": cost_of(file for _, file in linked)}
                 draft.describe(about)
                 need = cost_of(files[index] for index in wanted)
                 spare = self._spare(present, request)
                 for snapshot in eviction.to_evict(
-                    self._root, [*present, draft], spare, need, request["quota"], request["in_memory"]
+                    self._root, [*present, draft], spare, need, request.quota, request.in_memory
                 ):
                     self._remove(snapshot)
                 draft.describe({**about, "cost": cost_of(files), "fresh": need})
@@ -68,12 +66,12 @@ class Shelf:
                 self._remove(draft)
                 raise
 
-    def seal(self, request: Mapping[str, Any], filling: Filling) -> str:
+    def seal(self, request: Seal, filling: Filling) -> str:
         filling.require_whole()
         snapshot = self._snapshot(request)
         with self._locked():
             draft = self._record(filling)
-            self._hold(snapshot, request["run"])
+            self._hold(snapshot, request.run)
             if not snapshot.sound_files()[1]:  # or another process has been quicker
                 snapshot.take_over(draft)
             self._remove(draft)
@@ -100,7 +98,7 @@ class Shelf:
             for latest in {each.source: each for each in whole}.values():
                 self._prune(latest, drafts=False)
 
-    def free(self, source: str | None, path: str = "") -> dict[str, Any]:
+    def free(self, source: str | None, path: str = "") -> Freed:
         """Of every source, if none is named. Another process's copy stays."""
         with self._locked():
             snapshots = [each for each in self._snapshots() if source in (None, each.source)]
@@ -114,7 +112,7 @@ class Shelf:
                     self._remove(snapshot)
                 elif hold and hold[0] != KERNEL:
                     self._hold(snapshot, hold[0])
-        return {"freed": max(freed, default=0), "in_use": len(idle) < len(snapshots)}
+        return Freed(freed=max(freed, default=0), in_use=len(idle) < len(snapshots))
 
     def pin(self, source: str, pinned: bool) -> None:
         path = inside(self._root, f"{source}.pinned")
@@ -140,16 +138,16 @@ class Shelf:
         draft.describe({**about, "bytes": size, "cost": cost_of(files), "fresh": cost_of(whole)})
         return draft
 
-    def _spare(self, present: Sequence[Snapshot], request: Mapping[str, Any]) -> list[Snapshot]:
+    def _spare(self, present: Sequence[Snapshot], request: Begin) -> list[Snapshot]:
         """What may make room, the first to go first. The last is what the run that is being replaced still uses."""
 
         def may_go(snapshot: Snapshot) -> bool:
             is_pinned = os.path.exists(os.path.join(self._root, f"{snapshot.source}.pinned"))
-            if is_pinned and snapshot.source != request["source"]:
+            if is_pinned and snapshot.source != request.source:
                 return False
             if not (hold := self._holds.get(snapshot.folder)):
                 return not snapshot.is_held
-            if request["run"] is None or hold[0] == request["run"]:
+            if request.run is None or hold[0] == request.run:
                 return False
             fcntl.flock(hold[1], fcntl.LOCK_UN)
             is_anothers = snapshot.is_held
@@ -158,7 +156,7 @@ class Shelf:
 
         return sorted(
             filter(may_go, present),
-            key=lambda each: (each.folder in self._holds, each.source != request["source"], each.used_at),
+            key=lambda each: (each.folder in self._holds, each.source != request.source, each.used_at),
         )
 
     def _prune(self, latest: Snapshot, *, drafts: bool = True) -> None:
@@ -167,8 +165,8 @@ class Shelf:
             if is_outdated and not each.is_held:
                 each.remove()
 
-    def _snapshot(self, request: Mapping[str, Any]) -> Snapshot:
-        return Snapshot(inside(self._root, f"{request['source']}/{request['digest']}"))
+    def _snapshot(self, request: Find | Seal) -> Snapshot:
+        return Snapshot(inside(self._root, f"{request.source}/{request.digest}"))
 
     def _snapshots(self) -> list[Snapshot]:
         return [Snapshot(folder) for folder in glob.glob(os.path.join(glob.escape(self._root), "*", "*"))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ..system import machine
 from .snapshot import Snapshot
@@ -13,7 +14,7 @@ _RESERVE = 0.02  # of what is free, for folders and listings
 
 
 class NoRoom(OSError):
-    def __init__(self, **figures: object) -> None:
+    def __init__(self, **figures: Any) -> None:
         super().__init__("there is no room")
         self.figures = figures
 

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+
+from ..protocol.commands import Entry, ReadPiece
 
 ENTRY_LIMIT = 100_000
-
-
-class Entry(NamedTuple):
-    name: str
-    size: int | None  # None for a folder
-    version: int
 
 
 def walk(path: str, name: str, *, dotfiles: bool, above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[Entry]:
@@ -50,8 +45,8 @@ def listing(path: str, limit: int | None) -> list[Entry]:
     return entries
 
 
-def read(pieces: list[tuple[str, int, int, int | None]]) -> list[bytes | None]:
-    """Each piece is a path, an offset, a size and the version that was listed. None where a file has changed since."""
+def read(pieces: Iterable[ReadPiece]) -> list[bytes | None]:
+    """None where a file has changed since it was listed."""
     return [_read_piece(*piece) for piece in pieces]
 
 

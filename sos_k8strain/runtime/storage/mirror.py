@@ -10,9 +10,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..protocol.paths import KEPT_FOLDER
+from ..protocol.storage import Seal, UploadState
 from ..system.trees import inside, mark, marks_below, remove_tree
 from .downloading import File, Filling, Stopped
 from .eviction import NoRoom
@@ -54,9 +55,15 @@ class Mirror:
         self._thread: threading.Thread | None = None
 
     @property
-    def state(self) -> dict[str, Any]:
-        progress = {"bytes": self._bytes, "trouble": self._trouble, "left": len(self._unsent)}
-        return {**progress, "flushed": self._flushed == self._asked, "unsigned": self.signatures.wanted}
+    def state(self) -> UploadState:
+        flushed = self._flushed == self._asked  # first, so that the problem is at least that pass's
+        return UploadState(
+            sent=self._bytes,
+            problem=self._trouble,
+            left=len(self._unsent),
+            flushed=flushed,
+            unsigned=self.signatures.wanted,
+        )
 
     def begin(self, files: Sequence[File]) -> Filling:
         """Of the store's files, those that are not here. What has not gone there yet stays, if it is newer."""
@@ -86,7 +93,7 @@ class Mirror:
             raise NoRoom(need=need, kept=0, quota=room, capacity=room, holders=[])
         return Filling(draft, files, wanted)
 
-    def seal(self, request: Mapping[str, Any], filling: Filling) -> str:
+    def seal(self, request: Seal, filling: Filling) -> str:
         filling.require_whole()
         for file in filling.whole:
             os.makedirs(os.path.dirname(path := inside(self.folder, file.name)), exist_ok=True)
@@ -97,10 +104,10 @@ class Mirror:
             if file.name in self._sent:
                 self._sent[file.name] = self._sent[file.name]._replace(found_at=file.modified)
         remove_tree(filling.folder)
-        self.run, self._is_stopped, self._trouble = request["run"], False, ""
+        self.run, self._is_stopped, self._trouble = request.run or "", False, ""
         self.signatures = Signatures()
-        sink = sink_for(request["target"], Web(), self.signatures.link)
-        is_signed_for = request["target"]["kind"] == "objects" and "keys" not in request["target"]
+        sink = sink_for(request.target, Web(), self.signatures.link)
+        is_signed_for = request.target["kind"] == "objects" and "keys" not in request.target
         self._thread = threading.Thread(target=self._serve, args=(sink, is_signed_for), daemon=True)
         self._thread.start()
         return self.folder

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shutil
 
@@ -49,6 +50,12 @@ def is_site(folder: str) -> bool:
             return any(entry.name.endswith(".dist-info") for entry in entries)
     except OSError:
         return False
+
+
+def bytecode_of(path: str) -> list[str]:
+    folder, name = os.path.split(path)
+    pattern = glob.escape(os.path.join(folder, "__pycache__", name[:-3])) + ".*.pyc"
+    return glob.glob(pattern) if name.endswith(".py") else []
 
 
 def inside(folder: str, name: str) -> str:

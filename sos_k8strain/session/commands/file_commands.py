@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, TransferError
+from sos_k8strain.runtime.protocol.queries import AskValue
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.run import outgoing
@@ -64,11 +65,10 @@ def fetch(argument: str, run: Run | None, call: Call) -> None:
             as_path = f"__import__('pathlib').Path({name})"
             answer = run.ask(
                 [run.lead if number is None and run.lead else _rank_of(run.name, run.ranks, number or 0)],
-                "value",
-                as_path,
+                AskValue(text=as_path),
                 call,
             )
-            places[:0] = answer[0].header.get("paths", {}).values()
+            places[:0] = answer[0].paths.values()
         local = next(filter(None, (run.home.fetch(pod, place, name, call) for place in places)), None)
     except TransferError as error:
         raise TransferError(f"{name} cannot be fetched: {error}.") from None

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from sos_k8strain.backends import BACKENDS
 from sos_k8strain.cell.completion import complete
 from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.frameworks import FRAMEWORKS
+from sos_k8strain.runtime.protocol.queries import AskCompletions, AskPreview, AskVersions, Query, R_co
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.run.run import Run
@@ -18,7 +18,8 @@ _COMPLETION_SECONDS = 2.0  # the notebook takes no other request meanwhile
 
 def completions(before: str, run: Run | None, inputs: Collection[str], call: Call) -> tuple[list[str], int]:
     def attributes(owner: str) -> list[str]:
-        return list(_ask_the_lead(run, "complete", owner, call, _COMPLETION_SECONDS).get("matches", ()))
+        answer = _ask_the_lead(run, AskCompletions(text=owner), call, _COMPLETION_SECONDS)
+        return list(answer.matches) if answer else []
 
     mounts = list(Project(Path.cwd()).mounts.all())
     names = [*inputs, *mounts, *(run.results.names if run and not run.gone else ())]
@@ -27,8 +28,8 @@ def completions(before: str, run: Run | None, inputs: Collection[str], call: Cal
 
 def preview(expression: str, run: Run | None, call: Call) -> tuple[str, str] | None:
     """The value's kind and its text, if the lead has it."""
-    answer = _ask_the_lead(run, "preview", expression, call)
-    return (str(answer["kind"]), str(answer["text"])) if "text" in answer else None
+    answer = _ask_the_lead(run, AskPreview(text=expression), call)
+    return (answer.kind, answer.text) if answer and answer.refusal is None else None
 
 
 def session_facts(run: Run | None, call: Call) -> dict[str, str]:
@@ -38,12 +39,12 @@ def session_facts(run: Run | None, call: Call) -> dict[str, str]:
     facts |= {"Framework": run.spec.framework, "Ranks": str(len(run.ranks))}
     if not run.pool.group.shares_files:
         facts["Image"] = run.spec.image or run.spec.default_image
-    versions = _ask_the_lead(run, "versions", "", call).get("versions", {})
-    return facts | {str(name): str(version) for name, version in versions.items()}
+    answer = _ask_the_lead(run, AskVersions(), call)
+    return {**facts, **answer.versions} if answer else facts
 
 
-def _ask_the_lead(run: Run | None, what: str, text: str, call: Call, limit: float = 20.0) -> dict[str, Any]:
+def _ask_the_lead(run: Run | None, query: Query[R_co], call: Call, limit: float = 20.0) -> R_co | None:
     if run and run.lead and not run.gone:
         with contextlib.suppress(K8sTrainError):
-            return run.ask([run.lead], what, text, call, limit)[0].header
-    return {}
+            return run.ask([run.lead], query, call, limit)[0]
+    return None

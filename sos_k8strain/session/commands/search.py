@@ -141,7 +141,7 @@ class Search:
 
     def best_account(self, found: DiscoveredRun) -> DiscoveredRun:
         """Where a pod's log has gone with it, the copy in the run's %output."""
-        has_gaps = any("run" not in found.states[label] for label in found.pool.exits)
+        has_gaps = any(found.states[label].run is None for label in found.pool.exits)
         return (has_gaps and self.kept_copy(found)) or found
 
     def kept_copy(self, found: DiscoveredRun) -> DiscoveredRun | None:

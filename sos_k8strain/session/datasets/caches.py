@@ -5,13 +5,14 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.home import cache_folder
 from sos_k8strain.data.errors import CHANGED_ADVICE, StoreError
-from sos_k8strain.runtime.protocol.wire import Frame, frame
+from sos_k8strain.runtime.protocol.requests import Reply, Ticket
+from sos_k8strain.runtime.protocol.storage import Destination, S_co, StorageAnswer, StorageCommand
 from sos_k8strain.session.base.background import Background
 from sos_k8strain.session.base.call import TICK_SECONDS, Call
 from sos_k8strain.session.pool.pool import NO_ANSWER, Pool
@@ -24,9 +25,9 @@ _HERE = "this machine"
 class Porters(Protocol):
     """A pool is such."""
 
-    def send(self, pod: str, command: Frame) -> int: ...
+    def send(self, pod: str, command: StorageCommand[S_co]) -> Ticket[S_co]: ...
 
-    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None: ...
+    def answers(self, asked: Mapping[str, Ticket[S_co]]) -> dict[str, S_co] | None: ...
 
     def listen(self) -> None: ...
 
@@ -42,21 +43,21 @@ class OwnPorter:
         self._porter = Porter()
         self._thread = Background()
         self._numbers = itertools.count()
-        self._replies: dict[int, Frame] = {}
+        self._replies: dict[int, Reply] = {}
         self._has_news = threading.Event()
 
-    def send(self, pod: str, command: Frame) -> int:
+    def send(self, pod: str, command: StorageCommand[S_co]) -> Ticket[S_co]:
         number = next(self._numbers)
+        self._thread.submit(lambda: self._porter.obey(command.replace(id=number), self._take))
+        return Ticket(command, number)
 
-        def reply(answer: Frame) -> None:
-            self._replies[number] = answer
-            self._has_news.set()
+    def _take(self, reply: Reply) -> None:
+        self._replies[reply.to] = reply
+        self._has_news.set()
 
-        self._thread.submit(lambda: self._porter.obey(command, reply))
-        return number
-
-    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
-        return {_HERE: self._replies.pop(asked[_HERE])} if asked[_HERE] in self._replies else None
+    def answers(self, asked: Mapping[str, Ticket[S_co]]) -> dict[str, S_co] | None:
+        reply = self._replies.pop(asked[_HERE].id, None)
+        return {_HERE: asked[_HERE].read(reply)} if reply else None
 
     def listen(self) -> None:
         self._has_news.wait(TICK_SECONDS)
@@ -74,38 +75,38 @@ class Cache:
     porters: Porters
     pods: Sequence[str]
     is_in_pods: bool
-    terms: Mapping[str, Any]  # which go with every command
+    destination: Destination  # which goes with every command
 
     @classmethod
     def in_pool(cls, pool: Pool, mount: Mount, quota: int | None) -> "Cache":
         """Local stand-ins share this machine's."""
         if pool.group.shares_files:
-            return cls(pool, pool.labels[:1], False, _terms(mount, str(cache_folder()), quota))
-        return cls(pool, pool.labels, True, _terms(mount, f"{pool.folders[pool.labels[0]].root}/cache", quota))
+            return cls(pool, pool.labels[:1], False, _destination(mount, str(cache_folder()), quota))
+        return cls(pool, pool.labels, True, _destination(mount, f"{pool.folders[pool.labels[0]].root}/cache", quota))
 
     @classmethod
     def here(cls, porter: OwnPorter, mount: Mount, quota: int | None) -> "Cache":
-        return cls(porter, [_HERE], False, _terms(mount, str(cache_folder()), quota))
+        return cls(porter, [_HERE], False, _destination(mount, str(cache_folder()), quota))
 
     @property
     def place(self) -> str:
-        medium = "memory" if self.terms.get("in_memory") else "disk"
+        medium = "memory" if self.destination.in_memory else "disk"
         return f"the {medium} cache of {phrases.each_pod(len(self.pods)) if self.is_in_pods else _HERE}"
 
-    def send(self, op: str, pods: Sequence[str], body: bytes = b"", **fields: object) -> dict[str, int]:
-        command = frame("data", body, op=op, **{**self.terms, **fields})
+    def send(self, command: StorageCommand[S_co], pods: Sequence[str]) -> dict[str, Ticket[S_co]]:
+        command = command.about(self.destination)
         return {pod: self.porters.send(pod, command) for pod in pods}
 
-    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
+    def answers(self, asked: Mapping[str, Ticket[S_co]]) -> dict[str, S_co] | None:
         """Raises StoreError for the first that tells of trouble."""
         answers = self.porters.answers(asked)
         for pod, answer in (answers or {}).items():
-            if "trouble" in answer.header:
-                raise self._error(pod if self.is_in_pods else _HERE, answer.header)
+            if answer.problem is not None:
+                raise self._error(pod if self.is_in_pods else _HERE, answer)
         return answers
 
-    def ask(self, call: Call, op: str, pods: Sequence[str] | None = None, **fields: object) -> dict[str, Frame]:
-        asked = self.send(op, pods or self.pods, b"", **fields)
+    def ask(self, call: Call, command: StorageCommand[S_co], pods: Sequence[str] | None = None) -> dict[str, S_co]:
+        asked = self.send(command, pods or self.pods)
         with call.wait("the cache", _ANSWER_SECONDS, NO_ANSWER) as wait:
             while (answers := self.answers(asked)) is None:
                 wait.what = f"{self.place}{self.porters.trouble()}"
@@ -113,21 +114,21 @@ class Cache:
                 self.porters.listen()
         return answers
 
-    def _error(self, who: str, fields: Mapping[str, Any]) -> StoreError:
-        kind, trouble = fields["kind"], phrases.excerpt(str(fields["trouble"]), 500)
+    def _error(self, who: str, answer: StorageAnswer) -> StoreError:
+        kind, trouble = answer.kind, phrases.excerpt(answer.problem or "", 500)
         if kind == "room":
-            return self._lack_of_room(who, fields)
+            return self._lack_of_room(who, answer)
         if kind == "changed":
             return StoreError(trouble, CHANGED_ADVICE)
         if kind == "full":
-            return Full(f"the {'memory' if self.terms.get('in_memory') else 'disk'} of {who} is full", self._ways_out())
+            return Full(f"the {'memory' if self.destination.in_memory else 'disk'} of {who} is full", self._ways_out())
         if kind == "unreachable" and self.is_in_pods:
             return StoreError(f"{who} {trouble}", "Pods fetch it themselves, so give an address that they can reach")
         return StoreError(f"on {who}, {trouble}" if self.is_in_pods else trouble, "Mend that, and try again")
 
-    def _lack_of_room(self, who: str, figures: Mapping[str, Any]) -> StoreError:
-        need, kept, quota, capacity = (int(figures[key]) for key in ("need", "kept", "quota", "capacity"))
-        others = [name for name in figures["holders"] if name != self.terms["name"]]
+    def _lack_of_room(self, who: str, answer: StorageAnswer) -> StoreError:
+        need, kept, quota, capacity = answer.need, answer.kept, answer.quota, answer.capacity
+        others = [name for name in answer.holders if name != self.destination.name]
         taken = (
             f", of which {phrases.size(kept)} is taken by {phrases.listing(others or ['its own other files'])}"
             * bool(kept)
@@ -144,10 +145,10 @@ class Cache:
         )
 
     def _ways_out(self, *, also: bool = False) -> str:
-        if self.terms.get("output"):
+        if self.destination.output:
             return "Delete old checkpoints with `%data rm`, or name another folder"
         ways = ["mount a part of it", "put it on a claim (pvc://)", "use --cache fluid"]
-        if self.terms["in_memory"]:
+        if self.destination.in_memory:
             ways[:0] = ["use --cache disk", *["raise %memory"] * self.is_in_pods]
         elif not self.is_in_pods:
             ways[:0] = ["set K8STRAIN_HOME to a larger disk"]
@@ -159,10 +160,11 @@ class Full(StoreError):
     pass
 
 
-def _terms(mount: Mount, on_disk: str, quota: int | None) -> dict[str, Any]:
+def _destination(mount: Mount, on_disk: str, quota: int | None) -> Destination:
     in_memory = mount.cache == "memory"
     if in_memory and on_disk == str(cache_folder()) and not os.path.isdir(_MEMORY_FOLDER):
         raise StoreError(f"this machine has no {_MEMORY_FOLDER}", "Mount it with --cache disk")
     root = f"{_MEMORY_FOLDER}/k8strain-cache-{os.getuid()}" if in_memory else on_disk
-    names = {"name": mount.name, "source": mount.source, "pinned": mount.pinned}
-    return {"root": root, "in_memory": in_memory, "quota": quota, **names}
+    return Destination(
+        root=root, in_memory=in_memory, quota=quota, name=mount.name, source=mount.source, pinned=mount.pinned
+    )

@@ -12,6 +12,7 @@ from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.store_path import Listing
 from sos_k8strain.data.stores.store import joined
+from sos_k8strain.runtime.protocol.storage import AskCacheSizes, Free, Pin
 from sos_k8strain.session.datasets.caches import Cache, OwnPorter
 from sos_k8strain.session.datasets.loading import Stocking, told
 from sos_k8strain.session.datasets.store_context import StoreContext
@@ -63,7 +64,7 @@ class Caching:
         if not part.files:
             raise StoreError("there is nothing there", f"`%data ls {mount.name}` shows what there is")
         stocking = Stocking(cache, place, part, desk)
-        stocked = stocking.fill(cache.pods, {"run": None}, seal=False) if below else stocking.whole(None)
+        stocked = stocking.fill(cache.pods, None) if below else stocking.whole(None)
         return (
             told(shown, part, stocked, cache) if stocked.fetched else f"{shown} is in {cache.place} already ({part})."
         )
@@ -80,10 +81,10 @@ class Caching:
             before, after = self._desk.do("Alluxio to free it", lambda: self._in_alluxio(mount, below).free())
             sentences.append(f"Freed {phrases.size(before.cached - after.cached)} in Alluxio.")
         for cache in self._caches(mount):
-            answers = [each.header for each in cache.ask(self._desk.call, "free", path=below).values()]
-            if freed := max(int(each["freed"]) for each in answers):
+            answers = cache.ask(self._desk.call, Free(path=below)).values()
+            if freed := max(each.freed for each in answers):
                 sentences.append(f"Freed {phrases.size(freed)} in {cache.place}.")
-        if any(each["in_use"] for each in answers):
+        if any(each.in_use for each in answers):
             sentences.append("A copy stays, because another kernel is using it.")
         return f"{shown}: {' '.join(sentences or ['None of it was cached.'])} The source is untouched."
 
@@ -100,14 +101,14 @@ class Caching:
             shown, mount = mount.name, dataclasses.replace(mount, pinned=pinned)  # a copy stays or goes as a whole
             self._desk.mounts.change(mount.name, mount)
             for cache in self._caches(mount):
-                cache.ask(self._desk.call, "pin")
+                cache.ask(self._desk.call, Pin())
         return f"Pinned {shown}: what is cached of it stays." if pinned else f"Unpinned {shown}."
 
     def drop(self, mount: Mount, *, free: bool) -> None:
         for cache in self._caches(dataclasses.replace(mount, pinned=False)) if free or mount.pinned else ():
-            cache.ask(self._desk.call, "pin")
+            cache.ask(self._desk.call, Pin())
             if free:
-                cache.ask(self._desk.call, "free", path="")
+                cache.ask(self._desk.call, Free())
 
     def _caches(self, mount: Mount) -> list[Cache]:
         """The one that runs use comes last. What a local kernel was given is on this machine's disk."""
@@ -134,8 +135,8 @@ class Caching:
             return _share(*share[:2]) + ", pinned" * share.is_pinned
         amounts = {}
         for cache in self._caches(mount):
-            answers = cache.ask(desk.call, "contents").values()
-            if held := min(int(each.header["bytes"].get(mount.source, 0)) for each in answers):
+            answers = cache.ask(desk.call, AskCacheSizes()).values()
+            if held := min(each.by_source.get(mount.source, 0) for each in answers):
                 amounts[cache.place] = f"{phrases.size(held)} in {cache.place}"
         is_in_place = mount.location.scheme == "file" and not mount.cache and self._runs_here
         return (

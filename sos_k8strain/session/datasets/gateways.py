@@ -18,7 +18,8 @@ from sos_k8strain.core.spec import RunSpec, Volume
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.work import GatewayAddress
-from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.protocol.commands import KeepAlive
+from sos_k8strain.runtime.protocol.storage import OpenGateway
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
@@ -47,10 +48,10 @@ class Gateway:
         pool, _, _ = self._pools.ready(group, spec, call, lambda _: None)
         if pool is not self._pool:
             self._stop_listening()
-            (answer,) = pool.collect(call, "the pod to answer", pool.send_all(frame("data", op="gateway"))).values()
-            if "trouble" in answer.header:
-                raise PoolError(f"{answer.header['trouble']}. Try again.")
-            self._pool, self._door = pool, GatewayAddress(int(answer.header["port"]), str(answer.header["token"]))
+            (answer,) = pool.collect(call, "the pod to answer", pool.send_all(OpenGateway())).values()
+            if answer.problem is not None:
+                raise PoolError(f"{answer.problem}. Try again.")
+            self._pool, self._door = pool, GatewayAddress(answer.port, answer.token)
 
     def door(self) -> GatewayAddress:
         return GatewayAddress(self._port_for(None), self._door.token)
@@ -109,7 +110,7 @@ class Gateway:
         while not pool.closed:
             ready = {far.fileno()} if far.has_buffered() else {fd for fd, _ in poll.poll(_KEEP_SECONDS * 1000)}
             if (ready or is_awaiting) and time.monotonic() - pool.active_at > _KEEP_SECONDS:
-                pool.send_all(frame("keep"))
+                pool.send_all(KeepAlive())
             if near.fileno() in ready:
                 if not (data := near.recv(CHUNK_BYTES)):
                     return

@@ -7,12 +7,24 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sos_k8strain.core import phrases
 from sos_k8strain.data.copying import require_unchanged
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.store_path import Listing, StorePath, require_a_tree
+from sos_k8strain.runtime.protocol.requests import Ticket
+from sos_k8strain.runtime.protocol.storage import (
+    Abort,
+    AddListing,
+    AskProgress,
+    Begin,
+    Fetch,
+    Find,
+    Seal,
+    StorageAnswer,
+    Write,
+)
 from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.background import Background
@@ -35,12 +47,6 @@ class Stocked(NamedTuple):
     was_relayed: bool = False
 
 
-class _Batch(NamedTuple):
-    op: str
-    body: bytes
-    fields: dict[str, Any]
-
-
 class Stocking:
     def __init__(self, cache: Cache, place: StorePath, listing: Listing, desk: StoreContext) -> None:
         self._cache = cache
@@ -53,30 +59,34 @@ class Stocking:
 
     def whole(self, run: str | None) -> Stocked:
         """The copy stays for as long as that run lasts."""
-        request = {"digest": self._listing.digest, "run": run}
-        found = self._cache.ask(self._call, "find", **request)
-        if lacking := [pod for pod, answer in found.items() if not answer.header["folder"]]:
-            return self.fill(lacking, request)
-        return Stocked(str(found[self._cache.pods[0]].header["folder"]), [])
+        digest = self._listing.digest
+        found = self._cache.ask(self._call, Find(digest=digest, run=run))
+        if lacking := [pod for pod, answer in found.items() if not answer.folder]:
+            return self.fill(lacking, Seal(digest=digest, run=run))
+        return Stocked(str(found[self._cache.pods[0]].folder), [])
 
-    def fill(self, pods: Sequence[str], request: dict[str, Any], *, seal: bool = True) -> Stocked:
+    def fill(self, pods: Sequence[str], seal: Seal | None) -> Stocked:
         """What is not sealed is kept only so that it need not be fetched again."""
         cache, files = self._cache, self._listing.files
         require_a_tree(files)
         try:
             for at in range(0, len(files) or 1, _LISTING_FILES):
-                cache.send("listing", pods, json.dumps(files[at : at + _LISTING_FILES]).encode(), first=not at)
-            alike: dict[bytes, list[str]] = defaultdict(list)
-            for pod, answer in cache.ask(self._call, "begin", pods, **request).items():
-                alike[answer.body].append(pod)
-            wanted = {tuple(group): [int(at) for at in json.loads(body)] for body, group in alike.items()}
+                cache.send(AddListing(body=json.dumps(files[at : at + _LISTING_FILES]).encode(), first=not at), pods)
+            alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
+            for pod, missing in cache.ask(self._call, Begin(run=seal.run if seal else None), pods).items():
+                if not all(0 <= at < len(files) for at in missing.indexes):
+                    raise StoreError(f"{pod} asked for a file that was not listed", "Run %release, and try again")
+                alike[tuple(missing.indexes)].append(pod)
+            wanted = {tuple(group): list(indexes) for indexes, group in alike.items()}
             self._transfer_checked(wanted)
-            answers = cache.ask(self._call, "seal" if seal else "abort", pods, keep=True, **request)
+            folder = cache.ask(self._call, seal, pods)[pods[0]].folder if seal else None
+            if not seal:
+                cache.ask(self._call, Abort(keep=True), pods)
         except BaseException as error:
-            cache.send("abort", pods, keep=not isinstance(error, Full))
+            cache.send(Abort(keep=not isinstance(error, Full)), pods)
             raise
         fetched = [files[at] for at in max(wanted.values(), key=len)]
-        return Stocked(str(answers[pods[0]].header.get("folder")), fetched, not self._is_direct and bool(fetched))
+        return Stocked(folder or "", fetched, not self._is_direct and bool(fetched))
 
     def _transfer_checked(self, wanted: dict[tuple[str, ...], list[int]]) -> None:
         place, files = self._place, [self._listing.files[at] for at in set().union(*wanted.values())]
@@ -96,9 +106,10 @@ class Stocking:
 
     def _transfer(self, pods: Sequence[str], indexes: list[int]) -> None:
         cache, total = self._cache, sum(self._listing.files[at].size for at in indexes)
-        batches, maker = (self._to_fetch if self._is_direct else self._to_send)(indexes), Background()
-        coming: concurrent.futures.Future[_Batch | None] | None = maker.submit(lambda: next(batches, None))
-        in_flight: deque[dict[str, int]] = deque()
+        batches: Iterator[Fetch | Write] = self._to_fetch(indexes) if self._is_direct else self._to_send(indexes)
+        maker = Background()
+        coming: concurrent.futures.Future[Fetch | Write | None] | None = maker.submit(lambda: next(batches, None))
+        in_flight: deque[dict[str, Ticket[StorageAnswer]]] = deque()
         asked, asked_at, arrived = None, time.monotonic(), 0
         try:
             with self._call.wait("", _SILENCE_SECONDS, NO_ANSWER) as wait:
@@ -107,13 +118,13 @@ class Stocking:
                     wait.what = f"{self._place} to reach {cache.place}: {share}{cache.porters.trouble()}"
                     wait.tick()
                     if not asked and time.monotonic() > asked_at + _ASKING_SECONDS:
-                        asked, asked_at = cache.send("progress", pods), time.monotonic()
+                        asked, asked_at = cache.send(AskProgress(), pods), time.monotonic()
                     elif asked and (answers := cache.answers(asked)):
-                        asked, arrived = None, min(int(answer.header["received"]) for answer in answers.values())
+                        asked, arrived = None, min(answer.received for answer in answers.values())
                         wait.renew()  # a store that is silent is noticed by whoever reads from it
                     if coming and coming.done() and len(in_flight) < _IN_FLIGHT:
                         if batch := coming.result():
-                            in_flight.append(cache.send(batch.op, pods, batch.body, **batch.fields))
+                            in_flight.append(cache.send(batch, pods))
                         coming = maker.submit(lambda: next(batches, None)) if batch else None
                     elif done := next((each for each in in_flight if cache.answers(each)), None):
                         in_flight.remove(done)
@@ -126,7 +137,7 @@ class Stocking:
         finally:
             maker.submit(lambda: None, last=True)
 
-    def _to_fetch(self, indexes: list[int]) -> Iterator[_Batch]:
+    def _to_fetch(self, indexes: list[int]) -> Iterator[Fetch]:
         store, listing = self._place.store, self._listing
         for group in self._groups(indexes, 16 * PART_BYTES):
             parts = []
@@ -137,9 +148,9 @@ class Stocking:
                     parts += [(at, *span, *(store.part_of(link, *span) or ())) for span in spans]
                 else:
                     parts.append((at, 0, size, *link))
-            yield _Batch("fetch", json.dumps(parts).encode(), {})
+            yield Fetch(body=json.dumps(parts).encode())
 
-    def _to_send(self, indexes: list[int]) -> Iterator[_Batch]:
+    def _to_send(self, indexes: list[int]) -> Iterator[Write]:
         store, listing = self._place.store, self._listing
 
         def content(at: int) -> bytes:
@@ -150,11 +161,11 @@ class Stocking:
                 if len(group) > 1:
                     contents = list(threads.map(content, group) if store.has_latency else map(content, group))
                     pieces = [(at, 0, len(data)) for at, data in zip(group, contents, strict=True)]
-                    yield _Batch("write", b"".join(contents), {"pieces": pieces})
+                    yield Write(body=b"".join(contents), pieces=pieces)
                     continue
                 offset = 0
                 for chunk in store.read(listing.base, listing.files[group[0]]):
-                    yield _Batch("write", chunk, {"pieces": [(group[0], offset, len(chunk))]})
+                    yield Write(body=chunk, pieces=[(group[0], offset, len(chunk))])
                     offset += len(chunk)
 
     def _groups(self, indexes: list[int], most_bytes: int) -> Iterator[list[int]]:

@@ -6,7 +6,6 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.dataset import Location, Mount
@@ -16,8 +15,9 @@ from sos_k8strain.data import copying
 from sos_k8strain.data.errors import StoreError, explaining
 from sos_k8strain.data.store_path import Listing, StorePath, escapes_folder
 from sos_k8strain.data.stores.store import joined
-from sos_k8strain.runtime.agent.log_writer import RECORD_FILE
-from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
+from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER, RECORD_FILE
+from sos_k8strain.runtime.protocol.requests import Ticket
+from sos_k8strain.runtime.protocol.storage import Destination, PollUpload, Seal, Uploading, UploadState
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.mirror import LOOK_SECONDS
 from sos_k8strain.runtime.storage.web import Link
@@ -37,7 +37,7 @@ class StoredOutput:
         """Refuses what cannot work."""
         self.output = output
         self._desk = desk
-        self._asked: dict[str, int] = {}
+        self._asked: dict[str, Ticket[Uploading]] = {}
         self._asked_at = 0.0
         self._told = ""
         self._is_open = False  # whether the pods are uploading
@@ -83,7 +83,7 @@ class StoredOutput:
         shares_files = pool.group.shares_files
         self._pool = pool
         self._cache = Cache(
-            pool, pool.labels[:1] if shares_files else pool.labels, not shares_files, {"output": folder}
+            pool, pool.labels[:1] if shares_files else pool.labels, not shares_files, Destination(output=folder)
         )
         return folder
 
@@ -99,7 +99,7 @@ class StoredOutput:
         with self._about():
             listing = self._desk.do(f"the list of {self.output}", stored)
             stocked = Stocking(cache, self._place, listing, self._desk).fill(
-                cache.pods, {"run": run, "target": self._target}
+                cache.pods, Seal(run=run, target=self._target)
             )
             self._is_open = True
             if stocked.fetched:
@@ -114,20 +114,22 @@ class StoredOutput:
             if time.monotonic() - self._asked_at > LOOK_SECONDS:
                 self._ask([pod for pod in self._living if pod not in self._asked])
             for state in self._take_states().values():
-                if state["trouble"] and not self._told:
-                    self._told = state["trouble"]
+                if state.problem and not self._told:
+                    self._told = state.problem
                     call.screen.note(f"output_dir is not reaching {self.output}: {self._told}.")
 
     def flush(self, call: Call, *, briefly: bool = False) -> str:
         """Waits until all is in the store. Returns what went wrong, if anything."""
-        states: dict[str, Mapping[str, Any]] = {}
+        states: dict[str, UploadState] = {}
         pods, moved = self._living, None
         self._ask(pods, flush=True)
         with call.wait("", _STALL_SECONDS, NO_ANSWER) as wait:
-            while due := [pod for pod in pods if pod not in self._pool.lost and not states.get(pod, {}).get("flushed")]:
+            while due := [
+                pod for pod in pods if pod not in self._pool.lost and not states.get(pod, UploadState()).flushed
+            ]:
                 if briefly and wait.elapsed > _AFTER_INTERRUPT_SECONDS:
                     return "the cell was interrupted"
-                left = sum(int(state["left"]) for state in states.values())
+                left = sum(state.left for state in states.values())
                 wait.what = (
                     f"output_dir to reach {self.output}"
                     + f": {phrases.count(left, 'file')} to go" * bool(left)
@@ -138,31 +140,25 @@ class StoredOutput:
                     self._ask([pod for pod in due if pod not in self._asked])
                 self._pool.listen()
                 states |= self._take_states()
-                if moved != (moved := sum(int(state["bytes"]) for state in states.values())):
+                if moved != (moved := sum(state.sent for state in states.values())):
                     wait.renew()
-        return next((phrases.excerpt(str(state["trouble"]), 500) for state in states.values() if state["trouble"]), "")
+        return next((phrases.excerpt(state.problem, 500) for state in states.values() if state.problem), "")
 
     @property
     def _living(self) -> list[str]:
         return [pod for pod in self._cache.pods if self._is_open and pod not in self._pool.lost]
 
     def _ask(self, pods: Sequence[str], *, flush: bool = False, links: Mapping[str, Link] | None = None) -> None:
-        self._asked |= self._cache.send("output", pods, flush=flush, links=links or {})
+        self._asked |= self._cache.send(PollUpload(flush=flush, links=links or {}), pods)
         self._asked_at = time.monotonic()
 
-    def _take_states(self) -> dict[str, Mapping[str, Any]]:
+    def _take_states(self) -> dict[str, UploadState]:
         states = {}
         for pod in [pod for pod in self._living if pod in self._asked]:
             if answers := self._pool.answers({pod: self._asked[pod]}):
                 del self._asked[pod]
-                fields = answers[pod].header
-                states[pod] = fields.get("state") or {
-                    "trouble": fields["trouble"],
-                    "flushed": True,
-                    "left": 0,
-                    "bytes": 0,
-                }
-                if unsigned := states[pod].get("unsigned"):
+                states[pod] = answers[pod].state or UploadState(problem=answers[pod].problem or "", flushed=True)
+                if unsigned := states[pod].unsigned:
                     self._ask([pod], links={key: self._signed(key) for key in unsigned})
         return states
 

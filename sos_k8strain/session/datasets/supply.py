@@ -13,7 +13,8 @@ from sos_k8strain.data.store_path import Listing, StorePath
 from sos_k8strain.data.stores.folder import refuse_home
 from sos_k8strain.data.stores.volume import volume_of
 from sos_k8strain.runtime.codec.variables import pack
-from sos_k8strain.runtime.protocol.wire import Frame, frame
+from sos_k8strain.runtime.protocol.commands import Bind
+from sos_k8strain.runtime.protocol.storage import CheckVolume
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.session.datasets.bindings import Bindings, Given
 from sos_k8strain.session.datasets.caches import Cache
@@ -46,7 +47,7 @@ class Supply:
         for mount in self.used:
             self._survey(mount, shares_files)
 
-    def deliver(self, pool: Pool, spec: RunSpec, run: str) -> list[Frame]:
+    def deliver(self, pool: Pool, spec: RunSpec, run: str) -> list[Bind]:
         """Returns the commands that bind the names. The ranks must then be given them."""
         bindings = self._bindings
         new = {mount.name: self._give(mount, pool, spec, run) for mount in self.used}
@@ -58,11 +59,11 @@ class Supply:
             except DataError as error:
                 self._desk.call.screen.note(f"{error} {mount.name} is unset.")
                 gone.append(mount.name)
-        commands = [frame("bind", name=name, paths={}, file=None) for name in gone if self._is_free(name)]
+        commands = [Bind(name=name) for name in gone if self._is_free(name)]
         for name, given in new.items():
             if bindings.given.get(name) != given or name not in self._variables:
                 value = bytes(pack(Path(given.folder), pickles=False).data)
-                commands.append(frame("bind", value, name=name, paths={}, file=None))
+                commands.append(Bind(body=value, name=name))
         bindings.given = {name: given for name, given in bindings.given.items() if name not in gone} | new
         bindings.assigned = bindings.assigned - new.keys() | self._uses.assigned
         return commands
@@ -84,10 +85,12 @@ class Supply:
                 return Given(copy_of(mount, *self._listed[mount.name], cache, run, self._desk), mount.source)
             volume, path = volume_of(mount, cached=True)
             folder = f"{volume.path}/{path}".rstrip("/")
-            (answer,) = cache.ask(self._desk.call, "look", cache.pods[:1], path=folder, volume=volume.path).values()
-            if not answer.header["is_mounted"]:
+            (answer,) = cache.ask(
+                self._desk.call, CheckVolume(path=folder, volume=volume.path), cache.pods[:1]
+            ).values()
+            if not answer.is_mounted:
                 raise StoreError("this run's pods started without it", "Run the cell that starts the run again")
-            if answer.header["is_empty"]:
+            if answer.is_empty:
                 raise StoreError(f"{mount.location} is empty, or is no folder", "Check the path")
             return Given(folder, mount.source)
 

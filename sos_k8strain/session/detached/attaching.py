@@ -10,8 +10,8 @@ from sos_k8strain.core.errors import CellError, DataError, Interrupted, PoolErro
 from sos_k8strain.core.lifecycle import Lifecycle, Outcome, RunState
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks.layout import ranks_of
+from sos_k8strain.runtime.protocol.commands import Interrupt, SetIdle
 from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
-from sos_k8strain.runtime.protocol.wire import frame
 from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.store_context import StoreContext
@@ -34,7 +34,7 @@ def take_over(found: DiscoveredRun, cwd: Path, call: Call, *, gives_way: bool = 
         pool.token = awaited(call, "the pool's token", pool.group.token)
         run.recorder.learn_keys(pool.token)
         run.take_over(found.pool.running, call, gives_way=gives_way)
-        pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.record.idle))
+        pool.ask_the_living(call, "the pods to answer", SetIdle(idle=run.record.idle))
     except BaseException:
         pool.close(call.screen)
         raise
@@ -107,7 +107,7 @@ def let_go(run: Run, call: Call, *, keep_warm: bool = False) -> None:
     try:
         if not (keep_warm or run.record.stay_warm or pool.down or run.status.state is RunState.TAKEN):
             with contextlib.suppress(PoolError, Interrupted), call.tidying():
-                pool.ask_the_living(call, "the pods to answer", frame("linger", idle=BRIEFEST_IDLE))
+                pool.ask_the_living(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
     finally:
         run.detach()
         pool.close(call.screen)
@@ -117,14 +117,14 @@ def stop(run: Run, call: Call) -> None:
     """The agents end themselves, so that their pods, logs and results stay."""
     pool = run.pool
     with call.wait("the ranks to stop", _STOP_SECONDS, NO_ANSWER) as wait:
-        pool.send_all(frame("interrupt", cause="user"))
+        pool.send_all(Interrupt(cause="user"))
         run.await_stop(call, wait)
     if not run.home.salvage(call):
         raise TransferError("The ranks have stopped, but their pods are kept for the sake of output_dir.")
     run.end("%stop ended it", call)
     with call.wait("the pods to end", _STOP_SECONDS, NO_ANSWER) as wait:
         pool.idle = 0
-        pool.send_all(frame("linger", idle=0))
+        pool.send_all(SetIdle(idle=0))
         while len(pool.lost) < len(pool.labels):
             wait.tick()
             pool.listen()

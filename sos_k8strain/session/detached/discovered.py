@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 from sos_k8strain.backends.contract import FoundPool
 from sos_k8strain.backends.probing import peek
@@ -15,6 +13,7 @@ from sos_k8strain.core.lifecycle import Outcome, RunState, Status
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.runtime.protocol.exit_record import read_mark
+from sos_k8strain.runtime.protocol.run_status import RunStatus
 
 _THREADS = 8
 
@@ -26,7 +25,7 @@ class DiscoveredRun:
     site: RunSpec  # with which it was found
 
     @functools.cached_property
-    def states(self) -> dict[str, Mapping[str, Any]]:
+    def states(self) -> dict[str, RunStatus]:
         """By pod. Slow the first time."""
         token = ""
         with contextlib.suppress(K8sTrainError):  # as when the pool is just being removed
@@ -37,14 +36,14 @@ class DiscoveredRun:
 
     @property
     def status(self) -> Status:
-        if any(state.get("run") not in (None, self.record.name) for state in self.states.values()):
+        if any(state.run not in (None, self.record.name) for state in self.states.values()):
             return Status(RunState.ENDED, Outcome.REPLACED)
-        words = [state["status"] for state in self.states.values()]
+        words = [state.status for state in self.states.values()]
         return status_words.from_agents(words, is_watched=self.is_watched, has_pods=bool(self.pool.running))
 
     def held_run(self) -> "DiscoveredRun":
         """The last record is not the pods' run if the start that stored it was then refused."""
-        names = [state.get("run") for state in self.states.values()]
+        names = [state.run for state in self.states.values()]
         record = next((record for record in reversed(self.pool.records) if record.name in names), self.record)
         held = DiscoveredRun(record, self.pool, self.site)
         vars(held)["states"] = self.states
@@ -52,27 +51,27 @@ class DiscoveredRun:
 
     @property
     def seconds(self) -> float:
-        return max(float(state.get("seconds", 0)) for state in self.states.values())
+        return max(state.seconds for state in self.states.values())
 
     @property
     def has_begun(self) -> bool:
         """Whether any pod is known to have had a cell."""
-        return any(state.get("cell") for state in self.states.values())
+        return any(state.cell for state in self.states.values())
 
     @property
     def is_watched(self) -> bool:
         """Whether a kernel is attached to it, or waiting for it."""
-        return any(state.get("watched") for state in self.states.values())
+        return any(state.watched for state in self.states.values())
 
-    def _state(self, token: str, label: str) -> Mapping[str, Any]:
+    def _state(self, token: str, label: str) -> RunStatus:
         group = self.pool.group
         if label in self.pool.running:
             with contextlib.suppress(OSError, K8sTrainError):
                 return peek(group, label, token)
         with contextlib.suppress(K8sTrainError):
             marks = [read_mark(line.partition(" ")[2]) for line in group.log(label, 1)]
-            if marks and marks[-1] and "status" in marks[-1]:
+            if marks and isinstance(marks[-1], RunStatus):
                 return marks[-1]
             if label not in self.pool.running:
-                return {"status": "lost"}
-        return {"status": "unreachable"}
+                return RunStatus(status="lost")
+        return RunStatus(status="unreachable")

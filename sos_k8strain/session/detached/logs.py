@@ -7,7 +7,7 @@ from typing import IO
 from sos_k8strain.core import phrases
 from sos_k8strain.core.lifecycle import Outcome
 from sos_k8strain.frameworks.layout import ranks_of
-from sos_k8strain.runtime.protocol.exit_record import read_mark
+from sos_k8strain.runtime.protocol.exit_record import RunStart, read_mark
 from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.output.journal import Journal
 
@@ -35,8 +35,8 @@ def _own_part(found: DiscoveredRun, label: str) -> tuple[IO[str], bool]:
     is_inside, starts = found.status.outcome is not Outcome.REPLACED, 0
     for line in found.pool.group.log(label):
         text = line.partition(" ")[2]
-        if (mark := read_mark(text)) and "status" not in mark:
-            is_inside = mark.get("run") == found.record.name
+        if isinstance(mark := read_mark(text), RunStart):
+            is_inside = mark.run == found.record.name
             if not starts:
                 file.seek(0)
                 file.truncate()

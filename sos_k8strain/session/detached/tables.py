@@ -60,7 +60,7 @@ def status_of(found: DiscoveredRun) -> str:
     if found.status.outcome is Outcome.REPLACED:
         return f"{headline}\nAnother run has replaced it. `%logs {record.name}` shows its output."
     rows = [
-        (label, str(state["status"]), pool.running[label].name if label in pool.running else str(pool.exits[label]))
+        (label, state.status, pool.running[label].name if label in pool.running else str(pool.exits[label]))
         for label, state in found.states.items()
     ]
     word = status_words.for_discovered_run(found.status)

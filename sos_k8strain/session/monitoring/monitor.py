@@ -3,12 +3,13 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from sos_k8strain.core.board import Curve
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.core.usage import Use
 from sos_k8strain.frameworks.layout import RankPlan
+from sos_k8strain.runtime.protocol.commands import UsageScope
+from sos_k8strain.runtime.protocol.run_status import RunStatus
 from sos_k8strain.session.monitoring import limits
 from sos_k8strain.session.monitoring.rates import Paces
 from sos_k8strain.session.monitoring.samples import Sample, samples_in
@@ -20,10 +21,10 @@ _JUDGING_SECONDS = 1.0  # of the cell's time; each judgement looks at every pod
 _MOST_UNREAD = 1000
 
 
-def scope_of(spec: RunSpec, *, in_pods: bool) -> dict[str, bool]:
+def scope_of(spec: RunSpec, *, in_pods: bool) -> UsageScope:
     """Which counters the agents may take for their pods' own."""
     on_host = spec.host_network or any(patch.get("spec", {}).get("hostNetwork") for patch in spec.pod_patches)
-    return {"container": in_pods, "network": in_pods and not on_host}
+    return UsageScope(container=in_pods, network=in_pods and not on_host)
 
 
 class Monitor:
@@ -42,11 +43,11 @@ class Monitor:
         self._judged_at = 0.0
 
     @classmethod
-    def of_peeks(cls, ranks: Sequence[RankPlan], states: Mapping[str, Mapping[str, Any]]) -> "Monitor":
+    def of_peeks(cls, ranks: Sequence[RankPlan], states: Mapping[str, RunStatus]) -> "Monitor":
         """For a run that this kernel does not follow. `states` are by pod."""
         monitor = cls(ranks)
         for pod, state in states.items():
-            monitor.hear(pod, 1, state.get("usage"))
+            monitor.hear(pod, 1, state.usage)
         monitor.digest()
         return monitor
 

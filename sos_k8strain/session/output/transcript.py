@@ -10,7 +10,7 @@ from collections.abc import Callable
 from sos_k8strain.core import phrases
 from sos_k8strain.core.screen import Display, Screen
 from sos_k8strain.frameworks.layout import RankPlan
-from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.runtime.protocol import events
 from sos_k8strain.runtime.system.lines import Labeller
 from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.output.metrics import Metrics
@@ -56,8 +56,8 @@ class Transcript:
         self._sources.clear()
         self.on_text(self.journal.add("attempt", f"[{note}]\n"))
 
-    def add_output(self, rank: RankPlan, event: Frame) -> None:
-        stream, seconds = event.header["stream"], event.header["at"]
+    def add_output(self, rank: RankPlan, event: events.Output) -> None:
+        stream, seconds = event.stream, event.at
         if stream == "metrics":
             self.metrics.add_logged(rank.rank, event.body, seconds)
             return
@@ -72,17 +72,15 @@ class Transcript:
         if finished := redrawing.feed(text):
             self._labellers[stream].feed_text(key[1], finished)
 
-    def add_display(self, event: Frame) -> None:
-        fields = event.header
+    def add_display(self, event: events.Display) -> None:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
-            name = None if fields["name"] is None else str(fields["name"])
-            display = Display(fields["kind"], dict(json.loads(event.body)), name, bool(fields.get("wait")))
+            display = Display(event.kind, dict(json.loads(event.body)), event.name, event.wait)
             if display.kind == "result":
                 self._result = display  # shown last, below what other ranks are still printing
             elif self._has_room_for(display, len(event.body)):
                 self.gather(open_lines=True)
                 if display.kind == "update":  # only the last of a batch would be seen
-                    self._queue = [each for each in self._queue if not _is_update(each, name)]
+                    self._queue = [each for each in self._queue if not _is_update(each, event.name)]
                 self._queue.append(display)
 
     def add_gap(self, pod: str) -> None:

@@ -3,7 +3,8 @@
 import threading
 from collections import deque
 
-from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.runtime.protocol.events import AgentEvent
+from sos_k8strain.session.pool.notices import Notice
 
 _LIMIT = 16 << 20
 _OVERHEAD = 1000  # memory that an event takes beside its body
@@ -14,20 +15,20 @@ class Inbox:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._events: deque[tuple[str, Frame]] = deque()
+        self._events: deque[tuple[str, AgentEvent | Notice]] = deque()
         self._size = 0
 
     @property
     def full(self) -> bool:
         return self._size > _LIMIT
 
-    def put(self, pod: str, event: Frame) -> None:
+    def put(self, pod: str, event: AgentEvent | Notice) -> None:
         with self._changed:
             self._events.append((pod, event))
-            self._size += len(event.body) + _OVERHEAD
+            self._size += _OVERHEAD + (len(event.body) if isinstance(event, AgentEvent) else 0)
             self._changed.notify()
 
-    def take_all(self, timeout: float) -> deque[tuple[str, Frame]]:
+    def take_all(self, timeout: float) -> deque[tuple[str, AgentEvent | Notice]]:
         with self._changed:
             if not self._events:
                 self._changed.wait(timeout)

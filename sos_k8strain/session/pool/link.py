@@ -5,19 +5,25 @@ import select
 import socket
 import threading
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sos_k8strain.backends.contract import PodGroup
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.runtime.protocol import exit_record
+from sos_k8strain.runtime.protocol.connection import Ack, Goodbye, Hello, Leaving, Refused, Seen, Welcome
+from sos_k8strain.runtime.protocol.events import AgentEvent
+from sos_k8strain.runtime.protocol.messages import MalformedMessage
+from sos_k8strain.runtime.protocol.receiving import from_agent
+from sos_k8strain.runtime.protocol.requests import A_co, Command, Ticket
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
-from sos_k8strain.runtime.protocol.wire import PROTOCOL, TAKEN, Frame, FrameReader, frame
+from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader
 from sos_k8strain.session.pool.inbox import Inbox
+from sos_k8strain.session.pool.notices import Connected, Disconnected, ExitRecordFound, Lost, OutputGap
 
 _RETRY_SECONDS = (0.02, 5.0)
 _FULL_INBOX_SECONDS = 0.02
-_FAREWELL_LINES = 1000  # a node counts a long line once for every 8 or 16 KiB
+_EXIT_RECORD_LINES = 1000  # a node counts a long line once for every 8 or 16 KiB
 
 
 class Credentials(NamedTuple):
@@ -32,10 +38,10 @@ class _Unanswered(TimeoutError):
 
 
 class Link:
-    """Besides the agent's events it posts its own: `up`, `down`, `gap`, `farewell` and, last of all, `lost`."""
+    """Besides the agent's events it posts notices of its own."""
 
     def __init__(self, group: PodGroup, pod: str, credentials: Credentials, inbox: Inbox) -> None:
-        """One that takes over must be `up` before it is given a command, because it goes on with the last one's ids."""
+        """One that attaches must be connected before it is given a command, as it continues the last one's ids."""
         self.is_displaced = False
         self._group = group
         self._pod = pod
@@ -44,7 +50,7 @@ class Link:
         self._doubted_at: float | None = None
         self._inbox = inbox
         self._lock = threading.Lock()
-        self._untaken: dict[int, Frame] = {}
+        self._untaken: dict[int, Command[Any]] = {}
         self._last_command = 0
         self._last_event = 0
         self._retry_delay = _RETRY_SECONDS[0]
@@ -55,13 +61,13 @@ class Link:
         self._thread = threading.Thread(target=self._serve, name=f"k8strain link {pod}", daemon=True)
         self._thread.start()
 
-    def send(self, command: Frame) -> int:
-        """Never blocks. Returns the number that a reply will carry."""
+    def send(self, command: Command[A_co]) -> Ticket[A_co]:
+        """Never blocks."""
         with self._lock:
             self._last_command += 1
-            self._untaken[self._last_command] = command.with_fields(id=self._last_command)
+            self._untaken[self._last_command] = command.replace(id=self._last_command)
             self._wake()
-            return self._last_command
+            return Ticket(command, self._last_command)
 
     def await_goodbye(self, deadline: float) -> None:
         self._thread.join(max(deadline - time.monotonic(), 0))
@@ -79,7 +85,7 @@ class Link:
 
     def _serve(self) -> None:
         ended = self._stay_connected()
-        self._inbox.put(self._pod, frame("lost", exit=ended, unheard=time.time() - self._heard_on))
+        self._inbox.put(self._pod, Lost(ended, unheard=time.time() - self._heard_on))
         with self._lock:
             self._alarm.close()
             self._alarm_button.close()
@@ -90,8 +96,10 @@ class Link:
                 with contextlib.closing(self._group.connect(self._pod)) as stream:
                     if ended := self._converse(stream):
                         return ended
+            except MalformedMessage as error:  # a new connection would only replay it
+                return PodExit(ExitKind.FAILED, f"sent {error}, and was given up")
             except Exception as error:  # whatever a sign-in plugin raises, it is no reason to give up the pod
-                self._inbox.put(self._pod, frame("down", reason=str(error)))
+                self._inbox.put(self._pod, Disconnected(str(error)))
                 if not self._closed.is_set() and (ended := self._exit_after(error)):
                     return ended
                 self._closed.wait(self._retry_delay)
@@ -112,24 +120,24 @@ class Link:
                 ended if self._doubted_at and time.monotonic() - self._doubted_at >= TIMEOUTS.unresponsive_pod else None
             )
         if ended.kind is not ExitKind.DELETED:
-            self._read_farewell()
+            self._read_exit_record()
         return ended
 
-    def _read_farewell(self) -> None:
+    def _read_exit_record(self) -> None:
         """What happened while there was no connection, from the log of a pod that has ended since."""
         with contextlib.suppress(Exception):  # a cell that is not seen to end leaves the log where it is
-            lines = (line.partition(" ")[2] for line in self._group.log(self._pod, _FAREWELL_LINES))
+            lines = (line.partition(" ")[2] for line in self._group.log(self._pod, _EXIT_RECORD_LINES))
             if found := exit_record.read(lines, self._token):
-                self._last_event = found.state["since"] if self._takes_over else self._last_event
-                self._inbox.put(self._pod, frame("farewell", **found.state))
+                self._last_event = found.status.since if self._takes_over else self._last_event
+                self._inbox.put(self._pod, ExitRecordFound(found.status))
                 for event in found.events:
-                    if event.header["seq"] > self._last_event:
+                    if event.seq > self._last_event:
                         self._deliver(event)
 
     def _converse(self, stream: Stream) -> PodExit | None:
         """Returns why the pod has ended, if that has come out."""
-        hello = frame("hello", protocol=PROTOCOL, token=self._token, holder=self._holder, after=self._last_event)
-        stream.send(hello.with_fields(take=self._takes_over, gives_way=self._gives_way).pack())
+        hello = Hello(protocol=PROTOCOL, token=self._token, holder=self._holder, after=self._last_event)
+        stream.send(hello.replace(take=self._takes_over, yields=self._gives_way).pack())
         reader = FrameReader()
         sent: int | None = None  # nothing is sent until the agent says how far it has come
         heard_at = time.monotonic()
@@ -144,34 +152,34 @@ class Link:
                 heard_at = time.monotonic()
             elif time.monotonic() - heard_at >= TIMEOUTS.silence:
                 raise (_Unanswered if sent is None else TimeoutError)(f"nothing heard for {TIMEOUTS.silence:.0f} s")
-            while message := reader.pop():
-                if message.type == "refused":
-                    self.is_displaced = message.header["reason"] == TAKEN
-                    return PodExit(ExitKind.TAKEN if self.is_displaced else ExitKind.REFUSED, message.header["reason"])
-                if message.type == "leaving":
+            for message in map(from_agent, iter(reader.pop, None)):
+                if isinstance(message, Refused):
+                    self.is_displaced = message.code == "taken"
+                    return PodExit(ExitKind.TAKEN if self.is_displaced else ExitKind.REFUSED, message.reason)
+                if isinstance(message, Leaving):
                     return self._group.exit_of(self._pod)
                 self._heard_on = time.time()
-                if message.type == "welcome":
+                if isinstance(message, Welcome):
                     sent = self._take_welcome(message)
-                if message.type in ("welcome", "ack"):
+                if isinstance(message, Welcome | Ack):
                     with self._lock:
-                        self._untaken = {id: each for id, each in self._untaken.items() if id > message.header["id"]}
-                    stream.send(frame("seen", seq=self._last_event).pack())
-                else:
+                        self._untaken = {id: each for id, each in self._untaken.items() if id > message.id}
+                    stream.send(Seen(seq=self._last_event).pack())
+                elif isinstance(message, AgentEvent):
                     self._deliver(message)
         if self._says_goodbye and sent is not None:
-            stream.send(frame("goodbye").pack())
-            while all(message.type != "goodbye" for message in iter(reader.pop, None)):
+            stream.send(Goodbye().pack())
+            while not any(isinstance(from_agent(frame), Goodbye) for frame in iter(reader.pop, None)):
                 reader.feed(stream.receive())
         return None
 
-    def _take_welcome(self, welcome: Frame) -> int:
+    def _take_welcome(self, welcome: Welcome) -> int:
         if self._takes_over:
             with self._lock:
-                self._last_command, self._last_event = welcome.header["id"], welcome.header["after"]
+                self._last_command, self._last_event = welcome.id, welcome.after
         self._takes_over, self._retry_delay, self._doubted_at = None, _RETRY_SECONDS[0], None
-        self._inbox.put(self._pod, frame("up"))
-        return int(welcome.header["id"])
+        self._inbox.put(self._pod, Connected())
+        return welcome.id
 
     def _send_after(self, sent: int, stream: Stream) -> int:
         with self._lock:
@@ -191,8 +199,8 @@ class Link:
             self._alarm.recv(4096)
         return bool(ready - {self._alarm.fileno()})
 
-    def _deliver(self, event: Frame) -> None:
-        if event.header["seq"] > self._last_event + 1:
-            self._inbox.put(self._pod, frame("gap"))
-        self._last_event = event.header["seq"]
+    def _deliver(self, event: AgentEvent) -> None:
+        if event.seq > self._last_event + 1:
+            self._inbox.put(self._pod, OutputGap())
+        self._last_event = event.seq
         self._inbox.put(self._pod, event)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from sos_k8strain.backends.contract import Pod, PodGroup
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
@@ -17,12 +17,17 @@ from sos_k8strain.core.errors import CellError, K8sTrainError, PoolError, RunLos
 from sos_k8strain.core.lifecycle import Event, Lifecycle
 from sos_k8strain.core.screen import Screen
 from sos_k8strain.frameworks.layout import Host
+from sos_k8strain.runtime.protocol.commands import Discard, KeepAlive, Prepare, Recall
+from sos_k8strain.runtime.protocol.events import AgentEvent
+from sos_k8strain.runtime.protocol.messages import MalformedMessage
+from sos_k8strain.runtime.protocol.requests import A_co, Command, Reply, Ticket
+from sos_k8strain.runtime.protocol.run_status import Folders, RunStatus
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
-from sos_k8strain.runtime.protocol.wire import Frame, frame
 from sos_k8strain.session.base.background import REQUEST_ADVICE, REQUEST_SECONDS, Background
 from sos_k8strain.session.base.call import TICK_SECONDS, Call, Wait
 from sos_k8strain.session.pool.inbox import Inbox
 from sos_k8strain.session.pool.link import Credentials, Link
+from sos_k8strain.session.pool.notices import Connected, Disconnected, ExitRecordFound, Lost, Notice
 
 T = TypeVar("T")
 
@@ -37,18 +42,6 @@ _GOODBYE_SECONDS = 2.0
 class Copy(NamedTuple):
     folders: Mapping[str, str]  # by pod
     source: Path | None  # None for a value
-
-
-class Folders(NamedTuple):
-    """An agent's own, its run's output_dir, and the one that shipped files lie below."""
-
-    root: str
-    output: str
-    workspace: str
-
-    @classmethod
-    def told_in(cls, fields: Mapping[str, Any]) -> "Folders":
-        return cls(*(str(fields.get(key, "/")) for key in cls._fields))
 
 
 class Pool:
@@ -70,13 +63,13 @@ class Pool:
         self.lifecycle: Lifecycle | None = None  # of its latest run
         self.idle = 0.0
         self.active_at = time.monotonic()
-        self.listener: Callable[[str, Frame], None] = lambda pod, event: None
+        self.listener: Callable[[str, AgentEvent | Notice], None] = lambda pod, event: None
         self.token = secrets.token_hex(32)
         self._inbox = Inbox()
         self._links: dict[str, Link] = {}
         self._greeted: set[str] = set()
-        self.farewells: dict[str, Mapping[str, Any]] = {}
-        self._replies: dict[tuple[str, int], Frame] = {}
+        self.farewells: dict[str, RunStatus] = {}
+        self._replies: dict[tuple[str, int], Reply] = {}
         # One thread, so that a removal comes after a creation that was interrupted.
         self._requests = Background()
         self._closing = threading.Lock()
@@ -104,9 +97,7 @@ class Pool:
             self._require_open()
             self._links = {label: Link(self.group, label, credentials, self._inbox) for label in self.labels}
 
-    def take_over(
-        self, run: str, pods: Mapping[str, Pod], call: Call, *, gives_way: bool
-    ) -> dict[str, Mapping[str, Any]]:
+    def take_over(self, run: str, pods: Mapping[str, Pod], call: Call, *, gives_way: bool) -> dict[str, RunStatus]:
         """Replays each pod's latest cell to the listener, and returns where it stands. Pods may have ended."""
         self.connect(pods, takes_over=run, gives_way=gives_way)
         with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
@@ -119,54 +110,50 @@ class Pool:
                 raise CellError(f"{run} cannot be reached: {pod} {ended}. %runs shows what the pods hold.")
         if len(self.lost) < len(self.labels) and not gives_way:
             self.request(call, "the cluster to note who holds the pods", self.group.claim)
-        states = self.ask_the_living(call, "the run's output", frame("recall")) | self.farewells
-        self.folders = {pod: Folders.told_in(states.get(pod, {})) for pod in self.labels}
+        states = self.ask_the_living(call, "the run's output", Recall()) | self.farewells
+        self.folders = {pod: states.get(pod, Folders()) for pod in self.labels}
         return states
 
-    def ask_the_living(self, call: Call, what: str, command: Frame) -> dict[str, Mapping[str, Any]]:
+    def ask_the_living(self, call: Call, what: str, command: Command[A_co]) -> dict[str, A_co]:
         asked = {pod: self.send(pod, command) for pod in self.labels if pod not in self.lost}
         answers = {}
-        for pod, number in asked.items():
+        for pod, ticket in asked.items():
             with contextlib.suppress(RunLost):
-                answers[pod] = self.collect(call, what, {pod: number})[pod].header
-        return dict(answers)
+                answers[pod] = self.collect(call, what, {pod: ticket})[pod]
+        return answers
 
     def prepare(self, call: Call, idle: float) -> dict[str, Host]:
         """Checks that every agent answers, and learns what a new run needs to know."""
         self._replies.clear()  # to requests that were interrupted
         self.active_at = time.monotonic()
-        asked = {
-            pod: self.send(pod, frame("prepare", idle=idle, ballast=self.pods[pod].ballast)) for pod in self.labels
-        }
+        asked = {pod: self.send(pod, Prepare(idle=idle, eviction_file=self.pods[pod].ballast)) for pod in self.labels}
         answers = self.collect(call, "the pods to answer", asked)
         self.idle = idle
         for pod, answer in answers.items():
-            self.folders[pod] = Folders.told_in(answer.header)
-            self.shipped |= {name: 0 for name in answer.header["altered"] if name in self.shipped}
-        for key in {key for answer in answers.values() for key in answer.header["changed"]} & self.copies.keys():
+            self.folders[pod] = answer
+            self.shipped |= {name: 0 for name in answer.changed_files if name in self.shipped}
+        for key in {key for answer in answers.values() for key in answer.changed_copies} & self.copies.keys():
             del self.copies[key]
             call.screen.note("The last run wrote into the read-only copy of a Path. Those changes are dropped.")
         return {
-            pod: Host(
-                self.pods[pod].address, *(answer.header[key] for key in ("port", "cpus", "machine", "spare_ports"))
-            )
+            pod: Host(self.pods[pod].address, answer.port, answer.cpus, answer.machine, answer.spare_ports)
             for pod, answer in answers.items()
         }
 
-    def send(self, pod: str, command: Frame) -> int:
+    def send(self, pod: str, command: Command[A_co]) -> Ticket[A_co]:
         return self._links[pod].send(command)
 
-    def send_all(self, command: Frame) -> dict[str, int]:
+    def send_all(self, command: Command[A_co]) -> dict[str, Ticket[A_co]]:
         self.active_at = time.monotonic()
         return {pod: link.send(command) for pod, link in self._links.items()}
 
     def discard(self, keys: set[str]) -> None:
         if held := [key for key in keys if self.copies.pop(key, None)]:
-            self.send_all(frame("discard", keys=held))
+            self.send_all(Discard(keys=held))
 
     def collect(
-        self, call: Call, what: str, asked: Mapping[str, int], limit: float = ANSWER_SECONDS
-    ) -> dict[str, Frame]:
+        self, call: Call, what: str, asked: Mapping[str, Ticket[A_co]], limit: float = ANSWER_SECONDS
+    ) -> dict[str, A_co]:
         with call.wait(what, limit, NO_ANSWER) as wait:
             while (answers := self.answers(asked)) is None:
                 wait.what = what + self.trouble()
@@ -174,17 +161,14 @@ class Pool:
                 self.listen()
         return answers
 
-    def answers(self, asked: Mapping[str, int]) -> dict[str, Frame] | None:
+    def answers(self, asked: Mapping[str, Ticket[A_co]]) -> dict[str, A_co] | None:
         """The replies to commands, once all are in."""
-        if awaited := {pod for pod, number in asked.items() if (pod, number) not in self._replies}:
+        if awaited := {pod for pod, ticket in asked.items() if (pod, ticket.id) not in self._replies}:
             if awaited & self.lost.keys():
                 raise RunLost(self.loss())
             return None
-        answers = {pod: self._replies.pop((pod, number)) for pod, number in asked.items()}
-        for pod, answer in answers.items():
-            if "error" in answer.header:
-                raise PoolError(f"{pod} failed: {answer.header['error']}. Mend that, and run the cell again.")
-        return answers
+        replies = {pod: self._replies.pop((pod, ticket.id)) for pod, ticket in asked.items()}
+        return {pod: _answer_in(reply, asked[pod], pod) for pod, reply in replies.items()}
 
     def listen(self) -> None:
         """Waits a moment for events, as part of work that keeps the pool from being idle."""
@@ -193,19 +177,19 @@ class Pool:
 
     def catch_up(self, timeout: float = 0) -> None:
         for pod, event in self._inbox.take_all(timeout):
-            if event.type == "reply":
-                self._replies[pod, event.header["to"]] = event
-            elif event.type == "farewell":
-                self.farewells[pod] = event.header
-            elif event.type == "up":
+            if isinstance(event, Reply):
+                self._replies[pod, event.to] = event
+            elif isinstance(event, ExitRecordFound):
+                self.farewells[pod] = event.status
+            elif isinstance(event, Connected):
                 self._greeted.add(pod)
                 self.down.pop(pod, None)
-            elif event.type == "down":
-                self.down[pod] = event.header["reason"]
-            elif event.type == "lost":
+            elif isinstance(event, Disconnected):
+                self.down[pod] = event.reason
+            elif isinstance(event, Lost):
                 self.down.pop(pod, None)
-                self.lost[pod] = event.header["exit"]
-                self.unheard = max(self.unheard, event.header["unheard"])
+                self.lost[pod] = event.exit
+                self.unheard = max(self.unheard, event.unheard)
                 if self.lifecycle and self.lost[pod].kind is ExitKind.TAKEN:
                     self.lifecycle.apply(Event.TAKEN, reason=str(self.lost[pod]))
             self.listener(pod, event)
@@ -268,8 +252,17 @@ class Pool:
     def _keep_warm(self) -> None:
         """An agent whose own ranks have finished cannot know that the rest of the pool is still at work."""
         if self.idle and time.monotonic() - self.active_at > min(self.idle / 4, TIMEOUTS.heartbeat):
-            self.send_all(frame("keep"))
+            self.send_all(KeepAlive())
 
     def _require_open(self) -> None:
         if self.closed:
             raise RunLost("its pods were released")
+
+
+def _answer_in(reply: Reply, ticket: Ticket[A_co], pod: str) -> A_co:
+    if reply.error is not None:
+        raise PoolError(f"{pod} failed: {reply.error}. Fix that, and run the cell again.")
+    try:
+        return ticket.read(reply)
+    except MalformedMessage as error:
+        raise PoolError(f"{pod} sent {error}. Run %release, and then the cell again.") from None

@@ -8,10 +8,11 @@ from sos_k8strain.core.board import State
 from sos_k8strain.core.errors import Interrupted, PoolError, RunLost
 from sos_k8strain.core.lifecycle import Event, Lifecycle, Outcome
 from sos_k8strain.frameworks.layout import RankPlan
-from sos_k8strain.runtime.agent.local_ranks import STRAGGLER_SECONDS
+from sos_k8strain.runtime.protocol.commands import Interrupt, Proceed
+from sos_k8strain.runtime.protocol.lifetimes import STRAGGLER_SECONDS
 from sos_k8strain.runtime.protocol.rank_role import START_PATIENCE_SECONDS
+from sos_k8strain.runtime.protocol.requests import Answer, Ticket
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
-from sos_k8strain.runtime.protocol.wire import frame
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.monitoring.monitor import Monitor
 from sos_k8strain.session.output.transcript import Transcript
@@ -21,7 +22,7 @@ from sos_k8strain.session.run.progress import Progress
 
 _UNHEARD_STOP_SECONDS = 12.0  # the user has interrupted, and some pod gives no sign
 IS_DETACHED = "it is detached"
-Asked = list[Mapping[str, int]]  # commands whose reply may be an error
+Asked = list[Mapping[str, Ticket[Answer]]]  # commands whose reply may be an error
 _STATES: dict[str, State] = {"finished": "finished", "interrupted": "interrupted", "stuck": "ended"}
 
 
@@ -45,7 +46,7 @@ class Execution:
         self._pool = pool
         self._lifecycle = lifecycle
         self._ranks = ranks
-        self._proceeding: Mapping[str, int] = {}
+        self._proceeding: Mapping[str, Ticket[Answer]] = {}
         self._heard_at = 0.0  # on a slow link, word that a cell has stopped comes behind all of its output
 
     def hear_from(self, rank: int) -> None:
@@ -160,7 +161,7 @@ class Execution:
             if not self._interrupt_sent and (user_at or (failed_at and now - failed_at > STRAGGLER_SECONDS)):
                 self._interrupt_sent = True
                 self._lifecycle.apply(Event.INTERRUPT_SENT)
-                pool.send_all(frame("interrupt", cause="failure" if failed_at else "user"))
+                pool.send_all(Interrupt(cause="failure" if failed_at else "user"))
             if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
                 raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
             if not pool.down:
@@ -180,7 +181,7 @@ class Execution:
         """Does so once the starters serve. Until then, returns what is awaited."""
         if self._starters and not self._starters & self.busy and not self.has_trouble:
             self._starters.clear()
-            self._proceeding = self._pool.send_all(frame("proceed"))
+            self._proceeding = self._pool.send_all(Proceed())
         labels = [self._ranks[rank].label for rank in sorted(self._starters & self.busy or self._starters)]
         return f"{phrases.listing(labels)} to start serving" if labels else ""
 

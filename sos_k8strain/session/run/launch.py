@@ -22,8 +22,8 @@ from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.core.user import this_user
 from sos_k8strain.frameworks.layout import lay_out
-from sos_k8strain.runtime.agent.local_ranks import LAST_GRACE_SECONDS
-from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.protocol.commands import SetIdle
+from sos_k8strain.runtime.protocol.lifetimes import LAST_GRACE_SECONDS
 from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
@@ -251,7 +251,7 @@ class Launch:
         try:
             run.hand_over(code, call)
             if not spec.stay_warm:
-                run.pool.ask_the_living(call, "the pods to answer", frame("linger", idle=BRIEFEST_IDLE))
+                run.pool.ask_the_living(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
         except BaseException as error:
             run.give_up(call, error)
             raise

@@ -2,12 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CodeFailed, Interrupted, K8sTrainError
+from sos_k8strain.runtime.protocol.events import Done, Exited
 
 _HINTS = {
     "SIGKILL": ", which often means that memory ran out",
@@ -42,41 +43,40 @@ class Ending:
         return self.kind in ("died", "stuck")
 
 
-def ending_of(label: str, report: Mapping[str, Any]) -> Ending:
-    """From a `done` or an `exited`."""
-    limit = f"its pod's limit is {phrases.size(report['memory'])}; raise %memory=" if report.get("memory") else ""
-    shortage = (limit or "no limit is set, and the machine had none left") if report.get("starved") else ""
-    ending = _from_done(label, report) if report["type"] == "done" else _from_exit(label, report, shortage)
-    kind = "died" if report.get("late") else ending.kind  # a server's code has failed, and it takes no other
-    return dataclasses.replace(
-        ending, kind=kind, cause=report["cause"], shortage=shortage, serves=bool(report.get("serves"))
-    )
+def ending_of(label: str, report: Done | Exited) -> Ending:
+    limit = f"its pod's limit is {phrases.size(report.memory_limit)}; raise %memory=" if report.memory_limit else ""
+    shortage = (limit or "no limit is set, and the machine had none left") if report.out_of_memory else ""
+    ending = _from_done(label, report) if isinstance(report, Done) else _from_exit(label, report, shortage)
+    kind = (
+        "died" if isinstance(report, Done) and report.late else ending.kind
+    )  # a server's code has failed, and it takes no other
+    return dataclasses.replace(ending, kind=kind, cause=report.cause, shortage=shortage, serves=report.serves)
 
 
-def _from_done(label: str, report: Mapping[str, Any]) -> Ending:
-    if refused := report["refused"]:
+def _from_done(label: str, report: Done) -> Ending:
+    if refused := report.refused:
         lines = (f"{name} cannot be used in the ranks: {reason}." for name, reason in refused.items())
         message = "\n".join([*lines, "The cell did not run. Such a name is unset until you %get it again."])
         return Ending(label, "raised", "an input was refused", "TransferError", message, f"TransferError: {message}")
-    if (error := report["error"]) is None:
+    if (error := report.error) is None:
         return Ending(label, "finished")
-    name, message, place = error["name"], error["message"], error["place"]
-    if report["cause"] and name == "KeyboardInterrupt":
+    name, message, place = error.name, error.message, error.place
+    if report.cause and name == "KeyboardInterrupt":
         return Ending(label, "interrupted", f"interrupted at {place}", place=place)
     summary = f"{name} at {place}: " + phrases.excerpt(message.partition("\n")[0], 200)
-    return Ending(label, "raised", summary.rstrip(": "), name, message, error["traceback"], place, error["code"])
+    return Ending(label, "raised", summary.rstrip(": "), name, message, error.traceback, place, error.code)
 
 
-def _from_exit(label: str, report: Mapping[str, Any], shortage: str) -> Ending:
-    code, signal = report["code"], report["signal"]
-    place = f" at {report['place']}" if report.get("place") else ""
-    if report["stuck"]:
+def _from_exit(label: str, report: Exited, shortage: str) -> Ending:
+    code, signal = report.code, report.signal
+    place = f" at {report.place}" if report.place else ""
+    if report.stuck:
         return Ending(label, "stuck", f"ended, because it did not stop when interrupted{place and f'; it was{place}'}")
     if signal == "SIGKILL" and shortage:
         return Ending(label, "died", f"ran out of memory and was killed: {shortage}", exit_code=128 - code)
     if code < 0:
-        hint = "" if signal == "SIGKILL" and report["starved"] is False else _HINTS.get(signal, "")
-        summary, stack = f"killed by {signal or -code}{place}{hint}", report.get("traceback", "")
+        hint = "" if signal == "SIGKILL" and report.out_of_memory is False else _HINTS.get(signal or "", "")
+        summary, stack = f"killed by {signal or -code}{place}{hint}", report.traceback
         return Ending(label, "died", summary, stack=stack, exit_code=128 - code, is_fault=signal in _FROM_OUTSIDE)
     return Ending(label, "died", f"its process exited with code {code}", exit_code=code or 1)
 

@@ -8,6 +8,7 @@ from sos_k8strain.core.lifecycle import RunState
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.codec import VALUE_LIMIT, CodecError, Encoded, encode
 from sos_k8strain.runtime.codec.variables import EncodedValue, mapped, pack
+from sos_k8strain.runtime.protocol.queries import AskValue
 from sos_k8strain.runtime.rank.saving import SAVED_EACH, SAVED_IN_ALL
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.run.run import Run
@@ -67,27 +68,25 @@ def _of_every_rank(run: Run, expression: str, call: Call) -> EncodedValue:
 
 def _ask(run: Run, ranks: list[RankPlan], expression: str, call: Call) -> list[EncodedValue]:
     run.results.evaluated |= not expression.isidentifier()
-    answers = run.ask(ranks, "value", expression, call)
+    answers = run.ask(ranks, AskValue(text=expression), call)
     for rank, answer in zip(ranks, answers, strict=True):
         who = rank.label if len(ranks) > 1 else "the lead rank"
-        if answer.header.get("unset"):
+        if answer.unset:
             guess = phrases.nearest(expression, run.results.names, cutoff=0.75)
             advice = f"Did you mean {guess}" if guess and guess != expression else "Run the cell that sets it"
             raise TransferError(f"{who} has no such variable. {advice}{'?' * advice.startswith('Did')}")
-        if "refusal" in answer.header:
-            raise TransferError(f"on {who}, " * (len(ranks) > 1) + answer.header["refusal"])
-    if sum(answer.header.get("size", len(answer.body)) for answer in answers) > VALUE_LIMIT:
+        if answer.refusal is not None:
+            raise TransferError(f"on {who}, " * (len(ranks) > 1) + answer.refusal)
+    if sum(answer.size or len(answer.body) for answer in answers) > VALUE_LIMIT:
         raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Save it to a file and send its Path")
     parcels = []
-    for rank, (fields, data) in zip(ranks, answers, strict=True):
-        if "file" not in fields:
-            parcels.append(EncodedValue(data, fields["paths"]))
+    for rank, answer in zip(ranks, answers, strict=True):
+        if answer.file is None:
+            parcels.append(EncodedValue(answer.body, answer.paths))
         elif run.pool.group.shares_files:
-            parcels.append(EncodedValue(mapped(fields["file"]), fields["paths"], file=fields["file"]))
+            parcels.append(EncodedValue(mapped(answer.file), answer.paths, file=answer.file))
         else:
             parcels.append(
-                EncodedValue(
-                    read_value(run.pool, rank.pod, fields["file"], fields["size"], expression, call), fields["paths"]
-                )
+                EncodedValue(read_value(run.pool, rank.pod, answer.file, answer.size, expression, call), answer.paths)
             )
     return parcels

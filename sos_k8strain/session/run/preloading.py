@@ -5,19 +5,19 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sos_k8strain.cell.imports import imports_of
 from sos_k8strain.cell.prologue import Step, prologue_of, variables_named_in
 from sos_k8strain.core import phrases
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks import FRAMEWORKS, PRELOADABLE, Preloadable
+from sos_k8strain.runtime.protocol.commands import PreloadPlan
 from sos_k8strain.session.transfer.modules import resolve
 
 
 @dataclass(frozen=True)
 class Preload:
-    plan: dict[str, Any] | None  # for the agents
+    plan: PreloadPlan | None  # for the agents
     advice: str = ""  # how more could be preloaded
 
 
@@ -32,16 +32,16 @@ def plan_preload(spec: RunSpec, code: str, roots: Sequence[Path], modules: Seque
         statements.pop()  # no import follows
     packages = dict.fromkeys(_package(each.split()[1]) for each in statements if not each.startswith("os."))
     mentioned = variables_named_in(code).union(*(_read(file)[1] for file in modules if file.suffix == ".py"))
-    plan = {
-        "statements": statements,
-        "late": [name for package in packages for name in safe[package].late],
-        "mentioned": sorted(mentioned - variables_named_in("\n".join(statements))),
-        "per_run": framework.per_run,
-        "files": [file for package in packages for file in safe[package].files],
-        "folders": [str(root) for root in roots],
-        "own_folders": sorted(each for each in imports_of(code).folders if each.startswith("/")),
-        "refusal": "packages were installed for this run" if installs else None,
-    }
+    plan = PreloadPlan(
+        statements=statements,
+        late=[name for package in packages for name in safe[package].late],
+        mentioned=sorted(mentioned - variables_named_in("\n".join(statements))),
+        per_run=framework.per_run,
+        files=[file for package in packages for file in safe[package].files],
+        folders=[str(root) for root in roots],
+        own_folders=sorted(each for each in imports_of(code).folders if each.startswith("/")),
+        refusal="packages were installed for this run" if installs else None,
+    )
     wanted = {name for name in map(_package, imports_of(code).modules) if name in safe and not safe[name].by_each_rank}
     missed = sorted(wanted - packages.keys())
     if not missed or not obstacle:

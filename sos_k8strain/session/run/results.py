@@ -1,7 +1,7 @@
 """What the ranks report at the end of a cell, besides how it ended."""
 
 from sos_k8strain.runtime.codec.variables import EncodedValue
-from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.runtime.protocol.events import Done
 
 
 class Results:
@@ -18,12 +18,12 @@ class Results:
         self.pip_lines: dict[tuple[str, ...], None] = {}  # those that worked
         self.copy_written = False
 
-    def add(self, pod: str, done: Frame) -> None:
-        self.copy_written |= done.header["wrote"]
-        self.pip_lines |= dict.fromkeys(map(tuple, done.header["pip_lines"]))
-        self.refused.update(done.header["refused"])
-        if done.header["names"] is not None:
-            self.lead_pod, self.origin, self.names = pod, done.header["origin"], done.header["names"]
+    def add(self, pod: str, done: Done) -> None:
+        self.copy_written |= done.wrote_to_copy
+        self.pip_lines |= dict.fromkeys(map(tuple, done.pip_lines))
+        self.refused.update(done.refused)
+        if done.names is not None:
+            self.lead_pod, self.origin, self.names = pod, done.origin, list(done.names)
         start = 0
-        for name, (size, paths) in done.header["saved"].items():
+        for name, (size, paths) in done.saved.items():
             self.saved[name] = EncodedValue(done.body[start : (start := start + size)], paths)

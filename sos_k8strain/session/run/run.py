@@ -13,12 +13,15 @@ from sos_k8strain.core.lifecycle import Event, Lifecycle, Outcome, RunState, Sta
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks.layout import RankPlan
-from sos_k8strain.runtime.agent.folder import OUTPUT
-from sos_k8strain.runtime.agent.local_ranks import GRACE_SECONDS
-from sos_k8strain.runtime.protocol.wire import Frame, frame
+from sos_k8strain.runtime.protocol.commands import End, Execute, Interrupt, KeepAlive, Move, Start
+from sos_k8strain.runtime.protocol.events import AgentEvent, Display, Done, Exited, Output, RankEvent, Usage
+from sos_k8strain.runtime.protocol.lifetimes import GRACE_SECONDS
+from sos_k8strain.runtime.protocol.paths import OUTPUT
+from sos_k8strain.runtime.protocol.queries import Query, R_co
 from sos_k8strain.session.base.call import Call, Wait
 from sos_k8strain.session.monitoring.monitor import Monitor, scope_of
 from sos_k8strain.session.output.transcript import Transcript
+from sos_k8strain.session.pool.notices import Notice, OutputGap
 from sos_k8strain.session.pool.pool import ANSWER_SECONDS, Pool
 from sos_k8strain.session.recording.recorder import Recorder
 from sos_k8strain.session.run import hints, outcome, warnings
@@ -132,27 +135,31 @@ class Run:
         pool.listener = self._hear
         self.recorder.listen_to(self.transcript)
         pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
-        command = frame(
-            "start", run=self.name, world_size=len(self.ranks), attempt=self.record.attempt, copies=sorted(pool.copies)
-        )
-        command = command.with_fields(preload=preload.plan, cwd=str(cwd), shared=pool.group.shares_files)
-        pulses = list(dict.fromkeys(rank.liveness_address for rank in self.ranks if rank.liveness_address))
-        command = command.with_fields(key=secrets.token_hex(16), pulses=pulses if len(pool.labels) > 1 else [])
-        command = command.with_fields(
-            alarms=list(dict.fromkeys(rank.abort_address for rank in self.ranks if rank.abort_address))
-        )
-        command = command.with_fields(usage=scope_of(self.spec, in_pods=not pool.group.shares_files))
-        self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
-        on_wire = {"rank_role": "duty", "liveness_address": "pulse", "abort_address": "alarm"}
-        sent = [{on_wire.get(key, key): each for key, each in dataclasses.asdict(rank).items()} for rank in self.ranks]
-        plans = {pod: [rank for rank in sent if rank["pod"] == pod] for pod in pool.labels}
+        liveness_addresses = list(dict.fromkeys(rank.liveness_address for rank in self.ranks if rank.liveness_address))
         place = self.home.place
+        command = Start(
+            run=self.name,
+            world_size=len(self.ranks),
+            ranks=[],
+            attempt=self.record.attempt,
+            copies=sorted(pool.copies),
+            preload=preload.plan,
+            cwd=str(cwd),
+            shared=pool.group.shares_files,
+            output=place.in_pod,
+            key=secrets.token_hex(16),
+            liveness_addresses=liveness_addresses if len(pool.labels) > 1 else [],
+            abort_addresses=list(dict.fromkeys(rank.abort_address for rank in self.ranks if rank.abort_address)),
+            usage=scope_of(self.spec, in_pods=not pool.group.shares_files),
+        )
+        self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
+        specs = {pod: [rank.spec for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
         asked = {
-            pod: pool.send(pod, command.with_fields(ranks=ranks, **place.start_fields(self.record, pod)))
-            for pod, ranks in plans.items()
+            pod: pool.send(pod, command.replace(ranks=ranks, log_copy=place.log_copy(self.record, pod)))
+            for pod, ranks in specs.items()
         }
         for pod, folders in pool.folders.items():
-            pool.folders[pod] = folders._replace(output=place.in_pod or f"{folders.root}/{OUTPUT}")
+            pool.folders[pod] = folders.replace(output=place.in_pod or f"{folders.root}/{OUTPUT}")
         if not place.as_output:
             self._unanswered = [asked]
             return
@@ -164,12 +171,12 @@ class Run:
         self.pool.listener, self.saw_it_all = self._hear, False
         self.recorder.listen_to(self.transcript)
         states = self.pool.take_over(self.name, pods, call, gives_way=gives_way)
-        self.cells = max([1, *(int(state["cell"]) for state in states.values())])
-        self._execution.seconds = max((float(state["seconds"]) for state in states.values()), default=0)
+        self.cells = max([1, *(state.cell for state in states.values())])
+        self._execution.seconds = max((state.seconds for state in states.values()), default=0)
         self.recorder.begin_cell(self.cells, self._execution.seconds)
         self.monitor.cell = self.cells
         for rank in self.ranks:
-            if rank.pod in states and states[rank.pod]["cell"] < self.cells:
+            if rank.pod in states and states[rank.pod].cell < self.cells:
                 self._execution.settle(rank.rank, outcome.never_began(rank.label))
                 self._missed_its_cell = True
                 if rank.pod == self.results.lead_pod:
@@ -179,7 +186,7 @@ class Run:
         """Only a change is passed on, so that a cell's own chdir lasts."""
         if self.folders != (cwd, imports):
             self.folders = (cwd, imports)
-            self.pool.send_all(frame("move", cwd=str(cwd), imports=str(imports), shared=self.pool.group.shares_files))
+            self.pool.send_all(Move(cwd=str(cwd), imports=str(imports), shared=self.pool.group.shares_files))
 
     def execute(self, code: Code, call: Call, advise: Callable[[Ending], str] = lambda _: "") -> None:
         """Returns when every rank has finished the cell or gone."""
@@ -214,8 +221,8 @@ class Run:
         for pod, commands in code.delivery.commands.items():
             for command in commands:
                 self.pool.send(pod, command)
-        command = frame("execute", code.text.encode(), file=code.file, number=self.cells, timeout=code.timeout)
-        asked = self.pool.send_all(command.with_fields(lead=self.lead and self.lead.rank, echo=code.echo))
+        execute = Execute(body=code.text.encode(), file=code.file, number=self.cells, timeout=code.timeout)
+        asked = self.pool.send_all(execute.replace(lead=self.lead and self.lead.rank, echo=code.echo))
         unanswered, self._unanswered = [*self._unanswered, asked], []
         return unanswered
 
@@ -269,7 +276,7 @@ class Run:
         finally:
             self.seconds += execution.seconds
             if execution.seconds > _BRIEF_SECONDS:
-                pool.send_all(frame("keep"))  # the idle time counts from here in every pod
+                pool.send_all(KeepAlive())  # the idle time counts from here in every pod
         if execution.busy:
             raise RunLost(pool.loss())
         if self.results.copy_written:
@@ -296,15 +303,15 @@ class Run:
         self.fault = None if is_final or pool.may_have_finished or not pool.lost else pool.loss()
 
     def ask(
-        self, ranks: Sequence[RankPlan], what: str, text: str, call: Call, limit: float = ANSWER_SECONDS
-    ) -> list[Frame]:
+        self, ranks: Sequence[RankPlan], query: Query[R_co], call: Call, limit: float = ANSWER_SECONDS
+    ) -> list[R_co]:
         """Between cells. All are asked at once, because an expression may be a collective."""
-        question = frame("ask", what=what, text=text, pickles=self.pickles)
-        asked = [{rank.pod: self.pool.send(rank.pod, question.with_fields(rank=rank.rank))} for rank in ranks]
+        query, what = query.replace(pickles=self.pickles), query.text or query.constants["what"]
+        asked = [{rank.pod: self.pool.send(rank.pod, query.replace(rank=rank.rank))} for rank in ranks]
         try:
-            return [answer for each in asked for answer in self.pool.collect(call, text or what, each, limit).values()]
+            return [answer for each in asked for answer in self.pool.collect(call, what, each, limit).values()]
         except (Interrupted, PoolError):
-            self.pool.send_all(frame("interrupt", cause=None))
+            self.pool.send_all(Interrupt(cause=None))
             raise
 
     def warning(self) -> str:
@@ -320,7 +327,7 @@ class Run:
             if state is RunState.UNRESPONSIVE:
                 pass
             elif pool.lost:
-                pool.send_all(frame("interrupt", cause="failure"))  # the survivors' files settle, and their pods idle
+                pool.send_all(Interrupt(cause="failure"))  # the survivors' files settle, and their pods idle
                 if not self.home.salvage(call):
                     keeps_pods, self.fault = True, None  # a retry would start from older files
             else:
@@ -336,7 +343,7 @@ class Run:
 
     @property
     def _may_have_finished_unseen(self) -> bool:
-        had_the_cell = self.cells > 0 and all(state["cell"] == self.cells for state in self.pool.farewells.values())
+        had_the_cell = self.cells > 0 and all(state.cell == self.cells for state in self.pool.farewells.values())
         return had_the_cell and self.pool.may_have_finished and bool(self._execution.busy)
 
     def _while_running(self, call: Call) -> None:
@@ -356,38 +363,38 @@ class Run:
         if self.pool.down:
             return
         with contextlib.suppress(PoolError, Interrupted), call.tidying():
-            asked = self.pool.send_all(frame("end", grace=grace))
+            asked = self.pool.send_all(End(grace=grace))
             for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
-                self.home.notice(pod, answer.header["has_output"])
+                self.home.notice(pod, answer.has_output)
 
-    def _hear(self, pod: str, event: Frame) -> None:
-        fields, execution = event.header, self._execution
-        if event.type == "gap":
+    def _hear(self, pod: str, event: AgentEvent | Notice) -> None:
+        if isinstance(event, OutputGap):
             self.transcript.add_gap(pod)
-        if event.type == "usage" and fields.get("run") == self.name:
-            self.monitor.hear(pod, fields.get("cell"), fields.get("samples"))
-            return
-        if fields.get("run") != self.name or "rank" not in fields:
-            return
-        rank = self.ranks[fields["rank"]]
-        execution.hear_from(rank.rank)
-        if fields.get("serves"):
+        elif isinstance(event, Usage) and event.run == self.name:
+            self.monitor.hear(pod, event.cell, event.samples)
+        elif isinstance(event, RankEvent) and event.run == self.name and 0 <= event.rank < len(self.ranks):
+            self._execution.hear_from(event.rank)
+            if isinstance(event, Output):
+                self.transcript.add_output(self.ranks[event.rank], event)
+            elif isinstance(event, Display):
+                self.transcript.add_display(event)
+            elif isinstance(event, Done | Exited):
+                self._hear_ending(pod, self.ranks[event.rank], event)
+
+    def _hear_ending(self, pod: str, rank: RankPlan, event: Done | Exited) -> None:
+        execution = self._execution
+        if event.serves:
             self.servers.add(rank.rank)
             self.pool.has_servers = True
-        if event.type == "output":
-            self.transcript.add_output(rank, event)
-        elif event.type == "display":
-            self.transcript.add_display(event)
-        elif event.type == "exited" or fields.get("late"):
-            ending = self.dead.setdefault(rank.rank, outcome.ending_of(rank.label, fields))
+        if isinstance(event, Exited) or event.late:
+            ending = self.dead.setdefault(rank.rank, outcome.ending_of(rank.label, event))
             self.broken = True
-            if fields.get("earlier"):
+            if event.earlier:
                 execution.busy.discard(rank.rank)
             else:
                 execution.settle(rank.rank, ending)
-        elif event.type == "done" and execution.file in (None, fields["file"]):  # a farewell repeats the last cell's
-            execution.settle(rank.rank, outcome.ending_of(rank.label, fields))
+        elif execution.file in (None, event.file):  # an exit record repeats the last cell's
+            execution.settle(rank.rank, outcome.ending_of(rank.label, event))
             self.results.add(pod, event)
             self.home.lead_pods.add(self.results.lead_pod)
-        if "has_output" in fields:
-            self.home.notice(pod, fields["has_output"])
+        self.home.notice(pod, event.has_output)

@@ -7,7 +7,7 @@ from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core.errors import Interrupted, K8sTrainError, PoolError
 from sos_k8strain.core.job_status import RUNNING, JobStatus
 from sos_k8strain.core.spec import RunSpec
-from sos_k8strain.runtime.protocol.wire import frame
+from sos_k8strain.runtime.protocol.commands import Interrupt, SetIdle
 from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.detached.discovered import DiscoveredRun
@@ -40,6 +40,6 @@ def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call
     with call.tidying():
         if run.is_busy:  # nothing else would stop the ranks of the pods that are left
             with contextlib.suppress(PoolError, Interrupted):
-                run.pool.send_all(frame("interrupt", cause="failure"))
-                run.pool.ask_the_living(call, "the pods to answer", frame("linger", idle=run.pool.idle))
+                run.pool.send_all(Interrupt(cause="failure"))
+                run.pool.ask_the_living(call, "the pods to answer", SetIdle(idle=run.pool.idle))
         return awaited(call, "the cluster to note how the run ended", lambda: supervisor.amend(change))

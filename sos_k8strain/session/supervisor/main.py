@@ -146,7 +146,7 @@ class _Duty:
         attempt = standing.attempt
         if standing.pool:
             found = find_attempt(self._supervisor.name, attempt, self._spec, self._call)
-            if found and all(state.get("cell") for state in found.states.values()):  # a predecessor got that far
+            if found and all(state.cell for state in found.states.values()):  # a predecessor got that far
                 self._amend(lambda old: old.but(phase=RUNNING, message=""))
                 return
             self._remove(standing.pool)
@@ -233,10 +233,10 @@ class _Duty:
 
     def _give_way(self, found: DiscoveredRun) -> None:
         """For as long as a kernel follows the run."""
-        group, pod = found.pool.group, next(label for label, state in found.states.items() if state.get("watched"))
+        group, pod = found.pool.group, next(label for label, state in found.states.items() if state.watched)
         token = group.token()
         with contextlib.suppress(OSError):
-            while peek(group, pod, token).get("watched"):
+            while peek(group, pod, token).watched:
                 self._pause(_LOOK_SECONDS / 2)
 
     def _pause(self, seconds: float) -> None:

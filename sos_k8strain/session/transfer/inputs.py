@@ -9,7 +9,8 @@ from pathlib import Path
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
 from sos_k8strain.runtime.codec.variables import EncodedValue, pack
-from sos_k8strain.runtime.protocol.wire import INLINE_LIMIT, Frame, frame
+from sos_k8strain.runtime.protocol.commands import Bind
+from sos_k8strain.runtime.protocol.wire import INLINE_LIMIT
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.staging import stage_paths, stage_value
@@ -29,10 +30,10 @@ class Delivery:
     """Inputs whose content is in the pods, ready to be bound in ranks."""
 
     inputs: Mapping[str, Input]
-    commands: Mapping[str, list[Frame]]  # by pod
+    commands: Mapping[str, list[Bind]]  # by pod
     copies: frozenset[str]
 
-    def followed_by(self, commands: list[Frame]) -> "Delivery":
+    def followed_by(self, commands: list[Bind]) -> "Delivery":
         return Delivery(self.inputs, {pod: own + commands for pod, own in self.commands.items()}, self.copies)
 
 
@@ -90,7 +91,7 @@ class Inputs:
     def deliver(self, bound: Mapping[str, Input], pool: Pool, call: Call) -> Delivery:
         """Readies the inputs that ranks with these `bound` do not have yet."""
         inputs = self.newer_than(bound)
-        commands: dict[str, list[Frame]] = {pod: [] for pod in pool.labels}
+        commands: dict[str, list[Bind]] = {pod: [] for pod in pool.labels}
         copies: set[str] = set()
         for name, value in inputs.items():
             data, paths, *_ = value.parcel or EncodedValue(b"")
@@ -106,7 +107,7 @@ class Inputs:
                 call.screen.note(f"{name}: there is nothing at {absent}, so the ranks get that path unchanged.")
             for pod, queue in commands.items():
                 queue.append(
-                    frame("bind", b"" if files else bytes(data), name=name, paths=places[pod], file=files.get(pod))
+                    Bind(body=b"" if files else bytes(data), name=name, paths=places[pod], file=files.get(pod))
                 )
         pool.discard({bound[name].key for name in inputs if name in bound} - copies)
         return Delivery(inputs, commands, frozenset(copies))

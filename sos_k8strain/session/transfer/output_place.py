@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import OUTPUT_MOUNT, Output, RunSpec
-from sos_k8strain.runtime.agent.log_writer import kept_stem
-from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
+from sos_k8strain.runtime.protocol.commands import LogCopy
+from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER, kept_stem
 
 HOME_FOLDER = "k8strain-output"
 
@@ -28,10 +27,10 @@ class OutputPlace:
     def as_output(self) -> Output | None:
         return self.claim or (Output(str(self.home)) if self.in_pod or self.is_synced else None)
 
-    def start_fields(self, record: RunRecord, pod: str) -> dict[str, Any]:
+    def log_copy(self, record: RunRecord, pod: str) -> LogCopy | None:
         folder = self.in_pod and os.path.join(self.in_pod, KEPT_FOLDER, record.name)
-        keep = {"folder": folder, "stem": kept_stem(pod, record.attempt), "record": record.to_json()}
-        return {"output": self.in_pod, "keep": keep if self.keeps_log else None}
+        copy = LogCopy(folder=folder, stem=kept_stem(pod, record.attempt), record=record.to_json())
+        return copy if self.keeps_log else None
 
 
 def folder_of(output: Output, cwd: Path) -> Path:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 
 from sos_k8strain.core import phrases
-from sos_k8strain.runtime.protocol.wire import Frame
+from sos_k8strain.runtime.protocol.requests import A_co, Ticket
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import ANSWER_SECONDS, NO_ANSWER, Pool
 
@@ -12,15 +12,15 @@ BATCH_BYTES = 1 << 19
 BATCH_PIECES = 500
 _IN_FLIGHT = 8  # keeps a distant cluster busy, and bounds the memory of kernel and agent
 
-Sent = tuple[Mapping[str, int], int]  # each pod's number for a command, and the bytes that it moves
+Sent = tuple[Mapping[str, Ticket[A_co]], int]  # each pod's ticket for a command, and the bytes that it moves
 
 
 def answers_to(
-    batches: Iterator[Sent], pool: Pool, call: Call, what: str, total: int
-) -> Generator[dict[str, Frame], None, None]:
+    batches: Iterator[Sent[A_co]], pool: Pool, call: Call, what: str, total: int
+) -> Generator[dict[str, A_co], None, None]:
     """Taking a batch from `batches` must send it."""
     arrived = 0
-    in_flight: deque[Sent] = deque()
+    in_flight: deque[Sent[A_co]] = deque()
     with call.wait(what, ANSWER_SECONDS, NO_ANSWER) as wait:
         while True:
             while len(in_flight) < _IN_FLIGHT and (batch := next(batches, None)):

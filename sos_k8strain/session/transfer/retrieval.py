@@ -1,7 +1,6 @@
 """Copies files from a pod to this machine. Every name and size comes from the pod, so none is trusted."""
 
 import contextlib
-import json
 import os
 import shutil
 from collections.abc import Generator, Iterator, Sequence
@@ -10,15 +9,13 @@ from typing import NamedTuple
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import TransferError
-from sos_k8strain.runtime.protocol.wire import frame
-from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, Entry
+from sos_k8strain.runtime.protocol.commands import Content, Entry, ListFiles, ReadFiles, ReadPiece
+from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT
 from sos_k8strain.runtime.system.trees import mark
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.atomic import Arrival, write_whole
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
-
-_Piece = tuple[str, int, int, int | None]  # a path in the pod, an offset, a size, and the file's version
 
 
 class TooMuch(TransferError):
@@ -89,9 +86,9 @@ class Retriever:
         for entry in self._list(pod, remote, local, None, call):
             self._copied[local / entry.name] = _Copied(pod, remote / entry.name, entry, mark(str(local / entry.name)))
 
-    def _list(self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call) -> list[Entry]:
-        asked = {pod: self._pool.send(pod, frame("list", path=str(remote), limit=limit))}
-        return _read_listing(self._pool.collect(call, f"the list of {local.name}", asked)[pod].body)
+    def _list(self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call) -> Sequence[Entry]:
+        asked = {pod: self._pool.send(pod, ListFiles(path=str(remote), limit=limit))}
+        return _checked(self._pool.collect(call, f"the list of {local.name}", asked)[pod].entries)
 
     def _is_current(self, path: Path, entry: Entry) -> bool:
         """An edit here stands until the pod's file changes."""
@@ -146,16 +143,16 @@ def read_value(pool: Pool, pod: str, file: str, size: int, what: str, call: Call
     return b"".join(filter(None, parts))
 
 
-def _cut(path: str, size: int, version: int | None) -> Iterator[_Piece]:
+def _cut(path: str, size: int, version: int | None) -> Iterator[ReadPiece]:
     for offset in range(0, size or 1, BATCH_BYTES):
         yield path, offset, min(BATCH_BYTES, size - offset), version
 
 
 def _read(
-    pool: Pool, pod: str, pieces: Sequence[_Piece], what: str, call: Call, *, remove: bool = False
+    pool: Pool, pod: str, pieces: Sequence[ReadPiece], what: str, call: Call, *, remove: bool = False
 ) -> Generator[memoryview | None, None, None]:
     """Each piece's content, in order; None where its file has changed."""
-    groups: list[list[_Piece]] = []
+    groups: list[list[ReadPiece]] = []
     sizes: list[int] = []
     for piece in pieces:
         if not groups or sizes[-1] >= BATCH_BYTES or len(groups[-1]) >= BATCH_PIECES:
@@ -163,20 +160,19 @@ def _read(
             sizes.append(0)
         groups[-1].append(piece)
         sizes[-1] += piece[2]
-    sent: Iterator[Sent] = (
-        ({pod: pool.send(pod, frame("read", pieces=group, remove=remove and group is groups[-1]))}, size)
+    sent: Iterator[Sent[Content]] = (
+        ({pod: pool.send(pod, ReadFiles(pieces=group, remove=remove and group is groups[-1]))}, size)
         for group, size in zip(groups, sizes, strict=True)
     )
     with contextlib.closing(answers_to(sent, pool, call, what, sum(sizes))) as replies:
         for answers, group in zip(replies, groups, strict=True):
-            rest, changed = memoryview(answers[pod].body), set(answers[pod].header["changed"])
+            rest, changed = memoryview(answers[pod].body), set(answers[pod].changed)
             for index, (_, _, length, _) in enumerate(group):
                 yield None if index in changed or len(rest) < length else rest[:length]
                 rest = rest[0 if index in changed else length :]
 
 
-def _read_listing(body: bytes) -> list[Entry]:
-    entries = [Entry(*each) for each in json.loads(body)]
+def _checked(entries: Sequence[Entry]) -> Sequence[Entry]:
     for name, size, _ in entries:
         first, *parts = name.split("/")
         if first != "." or {"", ".", ".."} & set(parts) or "\0" in name or (size or 0) < 0:

@@ -9,8 +9,9 @@ from pathlib import Path
 from sos_k8strain.cell.requirements import local_paths, split_arguments
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError
-from sos_k8strain.runtime.agent.workspace import bytecode_of
-from sos_k8strain.runtime.storage.exports import Entry, version_of
+from sos_k8strain.runtime.protocol.commands import Entry, Stage
+from sos_k8strain.runtime.storage.exports import version_of
+from sos_k8strain.runtime.system.trees import bytecode_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.modules import local_modules
@@ -63,7 +64,9 @@ class Shipment:
         withdrawn = [name for name in gone if _version(name) != pool.shipped[name]]
         if changed or withdrawn:
             executable = [entry.name for entry in changed if os.access("/" + entry.name, os.X_OK)]
-            send_files(pool, "sync", Path("/"), changed, _SUBJECT, call, executable=executable, withdrawn=withdrawn)
+            send_files(
+                pool, Stage(key="sync", executable=executable, withdrawn=withdrawn), Path("/"), changed, _SUBJECT, call
+            )
             pool.shipped = {name: version for name, version in pool.shipped.items() if name not in withdrawn}
             pool.shipped |= {entry.name: entry.version for entry in changed}
         if changed:
@@ -86,7 +89,9 @@ class PackedShipment(Shipment):
     def send(self, pool: Pool, call: Call) -> None:
         if entries := list(survey(self._files, self._root)):
             executable = [entry.name for entry in entries if os.access(self._root / entry.name, os.X_OK)]
-            send_files(pool, "sync", self._root, entries, _SUBJECT, call, executable=executable, withdrawn=[])
+            send_files(
+                pool, Stage(key="sync", executable=executable, withdrawn=[]), self._root, entries, _SUBJECT, call
+            )
 
 
 def survey(paths: Iterable[Path], root: Path = Path("/")) -> Iterator[Entry]:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import TransferError
-from sos_k8strain.runtime.agent.folder import COPIES
-from sos_k8strain.runtime.protocol.wire import frame
-from sos_k8strain.runtime.storage.exports import Entry, version_of
+from sos_k8strain.runtime.protocol.commands import Entry, Stage, Staged
+from sos_k8strain.runtime.protocol.paths import COPIES
+from sos_k8strain.runtime.storage.exports import version_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Copy, Pool
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
@@ -23,7 +23,7 @@ def stage_paths(pool: Pool, contents: Mapping[str, Survey], variable: str, call:
     sent = []
     for content in contents.values():
         if content.key not in pool.copies:
-            folders = send_files(pool, content.key, content.source.parent, content.entries, variable, call)
+            folders = send_files(pool, Stage(key=content.key), content.source.parent, content.entries, variable, call)
             pool.copies[content.key] = Copy(folders, content.source)
             sent.append(content)
     if sent:
@@ -43,7 +43,7 @@ def stage_value(pool: Pool, key: str, data: bytes | memoryview, variable: str, c
             pool.copies[key] = Copy(_write_here(pool, key, data), None)
     if key not in pool.copies:
         pieces = (("value", memoryview(data)[at : at + BATCH_BYTES]) for at in range(0, len(data), BATCH_BYTES))
-        pool.copies[key] = Copy(_send(pool, key, pieces, len(data), variable, call, {}), None)
+        pool.copies[key] = Copy(_send(pool, Stage(key=key), pieces, len(data), variable, call), None)
     return {pod: f"{folder}/value" for pod, folder in pool.copies[key].folders.items()}
 
 
@@ -59,17 +59,14 @@ def _write_here(pool: Pool, key: str, data: bytes | memoryview) -> dict[str, str
     return folders
 
 
-def send_files(
-    pool: Pool, key: str, root: Path, entries: Sequence[Entry], what: str, call: Call, **last_fields: object
-) -> dict[str, str]:
+def send_files(pool: Pool, stage: Stage, root: Path, entries: Sequence[Entry], what: str, call: Call) -> dict[str, str]:
+    """`stage` says where they go. Returns that folder in each pod."""
     total = sum(entry.size or 0 for entry in entries)
-    return _send(pool, key, _read(root, entries, what), total, what, call, last_fields)
+    return _send(pool, stage, _read(root, entries, what), total, what, call)
 
 
-def _send(
-    pool: Pool, key: str, pieces: Iterable[_Piece], total: int, what: str, call: Call, last_fields: Mapping[str, object]
-) -> dict[str, str]:
-    def batches() -> Iterator[Sent]:
+def _send(pool: Pool, stage: Stage, pieces: Iterable[_Piece], total: int, what: str, call: Call) -> dict[str, str]:
+    def batches() -> Iterator[Sent[Staged]]:
         names: list[tuple[str, int | None]] = []
         parts: list[bytes | memoryview] = []
         size, first = 0, True
@@ -78,16 +75,13 @@ def _send(
             parts.append(piece or b"")
             size += len(parts[-1])
             if size >= BATCH_BYTES or len(names) >= BATCH_PIECES:
-                yield (
-                    pool.send_all(frame("stage", b"".join(parts), key=key, pieces=names, first=first, last=False)),
-                    size,
-                )
+                yield pool.send_all(Stage(body=b"".join(parts), key=stage.key, pieces=names, first=first)), size
                 names, parts, size, first = [], [], 0, False
-        last = frame("stage", b"".join(parts), key=key, pieces=names, first=first, last=True, **last_fields)
+        last = stage.replace(body=b"".join(parts), pieces=names, first=first, last=True)
         yield pool.send_all(last), size
 
     *_, last_answers = answers_to(batches(), pool, call, what, total)
-    return {pod: answer.header["folder"] for pod, answer in last_answers.items()}
+    return {pod: answer.folder for pod, answer in last_answers.items()}
 
 
 def _read(root: Path, entries: Sequence[Entry], what: str) -> Iterator[_Piece]:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import TransferError
-from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, Entry, walk
+from sos_k8strain.runtime.protocol.commands import Entry
+from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, walk
 
 SIZE_LIMIT = 1 << 30
 PATH_LIMIT = 100  # each is a copy of its own

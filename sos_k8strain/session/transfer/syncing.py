@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import K8sTrainError, TransferError
-from sos_k8strain.runtime.agent.folder import KEPT
-from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
+from sos_k8strain.runtime.protocol.commands import Stage
+from sos_k8strain.runtime.protocol.paths import KEPT, KEPT_FOLDER
 from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, walk
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
@@ -46,7 +46,7 @@ class Syncer:
         if len(entries) > ENTRY_LIMIT:
             raise TransferError(f"{folder} holds over {ENTRY_LIMIT:,} files. Put %output on a claim.")
         if entries:
-            send_files(self._pool, "output", folder, entries, "output_dir", call, times=times)
+            send_files(self._pool, Stage(key="output", times=times), folder, entries, "output_dir", call)
             self._retriever.take_as_copied(self._lead, self._remote, folder, call)
             amount = phrases.files([entry.size for entry in entries if entry.size is not None])
             call.screen.note(f"output_dir: copied {folder} ({amount}) to {phrases.each_pod(len(self._pool.labels))}.")

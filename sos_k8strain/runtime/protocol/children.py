@@ -1,0 +1,52 @@
+"""The messages that stay inside a pod: between the agent and a rank, and between it and the fork server."""
+
+from collections.abc import Mapping, Sequence
+from typing import Optional
+
+from .messages import Message
+
+
+class RunCell(Message, type="execute"):
+    file: str
+    echo: bool = False
+    lead: bool = False
+    watched: Sequence[str] = []  # late modules, to report if they have been imported
+    setup: str = ""
+    waits: bool = False  # for the servers
+    instead: Optional[str] = None  # code to run in place of the cell
+
+
+class Serving(Message, type="serving"):
+    """A framework's server is ready, so the cell does not wait for its rank."""
+
+
+class ForkServerCommand(Message):
+    fds: int = 0  # how many descriptors come with it
+
+
+class Preload(ForkServerCommand, type="preload"):
+    statements: Sequence[str]
+
+
+class Preloaded(Message, type="preloaded"):
+    effective: Sequence[str] = []  # the statements that loaded or set something
+    reads: Sequence[str] = []  # variables
+    names: Sequence[str] = []  # of the packages that it loaded, or looked for
+    files: Sequence[str] = []
+    problem: Optional[str] = None  # why it must never be forked
+
+
+class Fork(ForkServerCommand, type="fork"):
+    """Comes with the socket on which the new process is to report."""
+
+
+class Forked(Message, type="born"):
+    pid: int
+
+
+class BecomeRank(ForkServerCommand, type="become"):
+    """Comes with a rank's socket and pipes."""
+
+    environ: Mapping[str, str] = {}
+    reads: Sequence[str] = []  # variables that the late modules have read
+    late: Sequence[str] = []

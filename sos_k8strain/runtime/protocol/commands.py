@@ -1,0 +1,184 @@
+"""The kernel's commands about runs, cells and files, each after its answer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, NamedTuple, Optional
+
+from .rank_role import RankRole
+from .requests import Answer, Command
+from .run_status import Folders, RunStatus
+from .structs import OMIT_DEFAULT, Spelled, Struct
+
+Address = tuple[str, int]
+ReadPiece = tuple[str, int, int, Optional[int]]  # a path, an offset, a size, and the version that was listed
+
+
+class Prepared(Folders):
+    port: int
+    cpus: float
+    machine: str
+    spare_ports: Sequence[int] = []
+    changed_copies: Annotated[Sequence[str], Spelled("changed")] = []
+    changed_files: Annotated[Sequence[str], Spelled("altered")] = []  # of the shipped ones
+
+
+class Prepare(Command[Prepared], type="prepare"):
+    idle: float
+    eviction_file: Annotated[Optional[str], Spelled("ballast")] = None  # to overfill at the end
+
+
+class Staged(Answer):
+    folder: Annotated[str, OMIT_DEFAULT] = ""  # once the copy is whole
+
+
+class Stage(Command[Staged], type="stage"):
+    """The body is the pieces' content."""
+
+    key: str
+    pieces: Sequence[tuple[str, Optional[int]]] = []  # a name and a size, or None for a folder
+    first: bool = False
+    last: bool = False
+    times: Annotated[Optional[Mapping[str, int]], OMIT_DEFAULT] = None  # with these, the files go to output_dir
+    withdrawn: Annotated[Optional[Sequence[str]], OMIT_DEFAULT] = None  # with these, they go to the workspace
+    executable: Sequence[str] = []
+
+
+class Discard(Command[Answer], type="discard"):
+    keys: Sequence[str]
+
+
+class RankSpec(Struct):
+    rank: int
+    label: str
+    environ: Mapping[str, str] = {}  # these override the pod's own variables
+    defaults: Mapping[str, str] = {}  # and these do not
+    role: Annotated[RankRole, Spelled("duty")] = RankRole()
+    liveness_address: Annotated[Optional[Address], Spelled("pulse")] = None
+    abort_address: Annotated[Optional[Address], Spelled("alarm")] = None
+
+
+class PreloadPlan(Struct):
+    """What the kernel has read from a starting cell, for the fork server."""
+
+    statements: Sequence[str] = []
+    late: Sequence[str] = []  # modules to add once a rank has imported them
+    mentioned: Sequence[str] = []  # variables that the code names
+    per_run: Sequence[str] = []  # variables that change from run to run
+    files: Sequence[str] = []  # that imports read
+    folders: Sequence[str] = []  # of the notebook's machine, whose modules could hide others
+    own_folders: Sequence[str] = []  # the same, of the pod
+    refusal: Optional[str] = None  # why this run must not be forked
+
+
+class LogCopy(Struct):
+    folder: Optional[str]  # None for the pod's own, from which the kernel downloads it
+    stem: str
+    record: str
+
+
+class UsageScope(Struct):
+    """Which counters are the pod's own. The others are a whole machine's, and are not read."""
+
+    container: bool = False
+    network: bool = False
+
+
+class Start(Command[Answer], type="start"):
+    run: str
+    world_size: int
+    ranks: Sequence[RankSpec]
+    attempt: int = 0
+    copies: Sequence[str] = []  # the keys of those to keep
+    preload: Optional[PreloadPlan] = None
+    cwd: Annotated[Optional[str], OMIT_DEFAULT] = None
+    shared: bool = False  # whether the pod has the notebook's files
+    output: Optional[str] = None
+    log_copy: Annotated[Optional[LogCopy], Spelled("keep")] = None
+    key: str = ""
+    liveness_addresses: Annotated[Sequence[Address], Spelled("pulses")] = []
+    abort_addresses: Annotated[Sequence[Address], Spelled("alarms")] = []
+    usage: Optional[UsageScope] = None  # without it, no samples are taken
+
+
+class Move(Command[Answer], type="move"):
+    cwd: str
+    imports: str
+    shared: bool = False
+
+
+class Bind(Command[Answer], type="bind"):
+    """The value is the body, or is in the `file`. With neither, the name is unset."""
+
+    name: str
+    paths: Mapping[str, str] = {}
+    file: Optional[str] = None
+
+
+class Execute(Command[Answer], type="execute"):
+    """The body is the code."""
+
+    file: str
+    number: int = 1  # 0 for code of our own
+    lead: Optional[int] = None
+    echo: bool = False
+    timeout: Optional[float] = None
+
+
+class Proceed(Command[Answer], type="proceed"):
+    """The servers are ready, so the ranks that wait for them may begin."""
+
+
+class Entry(NamedTuple):
+    name: str
+    size: Optional[int]  # None for a folder
+    version: int
+
+
+class Listed(Answer):
+    in_body: ClassVar[Optional[str]] = "entries"
+    entries: Sequence[Entry]
+
+
+class ListFiles(Command[Listed], type="list"):
+    path: str
+    limit: Optional[int] = None
+
+
+class Content(Answer):
+    """The body is the pieces, without those whose files have changed."""
+
+    changed: Sequence[int] = []
+
+
+class ReadFiles(Command[Content], type="read"):
+    pieces: Sequence[ReadPiece]
+    remove: bool = False  # the last piece's file
+
+
+class Interrupt(Command[Answer], type="interrupt"):
+    cause: Optional[str] = None  # "user" or "failure"; None stops a query
+
+
+class Ended(Answer):
+    has_output: bool = False
+
+
+class End(Command[Ended], type="end"):
+    grace: float
+
+
+class KeepAlive(Command[Answer], type="keep"):
+    """Other pods are still at work."""
+
+
+class SetIdle(Command[Answer], type="linger"):
+    idle: float
+
+
+class Recall(Command[RunStatus], type="recall"):
+    """Has the latest cell's samples and endings sent again."""
+
+
+COMMANDS = (
+    *(Prepare, Start, Execute, Proceed, Interrupt, End, KeepAlive, SetIdle, Recall),
+    *(Move, Bind, Stage, Discard, ListFiles, ReadFiles),
+)

@@ -1,0 +1,65 @@
+"""The messages that open, keep and close a connection between kernel and agent."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Optional
+
+from .messages import Message
+from .run_status import RunStatus
+from .structs import Spelled
+from .wire import PROTOCOL
+
+# Release 0.1.0 has no codes: its kernels match this sentence, and its agents send only that.
+TAKEN = "another kernel has attached to it"
+
+
+class Challenge(Message, type="challenge"):
+    nonce: str = ""
+
+
+class Proof(Message, type="proof"):
+    proof: str = ""
+
+
+class Hello(Message, type="hello"):
+    token: str = ""
+    protocol: Optional[int] = None
+    holder: Optional[str] = None  # tells this kernel from another that has the token
+    after: Optional[int] = None  # the last event that it has
+    take: Optional[str] = None  # the run to attach to
+    peek: bool = False
+    yields: Annotated[bool, Spelled("gives_way")] = False  # to any kernel, as a supervisor does
+
+
+class Welcome(Message, type="welcome"):
+    id: int  # of the last command taken
+    after: int
+    protocol: int = PROTOCOL
+
+
+class State(Message, RunStatus, type="state"):
+    """The answer to a peek."""
+
+
+class Refused(Message, type="refused"):
+    code: Literal["token", "protocol", "other_run", "taken", "unknown"] = "unknown"
+    reason: str = ""
+
+    @classmethod
+    def from_json(cls, found: Mapping[str, Any], **given: Any) -> "Refused":
+        return super().from_json({"code": "taken", **found} if found.get("reason") == TAKEN else found, **given)
+
+
+class Ack(Message, type="ack"):
+    id: int
+
+
+class Seen(Message, type="seen"):
+    seq: int
+
+
+class Goodbye(Message, type="goodbye"):
+    """The kernel is leaving the run detached. The agent sends it back."""
+
+
+class Leaving(Message, type="leaving"):
+    """The agent has had SIGTERM."""

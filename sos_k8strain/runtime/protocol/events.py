@@ -1,0 +1,91 @@
+"""What an agent tells the kernel about its ranks. A rank sends the same types, and its agent fills in the rest."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Optional
+
+from .messages import Message
+from .structs import Spelled, Struct
+
+Stream = Literal["stdout", "stderr", "metrics"]
+DisplayKind = Literal["display", "result", "update", "clear"]
+
+
+class AgentEvent(Message):
+    seq: int = 0
+
+
+class Blank(AgentEvent, type="blank"):
+    """Takes the place of an event that is of no use, since a jump in `seq` means lost output."""
+
+
+class Usage(AgentEvent, type="usage"):
+    run: str = ""
+    cell: int = 0
+    samples: Sequence[Any] = []  # the kernel checks them amount by amount, and keeps the valid ones
+
+
+class RankEvent(AgentEvent):
+    run: str = ""
+    rank: int = 0
+
+
+class Began(RankEvent, type="began"):
+    """The rank can be interrupted from now on."""
+
+
+class Output(RankEvent, type="output"):
+    stream: Stream = "stdout"
+    at: float = 0.0  # seconds since the run began
+
+
+class Display(RankEvent, type="display"):
+    """The body is JSON: the forms, by MIME type."""
+
+    kind: DisplayKind = "display"
+    name: Optional[str] = None
+    wait: bool = False
+    at: float = 0.0
+
+
+class CellEnd(RankEvent):
+    """For each cell, every living rank gives one."""
+
+    file: Optional[str] = None  # of the cell
+    cause: Optional[str] = None  # why it was being stopped: "user", "failure" or "timeout"
+    serves: bool = False
+    earlier: bool = False  # whether it is sent again, and is not the latest cell's
+    has_output: bool = False
+    # After a failure: whether the pod has had an out-of-memory kill, if that is known, and its limit in bytes.
+    out_of_memory: Annotated[Optional[bool], Spelled("starved")] = None
+    memory_limit: Annotated[Optional[int], Spelled("memory")] = None
+
+
+class RaisedError(Struct):
+    name: str
+    message: str = ""
+    traceback: str = ""
+    place: str = ""
+    code: int = 1  # with which a script would exit
+
+
+class Done(CellEnd, type="done"):
+    """The body is the `saved` values, end to end."""
+
+    error: Optional[RaisedError] = None
+    late: bool = False  # whether it is a server's, whose code failed after it began to serve
+    refused: Mapping[str, str] = {}  # reasons, by input
+    pip_lines: Sequence[Sequence[str]] = []
+    wrote_to_copy: Annotated[bool, Spelled("wrote")] = False
+    origin: str = ""  # how the rank's process was made
+    names: Optional[Sequence[str]] = None  # from the lead
+    saved: Mapping[str, tuple[int, Mapping[str, str]]] = {}  # each value's size and paths
+    imported: Sequence[str] = []  # of the late modules
+    set_stale_variable: Annotated[bool, Spelled("misled")] = False  # one that a late module had read already
+
+
+class Exited(CellEnd, type="exited"):
+    code: int
+    signal: Optional[str] = None
+    stuck: bool = False
+    place: str = ""  # after a crash, or when stuck
+    traceback: str = ""
