@@ -24,8 +24,8 @@ def run_text(text: str, script: Path | None = None) -> None:
         session.execute(text, call, script)
     finally:
         session.close()
-        if trouble := session.history_trouble():
-            call.screen.note(trouble)
+        if error := session.history_error():
+            call.screen.note(error)
 
 
 def run_data_command(words: list[str]) -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 from sos_k8strain.cli.stopping import on_stop
 from sos_k8strain.display.terminal import TerminalScreen
 from sos_k8strain.session.base.call import Call
-from sos_k8strain.session.supervisor.main import supervise
+from sos_k8strain.session.supervisor import supervise
 
 
 def supervise_order(folder: Path, *, is_trial: bool) -> int:
-    call = Call(screen := TerminalScreen())
+    call = Call(TerminalScreen())
     on_stop(call.interrupt)
-    return supervise(folder, call, lambda: screen.waiting_for, is_trial=is_trial)
+    return supervise(folder, call, is_trial=is_trial)

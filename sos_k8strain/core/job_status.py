@@ -54,6 +54,7 @@ class JobStatus:
     report: str = ""
     exit_code: int = 0
     results: Mapping[str, Any] = field(default_factory=dict)
+    waiting_for: str = ""  # what the message says that a start is waiting for; a status need not have it
 
     @property
     def is_final(self) -> bool:
@@ -72,7 +73,9 @@ class JobStatus:
         return f"{self.fault}. Starting again: retry {self.attempt} of {self.retries}."
 
     def but(self, **changes: Any) -> "JobStatus":
-        return dataclasses.replace(self, **changes)
+        """What a start waits for goes with the message that tells of it."""
+        stale: dict[str, Any] = {"waiting_for": ""} if "message" in changes else {}
+        return dataclasses.replace(self, **stale | changes)
 
     def failed_with(self, error: K8sTrainError, redactor: Callable[[str], str]) -> "JobStatus":
         """More people can read a Job than can read the Secret that a secret value came in."""
@@ -87,13 +90,14 @@ class JobStatus:
         return CodeFailed(name, self.message, self.report or f"{name}: {self.message}", self.exit_code or 1)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if value or name != "waiting_for"}
+        return json.dumps({"format": FORMAT_VERSION, **fields})
 
     @classmethod
     def from_json(cls, text: str) -> "JobStatus":
         """What cannot be read counts as failed, so that nothing is started again on a guess."""
         try:
-            fields = json.loads(text)
+            fields = {"waiting_for": "", **json.loads(text)}
             blank = dataclasses.asdict(cls())
             status = cls(**{name: type(value)(fields[name]) for name, value in blank.items()})
             if fields["format"] == FORMAT_VERSION and status.phase in PHASES:

@@ -17,7 +17,7 @@ from sos_k8strain.session.session import Session
 
 MOST_AT_ONCE = 32
 _MOST_KEPT = 50  # of those that have ended
-_ENDING_SECONDS = 20.0  # for interrupted ranks to stop and their output to come home; then their pods are removed
+_ENDING_SECONDS = 20.0  # for interrupted ranks to stop and their output to be downloaded; then their pods are removed
 _REFUSED = {
     "cd": "%cd would move the whole dashboard. Start it in that folder instead.",
     "attach": "%attach needs a notebook, since a run that is held here ends with its cell. %wait follows it.",
@@ -33,6 +33,7 @@ class Job:
         self.call = Call(self.screen)
         self.error = ""
         self.ended = threading.Event()
+        self._run: str | None = None
         self._session: Session | None = Session()
         self.command = parse_cell(text).command
         threading.Thread(target=self._work, args=[self._session], name="k8strain cell", daemon=True).start()
@@ -40,7 +41,8 @@ class Job:
     @property
     def run(self) -> str | None:
         """The one that it started."""
-        return None if self.command else self.screen.run
+        handle = session.submitted if (session := self._session) else None
+        return handle.name if handle and handle.run else self._run
 
     @property
     def is_active(self) -> bool:
@@ -66,7 +68,7 @@ class Job:
         except Exception as error:
             self.error = str(internal_error(error))
         finally:
-            self._session = None
+            self._run, self._session = self.run, None  # a run's output is too large to keep here
             self.ended.set()
 
     def _execute(self, session: Session) -> None:

@@ -16,7 +16,7 @@ class TerminalScreen:
     takes_floods = True
 
     def __init__(self) -> None:
-        self.waiting_for: str | None = None
+        self._waiting_line: str | None = None
         self._shows_bar = False
         self._hints: set[str] = set()
         self._logged_at = -_LOG_SECONDS
@@ -44,9 +44,9 @@ class TerminalScreen:
             self._shows_bar = bool(board.bars)
 
     def waiting(self, text: str | None) -> None:
-        if text == self.waiting_for:
+        if text == self._waiting_line:
             return
-        self.waiting_for = text
+        self._waiting_line = text
         if sys.stderr.isatty():
             sys.stderr.write("\r\x1b[K" + (text or "")[: shutil.get_terminal_size().columns - 1])
         elif text and time.monotonic() - self._logged_at >= _LOG_SECONDS:

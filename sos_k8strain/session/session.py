@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from sos_k8strain.backends import load_backend
 from sos_k8strain.cell.data_command import DataCommand
 from sos_k8strain.cell.help import help_text
 from sos_k8strain.cell.parser import Cell, parse_cell
@@ -15,7 +14,6 @@ from sos_k8strain.cell.settings import Layer
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.core.lifecycle import RunState
-from sos_k8strain.core.names import unique_name
 from sos_k8strain.history import writer
 from sos_k8strain.history.entries import Entry, Query
 from sos_k8strain.history.location import HistoryError
@@ -25,21 +23,16 @@ from sos_k8strain.runtime.protocol.commands import Bind
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.commands import file_commands as commands
+from sos_k8strain.session.commands.known_runs import KnownRuns
 from sos_k8strain.session.commands.run_commands import RunCommands
 from sos_k8strain.session.commands.search import Search
-from sos_k8strain.session.datasets.bindings import Bindings
-from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.supply import Supply
-from sos_k8strain.session.datasets.volumes import with_volumes
 from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.recording.history_reader import HistoryReader
 from sos_k8strain.session.run import outgoing, reports
-from sos_k8strain.session.run.hints import Hints
-from sos_k8strain.session.run.launch import FIRST_FILE, Launch, Start
-from sos_k8strain.session.run.packages import Packages
+from sos_k8strain.session.run.request import RunRequest
 from sos_k8strain.session.run.run import Code, Run
-from sos_k8strain.session.run.runs import Runs
-from sos_k8strain.session.transfer.inputs import Inputs
+from sos_k8strain.session.submit import RunHandle, manifests_for, submit
 
 _HEAD_START_SECONDS = 0.04  # a quick cell ends before the storing of its code competes with it
 
@@ -48,15 +41,16 @@ class Session:
     """Methods raise K8sTrainError for the user. Only `close` may be called from another thread."""
 
     def __init__(self) -> None:
-        self.inputs = Inputs()
-        self._runs = Runs()
-        self._datasets = Datasets()
-        self._packages = Packages()
+        self._runs = KnownRuns()
+        self._slot = self._runs.slot
+        self._datasets = self._slot.datasets
+        self.inputs = self._slot.inputs
+        self.submitted: RunHandle | None = None  # the latest cell that started a run
         self._code_being_kept: list[Future[None]] = []
 
     @property
     def run(self) -> Run | None:
-        return self._runs.current
+        return self._slot.run
 
     @property
     def position(self) -> object:
@@ -68,16 +62,16 @@ class Session:
         try:
             self._execute_cell(parse_cell(text, script.name if script else "cell"), call, script)
         finally:
-            if trouble := self.history_trouble():
-                call.screen.note(trouble)
+            if error := self.history_error():
+                call.screen.note(error)
 
-    def history_trouble(self) -> str:
-        """What has come to light since the last call, if anything."""
+    def history_error(self) -> str:
+        """Why the run could not be recorded, if that is new since the last call."""
         run = self._runs.waited_for or self.run
         return run.recorder.unreported_error() if run else ""
 
     def _execute_cell(self, cell: Cell, call: Call, script: Path | None) -> None:
-        self._runs.notice_losses(call)
+        self._slot.notice_losses(call)
         if cell.data_commands:
             _refuse_mistakes(cell, [])
             self.data(cell.data_commands, cell.header, call, script)
@@ -112,59 +106,54 @@ class Session:
             return _recorded_runs(run, call)
         if run is None:
             raise TransferError("no K8sTrain cell has run yet")
-        if not run.pool.closed:
-            run.pool.catch_up()
         return outgoing.take(run, expression, call)
 
     def close(self) -> None:
-        if self.run and self.run.pool is self._runs.pools.current:
-            self.run.recorder.abandon()
-        self._runs.pools.close()
-        self._datasets.close()
+        self._slot.close()
         writer.flush_all()
 
     def data(self, commands: Sequence[DataCommand], header: Layer, call: Call, script: Path | None = None) -> None:
         cwd = _working_folder()
-        project = _project_of(script, cwd)
+        project = Project.of(cwd, script)
         spec = project.sound_spec(header)
         for command in commands:
-            with self._datasets.desk(spec, project.mounts, self._runs.pools.current, call) as desk:
-                answer = self._datasets.carry_out(command, cwd, desk, runs_here=spec.backend == "local")
+            with self._slot.store_context(spec, project.mounts, call) as stores:
+                answer = self._datasets.carry_out(command, cwd, stores, runs_here=spec.backend == "local")
             call.screen.write("stdout", answer + "\n")
             if command.action == "mount":
-                self._give_way(command.arguments[0])
+                self._free_name(command.arguments[0])
 
-    def _give_way(self, name: str) -> None:
-        """To a new mount, whatever had that name."""
+    def _free_name(self, name: str) -> None:
+        """A new mount replaces whatever had its name."""
         self.inputs.withdraw(name)
         if self.run:
             self.run.bound.pop(name, None)
-            self._datasets.bindings.reclaim(name)
+            self.run.bindings.reclaim(name)
 
     def _local_dataset(self, name: str, run: Run | None, call: Call) -> Path | None:
         if not name.isidentifier() or name in self.inputs.names:
             return None
-        bindings = self._datasets.bindings if run is self.run else Bindings()
         project = Project(_working_folder())
         if not (mount := project.mounts.all().get(name)):
             return None
         if run:
-            bindings.recognise([mount], run.results.saved)
-            if bindings.is_the_runs_own(name, run.results.names):
+            run.bindings.recognise([mount], run.results.saved)
+            if run.bindings.is_the_runs_own(name, run.results.names):
                 return None
-        with self._datasets.desk(project.sound_spec(Layer()), project.mounts, self._runs.pools.current, call) as desk:
-            return self._datasets.local_copy(mount, desk)
+        with self._slot.store_context(project.sound_spec(Layer()), project.mounts, call) as stores:
+            return self._datasets.local_copy(mount, stores)
 
     def _command(self, cell: Cell, call: Call) -> str | None:
         if cell.command == "help":
             return help_text(cell.argument)
         if cell.command == "release":
             self._datasets.gateways.close()
-            if (pool := self._runs.pools.current) is None:
+            if (pool := self._slot.pool) is None:
                 return "No pods are held." + " %stop ends a detached run." * bool(
                     self.run and self.run.status.state is RunState.DETACHED
                 )
-            seen = self._runs.release_as_asked(call, "%release removed its pods")
+            seen = self._slot.holder.release(call, "%release removed its pods")
+            self._runs.note_known_end()
             return f"Released {phrases.count(len(pool.labels), 'pod')}." if seen else "Run ended."
         if cell.command == "fetch":
             commands.fetch(cell.argument, self.run, call)
@@ -172,40 +161,29 @@ class Session:
             commands.change_folder(cell.argument)
         else:
             search = Search(cell.header, _working_folder, self._datasets, call)
-            held = self.run
-            try:
-                return RunCommands(self._runs, self.inputs, search, call).carry_out(str(cell.command), cell.argument)
-            finally:
-                if self.run is not held:
-                    self._datasets.bindings = Bindings()
+            return RunCommands(self._runs, search, call).carry_out(str(cell.command), cell.argument)
         return None
 
     def _start(self, cell: Cell, call: Call, script: Path | None) -> None:
         cwd = _working_folder()
         problems: list[str] = []
-        project = _project_of(script, cwd)
+        project = Project.of(cwd, script)
         spec = project.spec(cell.header, problems)
         _refuse_mistakes(cell, problems)
         if not (cell.command or cell.has_code or cell.header.assignments):
             return
         if not cell.command:
             self.inputs.read_as_paths(_named_paths(cell), spec.paths)
-        start = Start(cell, dataclasses.replace(spec, stay_warm=False) if script else spec, cwd, script, project)
-        parts = start, self._runs, self.inputs, self._datasets, self._packages, call
-        if spec.is_supervised:
-            from sos_k8strain.session.supervisor.submission import Submission  # loads the Kubernetes client
-
-            if cell.command:
-                call.screen.write("stdout", reports.as_yaml(Submission(*parts).manifests()))
-            else:
-                Submission(*parts).carry_out()
-        elif cell.command:
-            names = unique_name("k8strain"), unique_name(spec.name)
-            spec = with_volumes(spec, project.mounts.all().values())
-            manifests = load_backend(spec.backend).manifests(spec, *names, {FIRST_FILE: cell.code})
-            call.screen.write("stdout", reports.as_yaml(manifests))
-        else:
-            Launch(*parts).carry_out(self._execute)
+        spec = dataclasses.replace(spec, stay_warm=False) if script else spec
+        request = RunRequest(
+            spec, cell.code, cwd, pip_lines=cell.pip_lines, script=script, starting_line=cell.starting_line
+        )
+        if cell.command:
+            call.screen.write("stdout", reports.as_yaml(manifests_for(request, self._slot, call)))
+            return
+        with self._runs.watching_the_slot():
+            self.submitted = submit(request, self._slot, call)
+            self.submitted.wait()
 
     def _continue(self, cell: Cell, call: Call) -> None:
         # After a mistake, which may be a misspelt role, this advice could be wrong.
@@ -228,7 +206,7 @@ class Session:
             raise self._runs.explain_loss(run)
         cwd = _working_folder()
         self._runs.waited_for = None
-        with self._runs.tending(run, call):
+        with self._runs.watching_the_slot(), self._slot.during_cell(run, call):
             if warning := run.warning():
                 call.screen.note(warning)
             delivery = self.inputs.deliver(run.bound, run.pool, call)
@@ -241,29 +219,15 @@ class Session:
             file = f"cell-{run.cells + 1}.py"
             self._keep_code_meanwhile(run, file, cell.code, call)
             timeout = [run.spec.default_timeout, *cell.values_of("timeout")][-1]
-            self._execute(run, Code(file, cell.code, delivery, echo=True, timeout=timeout), call)
+            self._slot.execute(run, Code(file, cell.code, delivery, echo=True, timeout=timeout), call)
 
     def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Bind]:
         inputs = [*self.inputs.names, *self.inputs.refused]
-        with self._datasets.desk(run.spec, Project(cwd).mounts, run.pool, call) as desk:
-            self._datasets.bindings.recognise(desk.mounts.all().values(), run.results.saved)
-            supply = Supply(cell.code, self._datasets.bindings, run.results.names, inputs, desk)
+        with self._slot.store_context(run.spec, Project(cwd).mounts, call) as stores:
+            run.bindings.recognise(stores.mounts.all().values(), run.results.saved)
+            supply = Supply(cell.code, run.bindings, run.results.names, inputs, stores)
             supply.survey(shares_files=run.pool.group.shares_files)
             return supply.deliver(run.pool, run.spec, run.name)
-
-    def _execute(self, run: Run, code: Code, call: Call) -> None:
-        hints = Hints(
-            self._runs.former_names,
-            self.inputs.refused,
-            self._datasets.unmounted,
-            self._runs.starting_line,
-            run.pool.group.shares_files,
-        )
-        try:
-            run.execute(code, call, hints.advise)
-        finally:
-            self.inputs.forget(run.results.refused)
-            self._packages.remember(run.results.pip_lines, run.pool)
 
     def _keep_code_meanwhile(self, run: Run, file: str, code: str, call: Call) -> None:
         """A continued cell does not wait for the API server, so a failure is told by the cell after it."""
@@ -283,17 +247,13 @@ class Session:
 def _recorded_runs(run: Run | None, call: Call) -> EncodedValue:
     """From the history that the last run went to, which its header may have chosen."""
     try:
-        recall = HistoryReader(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
-        if not recall.location:
+        reader = HistoryReader(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
+        if not reader.location:
             raise TransferError("the history is off")
-        entries: list[Entry] = recall.require(lambda history: history.entries(Query(), presenting.MOST_ROWS), [])
+        entries: list[Entry] = reader.require(lambda history: history.entries(Query(), presenting.MOST_ROWS), [])
     except (CellError, HistoryError) as error:
         raise TransferError(str(error).rstrip(".")) from None
     return EncodedValue(encode(presenting.as_table(entries)))
-
-
-def _project_of(script: Path | None, cwd: Path) -> Project:
-    return Project(script.parent, cwd) if script else Project(cwd)
 
 
 def _named_paths(cell: Cell) -> list[str]:

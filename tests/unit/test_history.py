@@ -5,7 +5,7 @@ from sos_k8strain.core.errors import CellError
 from sos_k8strain.history.curves import joined
 from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.redaction import Redactor
-from sos_k8strain.session.supervisor.portable import portable_history
+from sos_k8strain.session.supervised.portable import portable_history
 
 
 @pytest.mark.parametrize(

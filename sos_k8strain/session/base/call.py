@@ -1,4 +1,4 @@
-"""One request to the session, and the waits within it."""
+"""One piece of work for a user, such as a cell, and the waits within it."""
 
 import contextlib
 import time
@@ -19,6 +19,7 @@ class Call:
 
     screen: Screen
     interrupts: int = 0
+    waiting_for: str | None = None  # what the screen last showed it to wait for
 
     @property
     def interrupted(self) -> bool:
@@ -41,7 +42,12 @@ class Call:
         try:
             yield Wait(self, what, limit, advice, quiet)
         finally:
-            self.screen.waiting(None)
+            self.show_wait(None)
+
+    def show_wait(self, what: str | None, seconds: float = 0) -> None:
+        """`what` follows "Waiting for". None takes the line away."""
+        self.waiting_for = what
+        self.screen.waiting(what and f"Waiting for {what} [{phrases.duration(seconds)}]")
 
 
 class Wait:
@@ -77,4 +83,4 @@ class Wait:
         if time.monotonic() - self._renewed > self._limit:
             raise PoolError(f"Gave up after {phrases.duration(self._limit)} of waiting for {self.what}. {self._advice}")
         if self.elapsed > self._quiet:
-            self._call.screen.waiting(f"Waiting for {self.what} [{phrases.duration(self.elapsed)}]")
+            self._call.show_wait(self.what, self.elapsed)

@@ -28,6 +28,10 @@ class Project:
     folder: Path
     run_from: Path | None = None
 
+    @classmethod
+    def of(cls, cwd: Path, script: Path | None) -> "Project":
+        return cls(script.parent, cwd) if script else cls(cwd)
+
     def configuration_files(self) -> list[Path]:
         """Those that exist, weakest first."""
         return list(filter(os.path.exists, (configuration_folder() / "config.toml", self.folders[-1] / _FILE)))

@@ -11,6 +11,7 @@ from sos_k8strain.history.entries import ENDED, Entry
 from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.commands.file_commands import name_and_rank, show_log
+from sos_k8strain.session.commands.known_runs import KnownRuns
 from sos_k8strain.session.commands.listing import list_runs
 from sos_k8strain.session.commands.search import Search
 from sos_k8strain.session.detached import attaching, tables
@@ -19,24 +20,23 @@ from sos_k8strain.session.detached.logs import log_of
 from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.run import reports
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.run.runs import Runs
-from sos_k8strain.session.transfer.inputs import Inputs
 
 if TYPE_CHECKING:
-    from sos_k8strain.session.supervisor.supervised import Supervised
+    from sos_k8strain.session.supervised.supervised import Supervised
 
 
 class RunCommands:
-    def __init__(self, runs: Runs, inputs: Inputs, search: Search, call: Call) -> None:
+    def __init__(self, runs: KnownRuns, search: Search, call: Call) -> None:
         self._runs = runs
-        self._inputs = inputs
+        self._slot = runs.slot
+        self._inputs = runs.slot.inputs
         self._search = search
         self._call = call
 
     def carry_out(self, command: str, argument: str) -> str | None:
         """Returns the text to show, if the command has not shown it."""
         if command == "runs":
-            return list_runs(argument, [run for run in self._runs.known if self._own(run.name)], self._search)
+            return list_runs(argument, [run for run in self._runs.recent if self._own(run.name)], self._search)
         name, rank = name_and_rank(command, argument)
         name = name.lstrip("= ").lower()
         if command == "logs":
@@ -70,9 +70,8 @@ class RunCommands:
         raise supervised.without_pods()
 
     def _status(self, name: str) -> str:
-        runs = self._runs
         if run := self._own(name):
-            status = reports.status(run, runs.pools.current, self._inputs.names)
+            status = reports.status(run, self._slot.pool, self._inputs.names)
             entry = self._search.recorded(run.name) if name and run.status.is_over else None
             return "\n".join([status, *(presenting.outcome_of(entry) if entry else ())])
         if scheduled := self._search.schedule(name):
@@ -86,7 +85,7 @@ class RunCommands:
                 if entry := self._search.recorded(name):
                     return presenting.status_of(entry)
                 raise
-        status = reports.status(None, runs.pools.current, self._inputs.names)
+        status = reports.status(None, self._slot.pool, self._inputs.names)
         with contextlib.suppress(CellError):  # a mistake in the configuration, which the first run tells of
             if found := [each for each in self._search.latest(only_mine=True) if not each.is_watched]:
                 table = tables.of_rows(tables.rows_of([], found).values())
@@ -141,7 +140,7 @@ class RunCommands:
 
     def _wait(self, name: str) -> str | None:
         if run := self._own(name):
-            self._runs.waited_for = None if run is self._runs.current else self._runs.waited_for
+            self._runs.waited_for = None if run is self._slot.run else self._runs.waited_for
             outcome = status_words.past_tense(status_words.for_own_run(run.status))
             return f"No cell of {run.name} is running. Its last one {outcome}."
         if (supervised := self._supervised(name)) and not supervised.standing.is_final:
@@ -169,20 +168,21 @@ class RunCommands:
             self._follow_detached(run)
             return None
         try:
-            runs.pools.release(call, "%attach took another run in its place")
+            self._slot.holder.release(call, "%attach took another run in its place")
             if supervised:
                 supervised.relieve(run)
         except BaseException:
             attaching.let_go(run, call)
             raise
-        runs.add(run, None)
-        runs.pools.current = run.pool
-        run.lifecycle.apply(Event.ATTACHED)
-        call.screen.note(f"{reports.headline(run)}. It is attached: an interrupt stops it, and a shutdown removes it.")
-        if names := self._inputs.names:
-            call.screen.note(f"It keeps its own variables. To give it {phrases.listing(names)}, %get again.")
-        with runs.tending(run, call):
-            run.follow(call, [])
+        with runs.watching_the_slot():
+            self._slot.adopt(run, None)
+            run.lifecycle.apply(Event.ATTACHED)
+            headline = reports.headline(run)
+            call.screen.note(f"{headline}. It is attached: an interrupt stops it, and a shutdown removes it.")
+            if names := self._inputs.names:
+                call.screen.note(f"It keeps its own variables. To give it {phrases.listing(names)}, %get again.")
+            with self._slot.during_cell(run, call):
+                run.follow(call, [])
         return None
 
     def _stop(self, name: str) -> str:
@@ -191,11 +191,11 @@ class RunCommands:
         run = runs.named(name)
         run = None if run and run.status.state is RunState.TAKEN else run
         whole_name = run.name if run else name
-        if run and run is runs.current and run.pool is runs.pools.current:
+        if run and run is self._slot.run and run.pool is self._slot.pool:
             attaching.stop(run, call)
             run.detach()
-            runs.pools.let_go(call)
-            runs.any_cell_starts |= runs.starting_line is None
+            self._slot.holder.let_go(call)
+            runs.note_known_end()
         elif run and run.status.owns_pods:
             return f"Run {run.name} has ended already: {run.status.reason}."
         elif scheduled := self._search.schedule(name):
@@ -205,7 +205,8 @@ class RunCommands:
         ):
             return answer
         elif not (found := self._search.named(whole_name, whole_name_only=True)).pool.running:
-            return f"Run {found.record.name} has ended already. Its status is {status_words.for_discovered_run(found.status)}."
+            status = status_words.for_discovered_run(found.status)
+            return f"Run {found.record.name} has ended already. Its status is {status}."
         elif (run := self._stop_found(found)) is None:
             return f"Removed the pods of {found.record.name}, with their logs, because they did not answer."
         return f"Stopped {run.name}. %logs and %wait still show what it left."

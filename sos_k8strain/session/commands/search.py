@@ -29,8 +29,8 @@ from sos_k8strain.session.recording.history_reader import HistoryReader
 
 if TYPE_CHECKING:  # they load the Kubernetes client, which local runs do not wait for
     from sos_k8strain.backends.supervisor.schedules import Scheduled
-    from sos_k8strain.session.supervisor.inventory import Inventory
-    from sos_k8strain.session.supervisor.supervised import Supervised
+    from sos_k8strain.session.supervised.inventory import Inventory
+    from sos_k8strain.session.supervised.supervised import Supervised
 
 _MOST_LISTED = 30
 _SITE_SETTINGS = {"backend", "context", "namespace"}
@@ -111,7 +111,7 @@ class Search:
         _ = self._all  # which finds the clusters that answer
         if not self._clusters:
             return []
-        from sos_k8strain.session.supervisor.inventory import Inventory
+        from sos_k8strain.session.supervised.inventory import Inventory
 
         return awaited(
             self._call, "word of supervisors", lambda: [Inventory.at(*each) for each in self._clusters.items()]

@@ -1,4 +1,4 @@
-"""What a session keeps of datasets between cells, and the way in to the rest of this package."""
+"""What is kept of datasets between cells, and the way in to the rest of this package."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,6 @@ from sos_k8strain.data.store_path import name_of
 from sos_k8strain.runtime.storage.cache import KERNEL
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets import browsing, mounting
-from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.datasets.caches import Cache, OwnPorter
 from sos_k8strain.session.datasets.caching import Caching
 from sos_k8strain.session.datasets.gateways import Gateways
@@ -28,7 +27,6 @@ _VERBS = {"ls": "list", "du": "measure", "rm": "delete", "cp": "copy", "mv": "mo
 
 class Datasets:
     def __init__(self) -> None:
-        self.bindings = Bindings()  # the current run's
         self.gateways = Gateways()
         self.unmounted: set[str] = set()
         self._last_on_a_cluster: RunSpec | None = None

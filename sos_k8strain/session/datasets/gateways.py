@@ -22,8 +22,8 @@ from sos_k8strain.runtime.protocol.commands import KeepAlive
 from sos_k8strain.runtime.protocol.storage import OpenGateway
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.call import Call
+from sos_k8strain.session.pool.holder import PoolHolder
 from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.pool.pools import Pools
 from sos_k8strain.session.pool.utility_pod import errand_pod
 
 _IDLE_SECONDS = 180.0  # a claim that one node has is kept from the others for that long
@@ -38,14 +38,14 @@ class Gateway:
     """One thread at a time may call `ready`."""
 
     def __init__(self) -> None:
-        self._pools = Pools(lambda *_: None)
+        self._holder = PoolHolder(lambda *_: None)
         self._pool: Pool | None = None
         self._door = GatewayAddress(0, "")  # in the pod
         self._listeners: dict[tuple[str, int] | None, socket.socket] = {}
 
     def ready(self, spec: RunSpec, call: Call) -> None:
         group = load_backend(spec.backend).locate(spec, unique_name("k8strain"))
-        pool, _, _ = self._pools.ready(group, spec, call, lambda _: None)
+        pool, _, _ = self._holder.ready(group, spec, call, lambda _: None)
         if pool is not self._pool:
             self._stop_listening()
             (answer,) = pool.collect(call, "the pod to answer", pool.send_all(OpenGateway())).values()
@@ -63,7 +63,7 @@ class Gateway:
 
     def close(self) -> None:
         self._stop_listening()
-        self._pools.close()
+        self._holder.close()
 
     def _port_for(self, target: tuple[str, int] | None) -> int:
         if target not in self._listeners:

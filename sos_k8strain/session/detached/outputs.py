@@ -13,7 +13,7 @@ from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.datasets.stored_output import copy_kept
-from sos_k8strain.session.pool.pools import Pools
+from sos_k8strain.session.pool.holder import PoolHolder
 from sos_k8strain.session.pool.utility_pod import errand_pod
 from sos_k8strain.session.transfer.output_place import folder_of
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
@@ -38,10 +38,10 @@ def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, desk: St
 def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, call: Call) -> None:
     """Only a pod can read a claim, so a small one is started for a moment."""
     spec = errand_pod(site, cpu="100m", memory="128Mi", seconds=_READER_SECONDS, output=output)
-    pools = Pools(lambda *_: None)
+    holder = PoolHolder(lambda *_: None)
     try:
         group = load_backend(spec.backend).locate(spec, unique_name("k8strain"))
-        pool, _, _ = pools.ready(group, spec, call, lambda _: None)
+        pool, _, _ = holder.ready(group, spec, call, lambda _: None)
         remote = PurePosixPath(OUTPUT_MOUNT, output.path, KEPT_FOLDER, part)
         Retriever(pool).pull(pool.labels[0], remote, folder / part, SIZE_LIMIT, call, mirror=False)
     except StillWritten:
@@ -51,4 +51,4 @@ def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, cal
     except TransferError as error:
         raise TransferError(f"The logs in {output} cannot be copied here: {error}. Name one run.") from None
     finally:
-        pools.close()
+        holder.close()

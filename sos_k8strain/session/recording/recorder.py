@@ -128,8 +128,8 @@ class Recorder:
         )
         if status != "detached":
             subject = f"Cell {cell_record.cell}" if cell_record.cell else "Installing packages"
-            text = f"{subject} {status_words.past_tense(status)} after {phrases.duration(seconds)}. {self._facts['error']}".rstrip()
-            self.add_event(text, is_error=status != "succeeded")
+            ending = f"{status_words.past_tense(status)} after {phrases.duration(seconds)}"
+            self.add_event(f"{subject} {ending}. {self._facts['error']}".rstrip(), is_error=status != "succeeded")
             self._facts["results"] = functools.partial(small_results, dict(saved))
         self._has_unsummarised = True
         self._send(is_last=True)

@@ -134,7 +134,7 @@ class Execution:
         else:
             self.conclude(call, is_setup=bool(activity))
         finally:
-            call.screen.waiting(None)
+            call.show_wait(None)
             self.seconds = progress.seconds
             progress.finish(status_words.for_display(self._lifecycle.status))
 
@@ -173,9 +173,9 @@ class Execution:
             if now - connected_at > 1:
                 call.screen.waiting(f"Reconnecting{pool.trouble()} [{phrases.duration(now - connected_at)}]")
             elif awaited and not failed_at and progress.seconds > 1:
-                call.screen.waiting(f"Waiting for {awaited} [{phrases.duration(progress.seconds)}]")
+                call.show_wait(awaited, progress.seconds)
             else:
-                call.screen.waiting(activity and f"{activity} [{phrases.duration(progress.seconds)}]")
+                call.show_wait(activity, progress.seconds)
 
     def _let_the_rest_begin(self) -> str:
         """Does so once the starters serve. Until then, returns what is awaited."""

@@ -1,19 +1,16 @@
-"""Starts a run from a starting cell, and starts it again after a fault."""
+"""Starts a run, and starts it again after a fault."""
 
 import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.contract import Ownable, PodGroup
-from sos_k8strain.cell.parser import Cell
 from sos_k8strain.core import phrases
 from sos_k8strain.core.dataset import Mount
+from sos_k8strain.core.debug_log import timed
 from sos_k8strain.core.errors import ClusterError, CodeFailed, DataError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.job_status import JobStatus
 from sos_k8strain.core.lifecycle import Lifecycle, RunState
@@ -26,54 +23,26 @@ from sos_k8strain.runtime.protocol.commands import SetIdle
 from sos_k8strain.runtime.protocol.lifetimes import LAST_GRACE_SECONDS
 from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
-from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.datasets import volumes
 from sos_k8strain.session.datasets.bindings import Bindings
-from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.datasets.supply import Supply
 from sos_k8strain.session.pool.pool import BRIEFEST_IDLE, Pool
 from sos_k8strain.session.recording import secret_values
 from sos_k8strain.session.run import reports
-from sos_k8strain.session.run.packages import Arguments, Packages
+from sos_k8strain.session.run.packages import Arguments
 from sos_k8strain.session.run.preloading import plan_preload
+from sos_k8strain.session.run.request import RunRequest
 from sos_k8strain.session.run.run import Code, Run
-from sos_k8strain.session.run.runs import Runs
+from sos_k8strain.session.run.slot import RunSlot
 from sos_k8strain.session.transfer.downloads import Downloads
-from sos_k8strain.session.transfer.inputs import Delivery, Inputs
+from sos_k8strain.session.transfer.inputs import Delivery
 from sos_k8strain.session.transfer.output_place import OutputPlace, check_output, misspelt_mount, place_output
 from sos_k8strain.session.transfer.shipping import Shipment
 
 FIRST_FILE = "cell-1.py"
 REFUSED_PAUSE_SECONDS = 30.0  # before pods that did not start are asked for again
-
-
-@dataclass(frozen=True)
-class AttemptPlan:
-    """What a supervisor has settled for one attempt."""
-
-    run: str
-    pool: str
-    owner: Mapping[str, str]  # the object with which the pods go
-    shipment: Shipment
-    restart_note: str
-
-
-@dataclass(frozen=True)
-class Start:
-    """A `script` is a run of one cell, with its own folder for imports."""
-
-    cell: Cell
-    spec: RunSpec
-    cwd: Path
-    script: Path | None
-    project: Project
-    mandate: AttemptPlan | None = None
-
-    @property
-    def imports(self) -> Path:
-        return self.script.parent if self.script else self.cwd
 
 
 class _Plan(NamedTuple):
@@ -88,92 +57,88 @@ class _Plan(NamedTuple):
 
 
 class Launch:
-    def __init__(
-        self, start: Start, runs: Runs, inputs: Inputs, datasets: Datasets, packages: Packages, call: Call
-    ) -> None:
-        self._datasets = datasets
-        self._start = start
-        self._runs = runs
-        self._inputs = inputs
-        self._packages = packages
+    def __init__(self, request: RunRequest, slot: RunSlot, call: Call) -> None:
+        plan = request.plan
+        self.name = plan.run if plan else unique_name(request.spec.name)
+        self.lifecycle = Lifecycle(self.name, RunState.RESTARTING if plan and plan.attempt else RunState.STARTING)
+        self.run: Run | None = None  # the latest attempt that got its pods
+        self.fault: str | None = None
+        self._request = request
+        self._slot = slot
         self._call = call
-        self._name = start.mandate.run if start.mandate else unique_name(start.spec.name)
-        self._backend = load_backend(start.spec.backend)
-        self._last: Run | None = None  # the latest attempt that got its ranks
-        self._restart_note = start.mandate.restart_note if start.mandate else ""
+        self._backend = load_backend(request.spec.backend)
+        self._restart_note = plan.restart_note if plan else ""
 
-    def carry_out(self, execute: Callable[[Run, Code, Call], None]) -> None:
-        spec, call = self._start.spec, self._call
-        if spec.detach:
-            awaited(call, "word of your rights", functools.partial(self._backend.check_detaching, spec))
-        for attempt in range(spec.retries + 1):
+    def carry_out(self) -> None:
+        spec, plan, call = self._request.spec, self._request.plan, self._call
+        if spec.detach and not plan:
+            awaited(call, "a check of your permissions", functools.partial(self._backend.check_detaching, spec))
+        attempts = [plan.attempt] if plan else range(spec.retries + 1)
+        for attempt in attempts:
             try:
-                self.attempt(attempt, execute)
+                with self._store_context() as stores:
+                    self._attempt(attempt, self._plan(stores), stores)
                 return
             except K8sTrainError as error:
-                fault = self.fault_behind(error, attempt)
-                if not fault or attempt == spec.retries or call.interrupted:
+                fault = self._fault_behind(error, attempt)
+                if not fault or attempt == attempts[-1] or call.interrupted:
+                    self.fault = fault
                     raise
+            self.lifecycle = Lifecycle(self.name, RunState.RESTARTING)
             self._restart_note = JobStatus(attempt=attempt + 1, retries=spec.retries, fault=fault).restart_note
             call.screen.note(self._restart_note)
             with call.wait("the moment to try again", 2 * REFUSED_PAUSE_SECONDS, "") as wait:
-                if not self.got_ranks(attempt):
+                if not self._got_pods(attempt):
                     wait.pause(REFUSED_PAUSE_SECONDS)
 
-    def attempt(self, attempt: int, execute: Callable[[Run, Code, Call], None] = Run.execute) -> None:
-        self._lifecycle = Lifecycle(self._name, RunState.RESTARTING if attempt else RunState.STARTING)
-        with self._desk() as desk:
-            self._attempt(attempt, self._plan(desk), execute, desk)
-
-    def survey(self) -> None:
+    def check(self) -> None:
         """Refuses all that can be refused with no pods."""
-        with self._desk() as desk:
-            self._plan(desk)
+        with self._store_context() as stores:
+            self._plan(stores)
 
-    def got_ranks(self, attempt: int) -> bool:
-        return self._last is not None and self._last.record.attempt == attempt
+    def _got_pods(self, attempt: int) -> bool:
+        return self.run is not None and self.run.record.attempt == attempt
 
-    def fault_behind(self, error: K8sTrainError, attempt: int) -> str | None:
+    def _fault_behind(self, error: K8sTrainError, attempt: int) -> str | None:
         """What ended the attempt, if another might do better."""
         if not isinstance(error, RunLost | CodeFailed | PoolError | ClusterError | DataError):
             return None
-        if self._last and self.got_ranks(attempt):
-            return self._last.fault
-        # Pods that cannot start the first time are a mistake to mend. Later, the fault may still be passing.
+        if self.run and self._got_pods(attempt):
+            return self.run.fault
+        # Pods that cannot start the first time are a mistake to fix. Later, the fault may still be passing.
         return str(error).rstrip(".") if attempt else None
 
-    def _desk(self) -> "contextlib.closing[StoreContext]":
-        return self._datasets.desk(self._start.spec, self._start.project.mounts, self._runs.pools.current, self._call)
+    def _store_context(self) -> "contextlib.closing[StoreContext]":
+        return self._slot.store_context(self._request.spec, self._request.project.mounts, self._call)
 
-    def _plan(self, desk: StoreContext) -> _Plan:
-        start, spec, cell, cwd, call = self._start, self._start.spec, self._start.cell, self._start.cwd, self._call
-        shipment = start.mandate.shipment if start.mandate else Shipment()
+    def _plan(self, stores: StoreContext) -> _Plan:
+        request, inputs, call = self._request, self._slot.inputs, self._call
+        spec, cwd = request.spec, request.cwd
+        shipment = request.plan.shipment if request.plan else Shipment()
         shipment.add_synced(spec.sync, cwd)
-        shipment.add_imports(cell.code, start.imports, cwd)
+        shipment.add_imports(request.code, request.imports, cwd)
         bindings = Bindings()
-        supply = Supply(cell.code, bindings, (), [*self._inputs.names, *self._inputs.refused], desk)
-        attached = volumes.attachable(supply.used, desk) if spec.backend != "local" else []
+        supply = Supply(request.code, bindings, (), [*request.inputs, *inputs.names, *inputs.refused], stores)
+        attached = volumes.attachable(supply.used, stores) if spec.backend != "local" else []
         spec = volumes.with_volumes(spec, attached)
-        group = self._backend.locate(spec, start.mandate.pool if start.mandate else unique_name("k8strain"))
-        place = place_output(spec, self._name, cwd, shares_files=group.shares_files)
-        if guess := misspelt_mount(place, cwd, desk.mounts.all()):
+        group = self._backend.locate(spec, request.plan.pool if request.plan else unique_name("k8strain"))
+        place = place_output(spec, self.name, cwd, shares_files=group.shares_files)
+        if guess := misspelt_mount(place, cwd, stores.mounts.all()):
             call.screen.note(f"%output={spec.output} is a new folder here. Did you mean the mount {guess}?")
         check_output(place, spec, cwd)
         supply.survey(shares_files=group.shares_files)
         stored = None
         if spec.output and spec.output.is_in_a_store:
-            stored = StoredOutput(spec.output, desk, shares_files=group.shares_files)
+            stored = StoredOutput(spec.output, stores, shares_files=group.shares_files)
             stored.survey(is_detached=spec.detach)
         return _Plan(spec, group, shipment, bindings, supply, attached, place, stored)
 
-    def _attempt(
-        self, attempt: int, plan: _Plan, execute: Callable[[Run, Code, Call], None], desk: StoreContext
-    ) -> None:
-        start, cell, cwd, call = self._start, self._start.cell, self._start.cwd, self._call
+    def _attempt(self, attempt: int, plan: _Plan, stores: StoreContext) -> None:
+        request, slot, cwd, call = self._request, self._slot, self._request.cwd, self._call
         spec, group, shipment, bindings, supply, attached, place, stored = plan
-        self._datasets.gateways.close(but_services=True)  # a claim that one holds may be kept from other nodes
+        slot.datasets.gateways.close(but_services=True)  # a claim that one holds may be kept from other nodes
         record = RunRecord(
-            name=self._name,
+            name=self.name,
             attempt=attempt,
             framework=spec.framework,
             roles=spec.roles,
@@ -185,65 +150,66 @@ class Launch:
             stay_warm=spec.stay_warm,
             output=place.as_output,
         )
-        furnish = functools.partial(self._furnish, spec=spec, record=record, shipment=shipment, supply=supply)
+        stage = functools.partial(self._stage, spec=spec, record=record, shipment=shipment, supply=supply)
         try:
-            pool, hosts, (delivery, pip_lines) = self._runs.pools.ready(group, spec, call, furnish)
+            with timed("run %s: pods and inputs", self.name):
+                pool, hosts, (delivery, pip_lines) = slot.holder.ready(group, spec, call, stage)
         except PoolError as error:
             raise PoolError(f"{error}{volumes.advice_on(str(error), attached)}") from None
-        self._runs.end_run_in(pool, "a new run replaced it", call)
-        ranks = lay_out(spec, self._name, hosts, attempt)
-        downloads = Downloads(self._name, pool, cwd, place)
-        run = Run(self._with_keys(record, pool), spec, pool, ranks, shipment, downloads, self._lifecycle)
-        self._datasets.bindings = bindings
+        slot.end_run_in(pool, "a new run replaced it", call)
+        ranks = lay_out(spec, self.name, hosts, attempt)
+        downloads = Downloads(self.name, pool, cwd, place)
+        run = Run(self._with_secrets(record, pool), spec, pool, ranks, shipment, downloads, self.lifecycle)
+        run.bindings = bindings
         if stored:
             run.home.keep_in(stored)
-        if self._last:
-            run.transcript, run.seconds = self._last.transcript, self._last.seconds
+        if self.run:
+            run.transcript, run.seconds = self.run.transcript, self.run.seconds
             run.recorder.listen_to(run.transcript)
             run.transcript.begin_attempt(self._restart_note)
-        self._last = run
-        self._runs.add(run, cell.starting_line)
+        self.run = run
+        slot.adopt(run, request.starting_line)
         call.screen.note(" ".join([f"{reports.headline(run)}.", *self._backend.caveats(spec)]))
         if self._restart_note:
             run.recorder.add_event(self._restart_note, is_error=True)
         run.recorder.add_event(f"{reports.headline(run)}.")
-        desk.pool = pool
-        with self._runs.tending(run, call):
-            preload = plan_preload(spec, cell.code, shipment.roots, list(shipment.modules), bool(pip_lines))
+        stores.pool = pool
+        with slot.during_cell(run, call):
+            preload = plan_preload(spec, request.code, shipment.roots, list(shipment.modules), bool(pip_lines))
             run.start(delivery.copies, preload, cwd, call)
-            run.move(cwd, start.imports)
-            self._packages.install(pip_lines, run, cwd, call)
-            file = start.script.name if start.script else FIRST_FILE
-            code = Code(file, cell.code, delivery, echo=not start.script, timeout=spec.timeout)
+            run.move(cwd, request.imports)
+            slot.packages.install(pip_lines, run, cwd, call)
+            file = request.script.name if request.script else FIRST_FILE
+            code = Code(file, request.code, delivery, echo=not request.script, timeout=spec.timeout)
             if spec.detach:
                 self._detach(run, code)
                 return
             try:
-                execute(run, code, call)
+                slot.execute(run, code, call)
             finally:
-                if start.script and not (call.interrupted or pool.lost or run.status.is_over):
+                if request.script and not (call.interrupted or pool.lost or run.status.is_over):
                     run.end("its script ended", call, LAST_GRACE_SECONDS)
                     run.transcript.show(call.screen, everything=True)  # what exit handlers printed
 
-    def _furnish(
+    def _stage(
         self, pool: Pool, spec: RunSpec, record: RunRecord, shipment: Shipment, supply: Supply
     ) -> tuple[Delivery, list[Arguments]]:
-        cell, cwd, call = self._start.cell, self._start.cwd, self._call
-        if (mandate := self._start.mandate) and isinstance(pool.group, Ownable):
+        request, slot, cwd, call = self._request, self._slot, self._request.cwd, self._call
+        if (plan := request.plan) and isinstance(pool.group, Ownable):
             pool.request(
-                call, "the cluster to note whose the pods are", functools.partial(pool.group.belong_to, mandate.owner)
+                call, "the cluster to note whose the pods are", functools.partial(pool.group.belong_to, plan.owner)
             )
-        delivery = self._inputs.deliver({}, pool, call).followed_by(supply.deliver(pool, spec, self._name))
-        pip_lines = [line for line in self._packages.due(spec, pool, cwd) if line not in cell.pip_lines]
-        for arguments in (*pip_lines, *cell.pip_lines):
+        delivery = slot.inputs.deliver({}, pool, call).followed_by(supply.deliver(pool, spec, self.name))
+        pip_lines = [line for line in slot.packages.due(spec, pool, cwd) if line not in request.pip_lines]
+        for arguments in (*pip_lines, *request.pip_lines):
             shipment.add_for_pip(arguments, cwd)
         shipment.send(pool, call)
-        keep = functools.partial(pool.group.keep_run, self._with_keys(record, pool), FIRST_FILE, cell.code)
+        keep = functools.partial(pool.group.keep_run, self._with_secrets(record, pool), FIRST_FILE, request.code)
         pool.request(call, "the cluster to store the run's code", keep)
         return delivery, pip_lines
 
-    def _with_keys(self, record: RunRecord, pool: Pool) -> RunRecord:
-        given = secret_values.given_keys(self._start.spec, self._inputs.parcels)
+    def _with_secrets(self, record: RunRecord, pool: Pool) -> RunRecord:
+        given = secret_values.given_keys(self._request.spec, self._slot.inputs.parcels)
         return dataclasses.replace(record, keys=secret_values.sealed(given, pool.token))
 
     def _detach(self, run: Run, code: Code) -> None:
@@ -256,7 +222,7 @@ class Launch:
             run.give_up(call, error)
             raise
         run.detach()
-        if self._start.mandate:
+        if self._request.plan:
             return
         end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"
         files = "" if run.home.place.in_pod else ". Without %output on a claim, output_dir goes with them"

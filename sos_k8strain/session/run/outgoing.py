@@ -20,6 +20,8 @@ OUTPUT_DIR = "k8strain.output_dir"
 
 def take(run: Run, expression: str, call: Call) -> EncodedValue:
     """Raises TransferError with text that completes "x cannot leave K8sTrain: ..."."""
+    if not run.pool.closed:
+        run.pool.catch_up()
     if run.status.state is RunState.DETACHED and not run.status.outcome and expression != "run_info":
         raise TransferError(f"the run is detached, and its cell has not been seen to end. Run `%wait {run.name}` first")
     try:

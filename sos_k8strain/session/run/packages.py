@@ -44,7 +44,7 @@ class Packages:
         pool = run.pool
         for number, line in enumerate(lines):
             what = phrases.excerpt(" ".join(word for word in line if "://" not in word))  # a URL may hold a password
-            activity = f"Waiting for pip {what} in {phrases.each_pod(len(pool.labels))}"
+            activity = f"pip {what} in {phrases.each_pod(len(pool.labels))}"
             pool.requirements = None
             try:
                 run.execute(Code(f"packages-{number}.py", pip_call(line, quiet=True), activity=activity), call)

@@ -19,6 +19,7 @@ from sos_k8strain.runtime.protocol.lifetimes import GRACE_SECONDS
 from sos_k8strain.runtime.protocol.paths import OUTPUT
 from sos_k8strain.runtime.protocol.queries import Query, R_co
 from sos_k8strain.session.base.call import Call, Wait
+from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.monitoring.monitor import Monitor, scope_of
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.pool.notices import Notice, OutputGap
@@ -43,7 +44,7 @@ class Code:
     text: str
     delivery: Delivery = NOTHING
     echo: bool = False  # whether its last value is shown
-    activity: str | None = None  # what code of our own is doing
+    activity: str | None = None  # for code of our own, what the user is told to be waiting for
     timeout: float | None = None
 
 
@@ -81,6 +82,7 @@ class Run:
         self.dead: dict[int, Ending] = {}
         self.servers = {rank.rank for rank in ranks if rank.rank_role.serves}  # others join them as they say so
         self.bound: dict[str, Input] = {}
+        self.bindings = Bindings()
         self.results = Results(pool.labels[0])
         self.folders: tuple[Path, Path] | None = None  # where the ranks work, and where they find modules
         self._execution = Execution(pool, lifecycle, ranks, {}, None)

@@ -17,7 +17,7 @@ from sos_k8strain.session.base.background import awaited
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.detached import tables
 from sos_k8strain.session.detached.tables import Row
-from sos_k8strain.session.supervisor.supervised import Supervised
+from sos_k8strain.session.supervised.supervised import Supervised
 
 T = TypeVar("T")
 

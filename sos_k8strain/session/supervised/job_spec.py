@@ -19,54 +19,50 @@ from sos_k8strain.core.user import this_user
 from sos_k8strain.data.mounts import fields_of, mount_from
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.history.redaction import Redactor
-from sos_k8strain.runtime.codec.variables import EncodedValue
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.recording.secret_values import redactor_for
-from sos_k8strain.session.run.launch import Start
-from sos_k8strain.session.run.packages import Packages
-from sos_k8strain.session.supervisor import input_bundle
-from sos_k8strain.session.supervisor.input_bundle import InputBundle
-from sos_k8strain.session.supervisor.portable import portable_history, portable_mounts
-from sos_k8strain.session.transfer.inputs import Inputs
+from sos_k8strain.session.run.packages import Arguments
+from sos_k8strain.session.run.request import RunRequest
+from sos_k8strain.session.run.slot import RunSlot
+from sos_k8strain.session.supervised import input_bundle
+from sos_k8strain.session.supervised.input_bundle import InputBundle
+from sos_k8strain.session.supervised.portable import portable_history, portable_mounts
 from sos_k8strain.session.transfer.shipping import PackedShipment, Shipment
 
 
 @dataclasses.dataclass(frozen=True)
 class Unpacked:
-    start: Start
-    inputs: dict[str, EncodedValue]
-    packages: Packages
+    request: RunRequest
+    earlier_pip_lines: list[Arguments]
     root: Path
     shipped: list[str]
 
     @property
     def redactor(self) -> Redactor:
-        return redactor_for(self.start.spec, self.inputs)
+        return redactor_for(self.request.spec, self.request.inputs)
 
     def shipment(self) -> Shipment:
         return PackedShipment(self.root, self.shipped)
 
 
-def write_order(
-    name: str, start: Start, inputs: Inputs, packages: Packages, desk: StoreContext
-) -> tuple[JobSpec, bytes]:
+def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContext) -> tuple[JobSpec, bytes]:
     """Refuses what cannot work without this machine."""
-    spec, cell, cwd = start.spec, start.cell, start.cwd
+    spec, cwd, inputs, packages = request.spec, request.cwd, slot.inputs, slot.packages
     if not (spec.supervisor_image or spec.backend == "operator" or FRAMEWORKS.is_built_in(spec.framework)):
         raise CellError(
             f"A supervisor needs the package that adds {spec.framework}. Name an image with %supervisorImage=."
         )
-    if len(cell.code.encode()) > manifests.MOST_CODE:
+    if len(request.code.encode()) > manifests.MOST_CODE:
         limit = phrases.size(manifests.MOST_CODE)
         raise CellError(f"A cell that runs with no notebook may have {limit}. Move some of it into a module.")
     known = desk.mounts.all()
-    used = [known[each] for each in uses_of(cell.code, known).taken if each not in (*inputs.names, *inputs.refused)]
+    used = [known[each] for each in uses_of(request.code, known).taken if each not in (*inputs.names, *inputs.refused)]
     mounts = portable_mounts(used, spec.output, desk)
     shipment = Shipment()
     shipment.add_synced(spec.sync, cwd)
-    shipment.add_imports(cell.code, start.imports, cwd)
-    for arguments in (*packages.remembered, spec.packages, *cell.pip_lines):
+    shipment.add_imports(request.code, request.imports, cwd)
+    for arguments in (*packages.remembered, spec.packages, *request.pip_lines):
         shipment.add_for_pip(arguments, cwd)
     table = as_table(spec, FRAMEWORKS[spec.framework].implied_roles)
     table |= {"backend": spec.backend} if spec.backend not in ("kubernetes", "operator") else {}
@@ -77,15 +73,15 @@ def write_order(
         packages=spec.packages,
         queries={each.name: each.location.query for each in mounts if each.location.query},
         default_image=spec.default_image,
-        script=str(start.script) if start.script else None,
-        pip_lines=cell.pip_lines,
+        script=str(request.script) if request.script else None,
+        pip_lines=request.pip_lines,
         earlier_pip_lines=packages.remembered,
         shipped=shipment.due_files(),
         history_days=spec.history_days,
         history_size=spec.history_size,
     )
     image = spec.supervisor_image or FRAMEWORKS["python"].image
-    order = JobSpec(name, table, cell.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec))
+    order = JobSpec(name, table, request.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec))
     return order, input_bundle.pack(carried, inputs.parcels)
 
 
@@ -119,10 +115,9 @@ def read_order(folder: Path, cwd: Path, work: Path) -> Unpacked:
         history_days=carried.history_days,
         history_size=carried.history_size,
     )
-    cell = dataclasses.replace(cell, pip_lines=(*cell.pip_lines, *map(tuple, carried.pip_lines)))
-    start = Start(cell, spec, cwd, Path(carried.script) if carried.script else None, project)
-    packages = Packages(map(tuple, carried.earlier_pip_lines))
-    return Unpacked(start, inputs, packages, work / "files", list(carried.shipped))
+    pip_lines = (*cell.pip_lines, *map(tuple, carried.pip_lines))
+    request = RunRequest(spec, cell.code, cwd, inputs, pip_lines, Path(carried.script) if carried.script else None)
+    return Unpacked(request, list(map(tuple, carried.earlier_pip_lines)), work / "files", list(carried.shipped))
 
 
 def _history() -> str:

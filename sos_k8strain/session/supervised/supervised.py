@@ -13,8 +13,8 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.detached import tables
 from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.supervisor import following
-from sos_k8strain.session.supervisor.attempts import find_attempt
+from sos_k8strain.session.supervised import following
+from sos_k8strain.session.supervised.attempts import find_attempt
 
 
 class Supervised:

@@ -14,6 +14,7 @@ from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError, K8sTrainError
 from sos_k8strain.core.job_status import FAILED, PENDING, RUNNING, SUCCEEDED
 from sos_k8strain.core.json_object import Json
+from sos_k8strain.core.lifecycle import Lifecycle, RunState
 from sos_k8strain.core.names import slug, unique_name
 from sos_k8strain.core.schedule import Schedule, local_zone
 from sos_k8strain.kube.api import Api, ApiError, plural_of
@@ -21,38 +22,32 @@ from sos_k8strain.kube.target import find_target
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.session.base.background import Background, awaited
 from sos_k8strain.session.base.call import Call
-from sos_k8strain.session.datasets.bindings import Bindings
-from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.detached import attaching
 from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.pool import sites
 from sos_k8strain.session.run import reports
-from sos_k8strain.session.run.launch import Start
-from sos_k8strain.session.run.packages import Packages
+from sos_k8strain.session.run.request import RunRequest
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.run.runs import Runs
-from sos_k8strain.session.supervisor.attempts import find_attempt
-from sos_k8strain.session.supervisor.following import await_phase, follow
-from sos_k8strain.session.supervisor.job_spec import write_order
-from sos_k8strain.session.supervisor.supervised import Supervised
-from sos_k8strain.session.transfer.inputs import Inputs
+from sos_k8strain.session.run.slot import RunSlot
+from sos_k8strain.session.supervised.attempts import find_attempt
+from sos_k8strain.session.supervised.following import await_phase, follow
+from sos_k8strain.session.supervised.job_spec import write_order
+from sos_k8strain.session.supervised.supervised import Supervised
 
 _TRIAL_TTL = 60.0  # should the kernel die
 
 
 class Submission:
-    def __init__(
-        self, start: Start, runs: Runs, inputs: Inputs, datasets: Datasets, packages: Packages, call: Call
-    ) -> None:
-        self._start, self._spec = start, start.spec
-        self._runs = runs
-        self._inputs = inputs
-        self._datasets = datasets
-        self._packages = packages
+    def __init__(self, request: RunRequest, slot: RunSlot, call: Call) -> None:
+        self.name = unique_name(request.spec.name)
+        self.lifecycle = Lifecycle(self.name, RunState.STARTING)
+        self.run: Run | None = None  # the latest attempt that has been seen
+        self.fault: str | None = None  # its supervisor makes the retries
+        self._request, self._spec = request, request.spec
+        self._slot = slot
         self._call = call
-        self._name = unique_name(start.spec.name)
-        self._is_followed = not (start.spec.detach or start.spec.schedule)
+        self._is_followed = not (request.spec.detach or request.spec.schedule)
 
     def manifests(self) -> list[Json]:
         order, _ = self._order()
@@ -90,23 +85,22 @@ class Submission:
         with self._created(create, owner, order, baggage) as made:
             supervisor = self._await_operator() if by_operator else Supervisor(api, made)
             if not await_phase(supervisor, call, beyond=(PENDING,)).is_final:
-                self._runs.pools.release(call, "its pods made room for a supervised run's")
+                self._slot.holder.release(call, "its pods made room for a supervised run's")
             standing = await_phase(supervisor, call)
-            found = find_attempt(self._name, standing.attempt, spec, call)
+            found = find_attempt(self.name, standing.attempt, spec, call)
             if standing.phase == FAILED and not (found and found.has_begun):
                 raise standing.as_error()
-        self._datasets.bindings = Bindings()
         self._follow(supervisor) if self._is_followed else self._leave(found)
 
     def _order(self) -> tuple[JobSpec, bytes]:
         # A cell that is followed gets its pods at the end, and nobody comes for a scheduled run's.
         stay_warm = self._is_followed or (self._spec.stay_warm and not self._spec.schedule)
-        start = dataclasses.replace(self._start, spec=dataclasses.replace(self._spec, stay_warm=stay_warm))
+        request = dataclasses.replace(self._request, spec=dataclasses.replace(self._spec, stay_warm=stay_warm))
         with self._desk() as desk:
-            return write_order(self._name, start, self._inputs, self._packages, desk)
+            return write_order(self.name, request, self._slot, desk)
 
     def _desk(self) -> "contextlib.closing[StoreContext]":
-        return self._datasets.desk(self._spec, self._start.project.mounts, None, self._call)
+        return self._slot.datasets.desk(self._spec, self._request.project.mounts, None, self._call)
 
     def _job(self, order: JobSpec) -> Json:
         return manifests.job(order, self._spec.idle + self._spec.ttl)  # its pods go with it
@@ -151,10 +145,10 @@ class Submission:
         call = self._call
 
         def look() -> Supervisor | None:
-            status = self._api.get(manifests.TRAINING_JOBS, self._name).get("status", {})
+            status = self._api.get(manifests.TRAINING_JOBS, self.name).get("status", {})
             if status and "run" not in status:
-                raise ClusterError(f"The operator could not start {self._name}: {status.get('message')}")
-            return Supervisor.named(self._api, self._name)
+                raise ClusterError(f"The operator could not start {self.name}: {status.get('message')}")
+            return Supervisor.named(self._api, self.name)
 
         with call.wait("the operator", 2 * TIMEOUTS.controller, "") as wait:
             while not (supervisor := awaited(call, wait.what, look, within=wait)):
@@ -165,48 +159,48 @@ class Submission:
                         "it runs. %backend=kubernetes needs no operator."
                     )
                 wait.pause(0.1)
-        awaited(call, "the supervisor's Job to resume", lambda: creation.resume_supervisor(self._api, self._name))
+        awaited(call, "the supervisor's Job to resume", lambda: creation.resume_supervisor(self._api, self.name))
         return supervisor
 
     def _leave(self, found: DiscoveredRun | None) -> None:
         spec, call = self._spec, self._call
         if found:
-            run = attaching.run_of(found, self._start.cwd)
+            run = attaching.run_of(found, self._request.cwd)
             run.detach()
             run.pool.close(call.screen)
-            self._describe(run)
+            self._record(run)
             run.cells, run.saw_it_all = 1, False
-            self._runs.add(run, self._start.cell.starting_line)
+            self._slot.adopt(run, self._request.starting_line)
             call.screen.note(f"{reports.headline(run)}.")
         restarts = f", and a supervisor restarts it up to {phrases.count(spec.retries, 'time')}" * bool(spec.retries)
         call.screen.note(
-            f"It is detached{restarts}. %wait, %logs, %attach and %stop take its name, {self._name}, in any kernel."
+            f"It is detached{restarts}. %wait, %logs, %attach and %stop take its name, {self.name}, in any kernel."
         )
 
-    def _describe(self, run: Run) -> None:
+    def _record(self, run: Run) -> None:
         """The supervisor may not reach this kernel's history."""
-        run.recorder.describe(self._spec, self._inputs.parcels, 1, self._start.cell.code)
+        self.run, self.lifecycle = run, run.lifecycle
+        run.recorder.describe(self._spec, self._slot.inputs.parcels, 1, self._request.code)
         run.recorder.flush()
 
     def _follow(self, supervisor: Supervisor) -> None:
         """To the end of the cell. The run is then this kernel's, as under any other back end."""
-        runs, call = self._runs, self._call
-        bound = self._inputs.newer_than({})
+        slot, call = self._slot, self._call
+        bound = self._slot.inputs.newer_than({})
 
         def take_over(found: DiscoveredRun) -> Run:
-            run = attaching.take_over(found, self._start.cwd, call)
+            run = attaching.take_over(found, self._request.cwd, call)
             run.spec, run.bound, run.saw_it_all = self._spec, dict(bound), not found.record.attempt
-            self._describe(run)
+            self._record(run)
             attaching.keep_uploading(run, found, self._desk, call)
             return run
 
         run, error = follow(supervisor, self._spec, take_over, call, is_own=True)
-        runs.add(run, self._start.cell.starting_line)
-        runs.pools.current = run.pool
-        with runs.tending(run, call):
+        slot.adopt(run, self._request.starting_line)
+        with slot.during_cell(run, call):
             if not run.pool.lost:
                 Supervised(supervisor, self._spec, call).relieve(run)
-            self._packages.remember(run.results.pip_lines, run.pool)
+            slot.packages.remember(run.results.pip_lines, run.pool)
             if error:
                 raise error
 

@@ -6,7 +6,6 @@ It keeps nothing itself. Each step is written on its Job before it is taken, so 
 import contextlib
 import dataclasses
 import os
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -31,22 +30,22 @@ from sos_k8strain.session.datasets.datasets import Datasets
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.detached import attaching
 from sos_k8strain.session.detached.discovered import DiscoveredRun
-from sos_k8strain.session.run.launch import REFUSED_PAUSE_SECONDS, AttemptPlan, Launch
-from sos_k8strain.session.run.runs import Runs
-from sos_k8strain.session.supervisor.attempt_result import verdict
-from sos_k8strain.session.supervisor.attempts import conclude, find_attempt
-from sos_k8strain.session.supervisor.job_spec import Unpacked, read_order
-from sos_k8strain.session.transfer.inputs import Inputs
+from sos_k8strain.session.run.launch import REFUSED_PAUSE_SECONDS, Launch
+from sos_k8strain.session.run.request import AttemptPlan, RunRequest
+from sos_k8strain.session.run.slot import RunSlot
+from sos_k8strain.session.submit import submit
+from sos_k8strain.session.supervised.attempt_result import verdict
+from sos_k8strain.session.supervised.attempts import conclude, find_attempt
+from sos_k8strain.session.supervised.job_spec import Unpacked, read_order
 
 _LOOK_SECONDS = 2.0
 _REMOVAL_SECONDS = 60.0  # the pods of a dead node never go
 _EXIT_FAILED = 86
 _REFUSAL_SECONDS = 900.0  # time for an administrator to undo a mistake
 _EXIT_ENDED = 143  # by a signal, with the run unfinished
-_ELAPSED = re.compile(r" \[[\dhms]+\]$")
 
 
-def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *, is_trial: bool) -> int:
+def supervise(folder: Path, call: Call, *, is_trial: bool) -> int:
     """Returns the pod's exit code. A trial starts nothing, and only shows that a start could be made."""
     if not (job := os.environ.get(manifests.JOB_VARIABLE)):
         raise CellError("Only a supervisor's pod can run this. %detach with %retries, or %schedule, makes one.")
@@ -59,7 +58,7 @@ def supervise(folder: Path, call: Call, waiting_for: Callable[[], str | None], *
         order = read_order(folder, Path(supervisor.folder), Path.cwd())
         redactor = order.redactor
         with contextlib.closing(_Duty(supervisor, pod, order, call)) as duty:
-            duty.try_out() if is_trial else duty.see_through(waiting_for)
+            duty.try_out() if is_trial else duty.see_through()
     except Interrupted:
         pass
     except K8sTrainError as error:
@@ -83,7 +82,7 @@ class _Duty:
         self._supervisor = supervisor
         self._pod = pod
         self._order = order
-        self._spec = order.start.spec
+        self._spec = order.request.spec
         self._call = call
         self._datasets = Datasets()
         self._is_over = threading.Event()
@@ -97,16 +96,17 @@ class _Duty:
             (each for each in load_backend(self._spec.backend).check(self._spec) if each.is_failure), None
         ):
             raise ClusterError(f"As {manifests.ACCOUNT}: {fault.text}. {fault.remedy}")
-        self._launch(Runs(), "").survey()
+        with contextlib.closing(RunSlot()) as slot:
+            Launch(self._request(0, "", ""), slot, self._call).check()
         self._supervisor.amend(lambda standing: standing.but(phase=SUCCEEDED))
 
-    def see_through(self, waiting_for: Callable[[], str | None]) -> None:
+    def see_through(self) -> None:
         def take_up(standing: JobStatus) -> JobStatus:
             phase = STARTING if standing.phase == PENDING else standing.phase
             return standing.but(phase=phase, pod=self._pod, retries=self._spec.retries)
 
         self._supervisor.amend(take_up)
-        threading.Thread(target=self._keep_in_touch, args=(waiting_for,), daemon=True).start()
+        threading.Thread(target=self._keep_in_touch, daemon=True).start()
         refused_since: float | None = None
         while True:
             try:
@@ -128,13 +128,13 @@ class _Duty:
             raise Interrupted("The supervisor's work has ended.")
         return standing
 
-    def _keep_in_touch(self, waiting_for: Callable[[], str | None]) -> None:
+    def _keep_in_touch(self) -> None:
         """Tells what a start is waiting for, and hears of a stop."""
         own = Supervisor(self._supervisor.api, self._supervisor.job)
 
         def tell(standing: JobStatus) -> JobStatus:
-            is_news = standing.phase == STARTING and standing.pod == self._pod and (text := waiting_for())
-            return standing.but(message=_ELAPSED.sub("", str(text))) if is_news else standing
+            is_news = standing.phase == STARTING and standing.pod == self._pod and (what := self._call.waiting_for)
+            return standing.but(message=f"Waiting for {what}", waiting_for=what) if is_news else standing
 
         while not self._is_over.wait(_LOOK_SECONDS):
             with contextlib.suppress(K8sTrainError):
@@ -154,29 +154,23 @@ class _Duty:
             self._call.screen.note(standing.restart_note)
         pool = unique_name("k8strain")
         self._amend(lambda old: old.but(pool=pool))
-        runs = Runs()
-        launch = self._launch(runs, pool, standing.restart_note * bool(attempt))
+        slot = RunSlot(self._order.earlier_pip_lines)
+        handle = submit(self._request(attempt, pool, standing.restart_note * bool(attempt)), slot, self._call)
         try:
-            with contextlib.closing(runs.pools):
-                launch.attempt(attempt)
+            with contextlib.closing(slot):
+                handle.wait()
         except K8sTrainError as error:
             if self._call.interrupted or (isinstance(error, ApiError) and error.is_transient):
                 raise
-            fault = launch.fault_behind(error, attempt)
-            self._amend(lambda old, error=error: verdict(old, error, fault, {}, self._order.redactor))  # type: ignore[misc]
-            self._pause(0 if launch.got_ranks(attempt) else REFUSED_PAUSE_SECONDS)
+            self._amend(lambda old, error=error: verdict(old, error, handle.fault, {}, self._order.redactor))  # type: ignore[misc]
+            self._pause(0 if handle.run else REFUSED_PAUSE_SECONDS)
             return
         self._amend(lambda old: old.but(phase=RUNNING, message=""))
 
-    def _launch(self, runs: Runs, pool: str, restart_note: str = "") -> Launch:
-        order, inputs = self._order, Inputs()
-        for name, parcel in order.inputs.items():
-            inputs.accept(name, parcel)
-        mandate = AttemptPlan(
-            self._supervisor.name, pool, reference_to(self._supervisor.job), order.shipment(), restart_note
-        )
-        start = dataclasses.replace(order.start, mandate=mandate)
-        return Launch(start, runs, inputs, self._datasets, order.packages, self._call)
+    def _request(self, attempt: int, pool: str, restart_note: str) -> RunRequest:
+        owner = reference_to(self._supervisor.job)
+        plan = AttemptPlan(self._supervisor.name, attempt, pool, owner, self._order.shipment(), restart_note)
+        return dataclasses.replace(self._order.request, plan=plan)
 
     def _remove(self, pool: str) -> None:
         """And waits, so that two attempts never write one checkpoint."""
@@ -205,7 +199,7 @@ class _Duty:
     def _follow_to_the_end(self, found: DiscoveredRun) -> None:
         call = self._call
         error: K8sTrainError | None = None
-        run = attaching.take_over(found, self._order.start.cwd, call, gives_way=True)
+        run = attaching.take_over(found, self._order.request.cwd, call, gives_way=True)
         try:
             is_stored = attaching.keep_uploading(run, found, self._desk, call)
             try:
@@ -229,7 +223,7 @@ class _Duty:
                 call.screen.note(trouble)
 
     def _desk(self) -> "contextlib.closing[StoreContext]":
-        return self._datasets.desk(self._spec, self._order.start.project.mounts, None, self._call)
+        return self._datasets.desk(self._spec, self._order.request.project.mounts, None, self._call)
 
     def _give_way(self, found: DiscoveredRun) -> None:
         """For as long as a kernel follows the run."""

@@ -16,7 +16,7 @@ from sos_k8strain.session.detached import attaching
 from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.run import reports
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.supervisor.attempts import conclude, find_attempt
+from sos_k8strain.session.supervised.attempts import conclude, find_attempt
 
 _ADVICE = "`kubectl describe job {}` shows its supervisor."
 
@@ -56,8 +56,7 @@ def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] =
                 wait.what = f"the supervisor: {hindrance}"
             elif standing.phase != PENDING:
                 wait.renew()
-                _, is_a_wait, what = standing.message.partition("Waiting for ")
-                wait.what = what if is_a_wait else "the supervisor to start the pods"
+                wait.what = standing.waiting_for or "the supervisor to start the pods"
             wait.pause(min(0.1 + wait.elapsed / 20, 2.0))
 
 

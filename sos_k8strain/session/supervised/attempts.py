@@ -13,7 +13,7 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.recording.small_results import small_results
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.supervisor.attempt_result import verdict
+from sos_k8strain.session.supervised.attempt_result import verdict
 
 
 def find_attempt(name: str, attempt: int, site: RunSpec, call: Call) -> DiscoveredRun | None:

@@ -1,4 +1,4 @@
-"""The pool that a session holds, and its replacement by another."""
+"""Holds one pool, and sees to its replacement by another."""
 
 import functools
 from collections.abc import Callable
@@ -17,75 +17,75 @@ from sos_k8strain.session.pool.startup import start_pool
 T = TypeVar("T")
 
 
-class Pools:
+class PoolHolder:
     """Only `close` may be called from another thread."""
 
     def __init__(self, on_release: Callable[[Pool, str, Call], None]) -> None:
         """`on_release` is told why, while the pods are still there. By raising, it keeps them."""
-        self.current: Pool | None = None
+        self.pool: Pool | None = None
         self._next: Pool | None = None  # starts beside the current one, which a failed start leaves alone
         self._on_release = on_release
 
     def ready(
-        self, group: PodGroup, spec: RunSpec, call: Call, furnish: Callable[[Pool], T]
+        self, group: PodGroup, spec: RunSpec, call: Call, stage: Callable[[Pool], T]
     ) -> tuple[Pool, dict[str, Host], T]:
-        """Does all that can be refused, `furnish` included, and only then gives up the current pool."""
-        if self.current and self.current.group.shape == group.shape:
+        """Does all that can be refused, `stage` included, and only then gives up the current pool."""
+        if self.pool and self.pool.group.shape == group.shape:
             try:
-                return self.current, self.current.prepare(call, spec.idle), furnish(self.current)
+                return self.pool, self.pool.prepare(call, spec.idle), stage(self.pool)
             except RunLost:
                 self.notice_loss(call)
         pool = self._next = Pool(group, spec.pods)
         sites.remember(group.locator)
         make_room = functools.partial(self.release, call, "its pods made room for a new run's")
         try:
-            start_pool(pool, call, self.current, make_room)
+            start_pool(pool, call, self.pool, make_room)
             hosts = pool.prepare(call, spec.idle)
             # Before inputs are copied, which can take longer than the pods' start-up deadline.
             pool.request(call, "the cluster to keep the pods", group.confirm)
-            if self.current is None and spec.stay_warm:
-                self.current = pool  # no run is at stake, so these pods are worth keeping whatever comes
-            furnished = furnish(pool)
-            if pool is not self.current:
+            if self.pool is None and spec.stay_warm:
+                self.pool = pool  # no run is at stake, so these pods are worth keeping whatever comes
+            staged = stage(pool)
+            if pool is not self.pool:
                 self.release(call, "a new run replaced it")
-                self.current = pool
+                self.pool = pool
         except BaseException as error:
-            if pool is not self.current:
+            if pool is not self.pool:
                 _close(pool, call)
             if isinstance(error, RunLost):
-                raise PoolError(f"The run did not start: {error}. Mend that, and run the cell again.") from None
+                raise PoolError(f"The run did not start: {error}. Fix that, and run the cell again.") from None
             raise
         finally:
             self._next = None
-        return pool, hosts, furnished
+        return pool, hosts, staged
 
     def notice_loss(self, call: Call) -> None:
-        if self.current:
-            self.current.catch_up()
-            if self.current.lost:
-                self.release(call, self.current.loss())
+        if self.pool:
+            self.pool.catch_up()
+            if self.pool.lost:
+                self.release(call, self.pool.loss())
 
     def release(self, call: Call, reason: str) -> bool:
         """Returns whether the pods were seen to go."""
-        if (pool := self.current) is None:
+        if (pool := self.pool) is None:
             return True
         self._on_release(pool, reason, call)
-        self.current = None
+        self.pool = None
         return _close(pool, call)
 
     def let_go(self, call: Call) -> None:
         """For a pool whose run has been detached or taken."""
-        if pool := self.current:
-            self.current = None
+        if pool := self.pool:
+            self.pool = None
             _close(pool, call)
 
     def close(self) -> None:
-        for pool in (self.current, self._next):
+        for pool in (self.pool, self._next):
             if pool:
                 pool.close(NoScreen())
 
 
 def _close(pool: Pool, call: Call) -> bool:
-    if trouble := pool.close(call.screen):
-        call.screen.note(f"Any pods that are left will end by themselves once idle. {trouble}")
-    return not trouble
+    if error := pool.close(call.screen):
+        call.screen.note(f"Any pods that are left will end by themselves once idle. {error}")
+    return not error
