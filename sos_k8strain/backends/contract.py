@@ -33,6 +33,7 @@ class Progress:
     short_of: frozenset[str] = frozenset()
     refusal: str = ""  # why the pods will not start, unless what they are `short_of` is given back
     patience: float = 0  # for how many seconds that may yet pass by itself
+    missing_claim: str | None = None  # where that is the refusal's cause
     is_queued: bool = False  # which has a deadline of its own
 
 
@@ -42,6 +43,10 @@ class PodGroup(Protocol):
     @property
     def locator(self) -> Mapping[str, str | None]:
         """The fields of a spec with which `Backend.pools` finds this group again."""
+
+    @property
+    def backend(self) -> str:
+        """The name of the one that made the pods."""
 
     @property
     def place(self) -> str:

@@ -34,6 +34,10 @@ class ClusterError(K8sTrainError):
 class PoolError(K8sTrainError):
     """Pods did not start, or did not do what was asked."""
 
+    def __init__(self, message: str, *, missing_claim: str | None = None) -> None:
+        super().__init__(message)
+        self.missing_claim = missing_claim
+
 
 class RunLost(K8sTrainError):
     """A run's pods have gone. Below the session, its text is only the cause: the session adds what to do."""

@@ -17,7 +17,7 @@ def explaining(failure: str) -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise DataError(f"{failure}: {error}. {error.advice}.") from None
+        raise DataError(f"{failure}: {error}." + f" {error.advice}." * bool(error.advice)) from None
     except (OSError, ValueError) as error:
         raise DataError(f"{failure}: {str(error).rstrip('.')}. {_advice_for(error)}.") from None
 

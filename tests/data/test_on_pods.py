@@ -244,3 +244,14 @@ def test_a_pod_that_clears_old_shards_spares_anothers_new_one(cluster_bucket, dr
     driver.run("ckpt = k8strain.output_dir / 'ckpt'\nif k8strain.rank == 1: (ckpt / '1').write_text('new')")
     driver.run("if k8strain.rank == 0: shutil.rmtree(ckpt); ckpt.mkdir(); (ckpt / '0').write_text('new')")
     assert cluster_bucket.files("set/ckpt/") == {"0": b"new", "1": b"new"}
+
+
+def test_a_claim_that_has_gone_is_traced_to_its_mount(claim, namespace, driver):
+    write_files(claim, {"a": b"1"})
+    driver.run("%data mount data pvc://work")
+    driver.run("%release")
+    namespace.kubectl("delete", "persistentvolumeclaim", "work")
+    assert "That is the mount data, which `%data unmount data`" in str(driver.fail("%worker=1\npass"))
+    error = str(driver.fail("%data ls data"))
+    assert 'did not start: worker-0 cannot start (persistentvolumeclaim "work" not found). Create that claim' in error
+    assert error.endswith("and your mounts.")

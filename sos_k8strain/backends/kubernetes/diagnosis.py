@@ -134,9 +134,9 @@ def pod_delay(pod: Json, latest_event: Callable[[], Json | None]) -> Progress:
             return _refusal(f"{label} cannot start ({words})", _FATAL_REASONS[waiting["reason"]], words)
     if unplaced := _condition(pod, "PodScheduled", "False"):
         words = describe(unplaced).partition(" preemption:")[0]
-        if missing := re.search(r'persistentvolumeclaim "[^"]*" not found', words):
+        if missing := re.search(r'persistentvolumeclaim "([^"]*)" not found', words):
             remedy = "Create that claim, or check %volume=, %output= and your mounts."
-            return Progress(refusal=f"{label} cannot start ({missing[0]}). {remedy}")
+            return Progress(refusal=f"{label} cannot start ({missing[0]}). {remedy}", missing_claim=missing[1])
         return Progress(waiting=f"{label} has no node yet ({words.rstrip('.')})", short_of=_short_of(words))
     if not pod["spec"].get("nodeName"):
         return Progress(waiting=f"{label} has no node yet")

@@ -41,7 +41,7 @@ class KubernetesPods:
 
     def __init__(self, api: Api, spec: RunSpec, pool: str, plan: Planner = plan_jobs) -> None:
         target, workload = api.target, plan(spec, pool)
-        self.place = _place(workload.backend, api)
+        self.backend = workload.backend
         self.site = f"{target.server} {target.namespace}"
         self.shape: object = (target, plan(spec, "").objects)
         # The plain back end finds any operator's pools too, so a namespace is one place to look.
@@ -66,11 +66,17 @@ class KubernetesPods:
     def found(cls, api: Api, spec: RunSpec, pool: str, run: Json, pods: dict[str, Json]) -> "KubernetesPods":
         """`run` is the metadata of a run's ConfigMap."""
         group = cls(api, spec, pool)
-        group.place = _place(run["annotations"].get(manifests.BACKEND_ANNOTATION, "kubernetes"), api)
+        group.backend = run["annotations"].get(manifests.BACKEND_ANNOTATION, "kubernetes")
         group.shape = object()  # what its pods were made from is not known
         group._attempted, group._owner = True, run["ownerReferences"][0]
         group._endpoints = {label: PodEndpoint(pod) for label, pod in pods.items()}
         return group
+
+    @property
+    def place(self) -> str:
+        target = self._api.target
+        origin = f"context {target.context}" if target.context else "this pod's cluster"
+        return f"{self.backend} ({origin}, namespace {target.namespace})"
 
     def create(self, token: str) -> None:
         # Asked first, because without some of these a pool could be neither used nor removed.
@@ -232,11 +238,6 @@ class KubernetesPods:
     def _set_deadline(self, seconds: int | None) -> None:
         for job in self._jobs:
             self._api.patch("jobs", job, {"spec": {"activeDeadlineSeconds": seconds}})
-
-
-def _place(backend: str, api: Api) -> str:
-    origin = f"context {api.target.context}" if api.target.context else "this pod's cluster"
-    return f"{backend} ({origin}, namespace {api.target.namespace})"
 
 
 def find_pools(api: Api, spec: RunSpec) -> list[FoundPool]:

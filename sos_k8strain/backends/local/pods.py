@@ -33,6 +33,7 @@ class _Agent:
 
 
 class LocalPods:
+    backend = "local"
     place = "local processes"
     site = "local"
     shares_files = True

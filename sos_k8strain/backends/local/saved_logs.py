@@ -15,7 +15,8 @@ from sos_k8strain.runtime.protocol.paths import RECORD_FILE, kept_stem
 class _SavedPods(LocalPods):
     def __init__(self, folder: Path, record: RunRecord, place: str, anchor: object) -> None:
         super().__init__(record.pods, PoolFiles(folder, folder), 0)
-        self.place, self.shares_files = place, False
+        self.backend = self.place = place  # the logs do not say which back end wrote them
+        self.shares_files = False
         self._folder = folder
         self._attempt = record.attempt
         self._anchor = anchor

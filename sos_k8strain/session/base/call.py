@@ -20,6 +20,7 @@ class Call:
     screen: Screen
     interrupts: int = 0
     waiting_for: str | None = None  # what the screen last showed it to wait for
+    pod_delay: str = ""  # while that is pods, why they are not running yet
 
     @property
     def interrupted(self) -> bool:
@@ -42,6 +43,7 @@ class Call:
         try:
             yield Wait(self, what, limit, advice, quiet)
         finally:
+            self.pod_delay = ""
             self.show_wait(None)
 
     def show_wait(self, what: str | None, seconds: float = 0) -> None:

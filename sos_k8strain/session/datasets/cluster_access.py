@@ -83,10 +83,8 @@ class Site:
             try:
                 gateway.ready(spec, _Meanwhile(self._progress))
             except (PoolError, RunLost) as error:
-                reason, _, advice = str(error).rstrip(".").rpartition(". ")
-                raise StoreError(
-                    f"the pod that would reach it did not start: {reason or advice}", advice if reason else "Try again"
-                ) from None
+                advice = "Try again" if isinstance(error, RunLost) else ""  # a PoolError has its own
+                raise StoreError(f"the pod that would reach it did not start: {error}", advice) from None
             self._ready[volumes] = gateway
         return self._ready[volumes]
 
@@ -103,23 +101,16 @@ class _Meanwhile(Call):
     """For a thread that has no screen, and whose waits are shown by another."""
 
     def __init__(self, progress: Progress) -> None:
-        super().__init__(_Told(progress))
+        super().__init__(NoScreen())
         self._progress = progress
 
     @property
     def interrupted(self) -> bool:
         return self._progress.is_cancelled
 
-
-class _Told(NoScreen):
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def waiting(self, text: str | None) -> None:
-        if text and not self._progress.is_cancelled:
-            self._progress.tick(
-                f"a small pod to reach it through: {text.rpartition(' [')[0].partition(': ')[2]}".rstrip(": ")
-            )
+    def show_wait(self, what: str | None, seconds: float = 0) -> None:
+        if what and not self._progress.is_cancelled:
+            self._progress.tick("a small pod to reach it through" + f": {self.pod_delay}" * bool(self.pod_delay))
 
 
 @functools.cache

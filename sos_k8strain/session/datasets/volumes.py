@@ -27,9 +27,9 @@ def attachable(used: Collection[Mount], desk: StoreContext) -> list[Mount]:
     return [mount for mount in volumes if mount in used or _is_at_hand(mount, desk)]
 
 
-def advice_on(refusal: str, mounts: Iterable[Mount]) -> str:
+def advice_on(missing_claim: str | None, mounts: Iterable[Mount]) -> str:
     for mount in mounts:
-        if f'"{volume_of(mount, cached=True)[0].claim}"' in refusal:
+        if volume_of(mount, cached=True)[0].claim == missing_claim:
             return f" That is the mount {mount.name}, which `%data unmount {mount.name}` takes out of your pods."
     return ""
 

@@ -30,6 +30,7 @@ def _await_pods(pool: Pool, call: Call, held: set[str], release_current: Callabl
         while len((progress := pool.outcome(pool.submit(pool.group.progress), wait)).running) < count:
             now = wait.elapsed
             wait.what = f"pods ({len(progress.running)} of {count} running): {progress.waiting}"
+            call.pod_delay = progress.waiting
             if progress.is_queued:
                 if now > TIMEOUTS.queue:
                     waited = phrases.duration(TIMEOUTS.queue)
@@ -49,7 +50,7 @@ def _await_pods(pool: Pool, call: Call, held: set[str], release_current: Callabl
             if wanted or not progress.refusal or (progress.short_of and now < handover_ends):
                 unrefused_at = now
             elif now - unrefused_at >= progress.patience:
-                raise PoolError(progress.refusal)
+                raise PoolError(progress.refusal, missing_claim=progress.missing_claim)
             # Often at first, when pods are about to run, and less often the longer they take.
             for _ in range(1 + int(min(now / 30, 2.0) / TICK_SECONDS)):
                 wait.tick()

@@ -43,7 +43,7 @@ class Recorder:
         self._record = record
         self._opening = {
             **{name: getattr(record, name) for name in ("started", "framework", "owner", "folder")},
-            "backend": group.place.partition(" ")[0],
+            "backend": group.backend,
             "place": group.place,
             "locator": dict(group.locator),
             "kept_days": spec.history_days,

@@ -155,7 +155,7 @@ class Launch:
             with timed("run %s: pods and inputs", self.name):
                 pool, hosts, (delivery, pip_lines) = slot.holder.ready(group, spec, call, stage)
         except PoolError as error:
-            raise PoolError(f"{error}{volumes.advice_on(str(error), attached)}") from None
+            raise PoolError(f"{error}{volumes.advice_on(error.missing_claim, attached)}") from None
         slot.end_run_in(pool, "a new run replaced it", call)
         ranks = lay_out(spec, self.name, hosts, attempt)
         downloads = Downloads(self.name, pool, cwd, place)
