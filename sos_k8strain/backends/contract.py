@@ -21,7 +21,7 @@ class Pod:
     name: str  # as the user would look for it, with kubectl or ps
     address: str  # at which other ranks reach it
     holds: frozenset[str] = frozenset()  # what it keeps from other pods, named as in `Progress.short_of`
-    ballast: str | None = None  # a file to fill at the agent's end, where the pod would otherwise outlive it
+    eviction_file: str | None = None  # a file to fill at the agent's end, where the pod would otherwise outlive it
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Progress:
     waiting: str = ""
     short_of: frozenset[str] = frozenset()
     refusal: str = ""  # why the pods will not start, unless what they are `short_of` is given back
-    patience: float = 0  # for how many seconds that may yet pass by itself
+    grace_seconds: float = 0  # for how many seconds that may yet pass by itself
     missing_claim: str | None = None  # where that is the refusal's cause
     is_queued: bool = False  # which has a deadline of its own
 
@@ -79,10 +79,10 @@ class PodGroup(Protocol):
     def exit_of(self, label: str) -> PodExit | None:
         """What ended the pod; None if it still runs."""
 
-    def keep_run(self, record: RunRecord, file: str, code: str) -> None:
+    def save_run(self, record: RunRecord, file: str, code: str) -> None:
         """Stores a run's record and its first cell beside the pods."""
 
-    def keep_code(self, record: RunRecord, file: str, code: str) -> None:
+    def save_code(self, record: RunRecord, file: str, code: str) -> None:
         """Adds a later cell."""
 
     def token(self) -> str:
@@ -97,7 +97,7 @@ class PodGroup(Protocol):
         On a cluster, a group that has only been located can be claimed too, and then removed.
         """
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """Closes the connections that are kept between calls."""
 
     def remove(self) -> None:
@@ -116,7 +116,7 @@ class Forwarding(Protocol):
 class Ownable(Protocol):
     """A group whose pods can be made to go when another object of their namespace does."""
 
-    def belong_to(self, owner: Mapping[str, str] | None) -> None:
+    def set_owner(self, owner: Mapping[str, str] | None) -> None:
         """`owner` is an entry of `ownerReferences`. With None, the pods are their own again."""
 
 

@@ -11,8 +11,8 @@ from sos_k8strain.runtime.protocol.run_status import RunStatus
 from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader, WireError
 
 
-def peek(group: PodGroup, pod: str, token: str) -> RunStatus:
-    """Where the pod's run stands. This disturbs no kernel that is attached. Raises OSError."""
+def probe(group: PodGroup, pod: str, token: str) -> RunStatus:
+    """The status of the pod's run. This disturbs no kernel that is attached. Raises OSError."""
     with contextlib.closing(group.connect(pod)) as stream:
         answer = ask(stream, Hello(protocol=PROTOCOL, token=token, after=0, peek=True))
     if not isinstance(answer, State):

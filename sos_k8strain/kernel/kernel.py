@@ -92,8 +92,8 @@ class K8sTrainKernel(Kernel):
 
     async def k8strain_send_request(self, stream: Any, ident: Any, request: Message) -> None:
         def accept(content: Message, buffers: list[Any]) -> Message:
-            parcel = EncodedValue(request["buffers"][0], content["paths"], True) if request["buffers"] else None
-            self._training.inputs.accept(content["name"], parcel)
+            encoded = EncodedValue(request["buffers"][0], content["paths"], True) if request["buffers"] else None
+            self._training.inputs.accept(content["name"], encoded)
             return {}
 
         self._answer(stream, ident, request, accept)
@@ -102,9 +102,9 @@ class K8sTrainKernel(Kernel):
         def fetch(content: Message, buffers: list[Any]) -> Message:
             if content["cell"] == self._failed_cell and content["expression"] not in self._still_true:
                 raise TransferError("this cell failed, so it may be an old value. %get it elsewhere to take it anyway")
-            parcel = self._training.value(content["expression"], self._call)
-            buffers += [] if parcel.file else [parcel.data]
-            return {"paths": dict(parcel.paths), "pickles": parcel.pickles, "file": parcel.file}
+            encoded = self._training.value(content["expression"], self._call)
+            buffers += [] if encoded.file else [encoded.data]
+            return {"paths": dict(encoded.paths), "pickles": encoded.pickles, "file": encoded.file}
 
         self._answer(stream, ident, request, fetch)
 

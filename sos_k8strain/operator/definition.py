@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from sos_k8strain.backends.supervisor.manifests import GROUP, KIND, MOST_CODE, PLURAL, VERSION
+from sos_k8strain.backends.supervisor.manifests import GROUP, KIND, MAX_CODE_BYTES, PLURAL, VERSION
 from sos_k8strain.cell.settings import SETTINGS, Setting
 from sos_k8strain.cell.table import NOTEBOOK_SETTINGS
 from sos_k8strain.core.job_status import PHASES
@@ -95,7 +95,8 @@ def as_yaml() -> str:
 def _spec() -> Json:
     pod_spec = _record({"containers": _list_of(_TABLE)}) | _ANY
     fields = {
-        "code": _TEXT | {"maxLength": MOST_CODE, "description": "what every rank runs: a cell, without its header"},
+        "code": _TEXT
+        | {"maxLength": MAX_CODE_BYTES, "description": "what every rank runs: a cell, without its header"},
         **{each.name: _field(each) for each in SETTINGS if each.name not in NOTEBOOK_SETTINGS},
         "mounts": _map_of(_MOUNT) | {"description": "datasets, by the names under which the code uses them"},
         "podTemplate": _record({"metadata": _TABLE, "spec": pod_spec}) | {"description": "a patch for the pods"},

@@ -24,12 +24,12 @@ def run_name(resource: Json) -> str:
     return name if is_a_cells else derived_name(name, metadata["uid"])
 
 
-def order_of(resource: Json, image: str) -> JobSpec:
+def job_spec_of(resource: Json, image: str) -> JobSpec:
     table, metadata = dict(resource["spec"]), resource["metadata"]
-    code, baggage, annotations = table.pop("code"), table.pop("inputs", None), metadata.get("annotations", {})
+    code, inputs, annotations = table.pop("code"), table.pop("inputs", None), metadata.get("annotations", {})
     owner = annotations.get(manifests.OWNER_ANNOTATION, f"{manifests.KIND.lower()}@{metadata['namespace']}")
     folder = annotations.get(manifests.FOLDER_ANNOTATION, _FOLDER)
-    return JobSpec(run_name(resource), table, code, baggage, image, owner, folder)
+    return JobSpec(run_name(resource), table, code, inputs, image, owner, folder)
 
 
 def status_of(resource: Json, run_status: JobStatus, now: datetime.datetime, *, has_supervisor: bool) -> Json:

@@ -31,9 +31,9 @@ def reconcile(api: Api, name: str, image: str) -> float | None:
         return None
     status, now = resource.get("status", {}), datetime.datetime.now(datetime.timezone.utc)
     if status.get("phase") not in FINAL_PHASES:
-        standing, has_supervisor = _advance(api, resource, image)
-        status = plan.status_of(resource, standing, now, has_supervisor=has_supervisor)
-        _publish(api, resource, status, plan.event_for(resource, status, standing.fault, now))
+        run_status, has_supervisor = _advance(api, resource, image)
+        status = plan.status_of(resource, run_status, now, has_supervisor=has_supervisor)
+        _publish(api, resource, status, plan.event_for(resource, status, run_status.fault, now))
     if status["phase"] == PENDING:
         return _POLL_SECONDS
     if (left := plan.seconds_left(resource, status, now)) is not None and left <= 0:
@@ -52,10 +52,10 @@ def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
             supervisor = _create(api, resource, image)
         if resource["metadata"]["uid"] not in _owners(supervisor.job):
             return JobStatus(FAILED, f"The Job {run} is another run's. Give this one another name."), False
-        standing = supervisor.standing
-        if standing.phase == PENDING and (hindrance := supervisor.hindrance()):
-            standing = standing.but(message=f"Waiting for the supervisor: {hindrance.text}.")
-        return standing, True
+        run_status = supervisor.status
+        if run_status.phase == PENDING and (blocker := supervisor.blocker()):
+            run_status = run_status.but(message=f"Waiting for the supervisor: {blocker.text}.")
+        return run_status, True
     except ApiError as error:
         if error.is_transient or "run" in status:
             raise
@@ -69,16 +69,16 @@ def _advance(api: Api, resource: Json, image: str) -> tuple[JobStatus, bool]:
 
 def _create(api: Api, resource: Json, image: str) -> Supervisor:
     """The Job comes last, because its pod mounts the rest."""
-    order = plan.order_of(resource, image)
+    job_spec = plan.job_spec_of(resource, image)
     try:
-        config_maps, job = creation.config_maps(order), manifests.job(order, None)
+        config_maps, job = creation.config_maps(job_spec), manifests.job(job_spec, None)
     except (TypeError, KeyError, AttributeError) as error:
         raise ApiError(f"spec.podTemplate is not shaped like a pod's template ({error!r}).", 422) from None
-    if resource["metadata"].get("annotations", {}).get(manifests.PAUSED_ANNOTATION) == order.name:
+    if resource["metadata"].get("annotations", {}).get(manifests.PAUSED_ANNOTATION) == job_spec.name:
         job = paused(job)  # the kernel resumes it, once the inputs' Secret exists
     for manifest in (*config_maps, job):
         _create_once(api, owned_by(manifest, resource))
-    return Supervisor(api, api.get("jobs", order.name))
+    return Supervisor(api, api.get("jobs", job_spec.name))
 
 
 def _create_once(api: Api, manifest: Json) -> None:

@@ -97,9 +97,9 @@ class Session:
     def value(self, expression: str, call: Call) -> EncodedValue:
         run = self._runs.waited_for or self.run
         if waiting := self.inputs.newer_than(run.bound if run else {}).get(expression):
-            if waiting.parcel is None:
+            if waiting.encoded is None:
                 raise TransferError("its last %get failed")
-            return waiting.parcel
+            return waiting.encoded
         if folder := self._local_dataset(expression, run, call):
             return pack(folder, pickles=False)
         if expression == "run_history" and not (run and expression in run.results.names):
@@ -226,7 +226,7 @@ class Session:
         with self._slot.store_context(run.spec, Project(cwd).mounts, call) as stores:
             run.bindings.recognise(stores.mounts.all().values(), run.results.saved)
             supply = Supply(cell.code, run.bindings, run.results.names, inputs, stores)
-            supply.survey(shares_files=run.pool.group.shares_files)
+            supply.scan(shares_files=run.pool.group.shares_files)
             return supply.deliver(run.pool, run.spec, run.name)
 
     def _keep_code_meanwhile(self, run: Run, file: str, code: str, call: Call) -> None:
@@ -239,7 +239,7 @@ class Session:
 
         def keep() -> None:
             time.sleep(max(due - time.monotonic(), 0))
-            run.pool.group.keep_code(run.record, file, code)
+            run.pool.group.save_code(run.record, file, code)
 
         self._code_being_kept.append(run.pool.submit(keep))
 

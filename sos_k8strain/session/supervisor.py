@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sos_k8strain.backends import load_backend
-from sos_k8strain.backends.probing import peek
+from sos_k8strain.backends.probing import probe
 from sos_k8strain.backends.supervisor import manifests
 from sos_k8strain.backends.supervisor.supervisors import Supervisor
 from sos_k8strain.core.errors import CellError, ClusterError, Interrupted, K8sTrainError, PoolError, RunLost
@@ -64,7 +64,7 @@ def supervise(folder: Path, call: Call, *, is_trial: bool) -> int:
     except K8sTrainError as error:
         if isinstance(error, ApiError) and error.is_transient:
             raise  # to be replaced
-        supervisor.amend(lambda standing, error=error: standing.failed_with(error, redactor))  # type: ignore[misc]
+        supervisor.update_status(lambda standing, error=error: standing.failed_with(error, redactor))  # type: ignore[misc]
     finally:
         writer.flush_all()
     standing = supervisor.refresh()
@@ -73,7 +73,7 @@ def supervise(folder: Path, call: Call, *, is_trial: bool) -> int:
     call.screen.note(f"{standing.phase}. {standing.report or standing.message}".rstrip())
     if standing.phase != FAILED:
         return 0
-    supervisor.forgo_successors()
+    supervisor.disable_restarts()
     return _EXIT_FAILED
 
 
@@ -98,14 +98,14 @@ class _Duty:
             raise ClusterError(f"As {manifests.ACCOUNT}: {fault.text}. {fault.remedy}")
         with contextlib.closing(RunSlot()) as slot:
             Launch(self._request(0, "", ""), slot, self._call).check()
-        self._supervisor.amend(lambda standing: standing.but(phase=SUCCEEDED))
+        self._supervisor.update_status(lambda standing: standing.but(phase=SUCCEEDED))
 
     def see_through(self) -> None:
         def take_up(standing: JobStatus) -> JobStatus:
             phase = STARTING if standing.phase == PENDING else standing.phase
             return standing.but(phase=phase, pod=self._pod, retries=self._spec.retries)
 
-        self._supervisor.amend(take_up)
+        self._supervisor.update_status(take_up)
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
         refused_since: float | None = None
         while True:
@@ -123,7 +123,7 @@ class _Duty:
 
     def _amend(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
         """Raises Interrupted once there is no more for this pod to do."""
-        standing = self._supervisor.amend(lambda old: change(old) if old.pod == self._pod else old)
+        standing = self._supervisor.update_status(lambda old: change(old) if old.pod == self._pod else old)
         if standing.is_final or standing.pod != self._pod or self._call.interrupted:
             raise Interrupted("The supervisor's work has ended.")
         return standing
@@ -138,7 +138,7 @@ class _Duty:
 
         while not self._is_over.wait(_LOOK_SECONDS):
             with contextlib.suppress(K8sTrainError):
-                if (standing := own.amend(tell)).is_final or standing.pod != self._pod:
+                if (standing := own.update_status(tell)).is_final or standing.pod != self._pod:
                     self._call.interrupt()
                     return
 
@@ -182,7 +182,7 @@ class _Duty:
             if error.status != 404:
                 raise
         with self._call.wait("the last attempt's pods to go", 2 * _REMOVAL_SECONDS, "") as wait:
-            while wait.elapsed < _REMOVAL_SECONDS and not self._supervisor.has_left_nothing_of(pool):
+            while wait.elapsed < _REMOVAL_SECONDS and not self._supervisor.is_pool_gone(pool):
                 wait.tick()
                 time.sleep(0.25)
 
@@ -213,7 +213,7 @@ class _Duty:
                 error = failure
             if run.status.state is RunState.TAKEN or call.interrupted:
                 return
-            if is_stored and not run.home.salvage(call):
+            if is_stored and not run.home.download_remaining(call):
                 error = error or PoolError(f"The cell has ended, but output_dir is not all in {found.record.output}.")
             conclude(self._supervisor, run, error, call)
         finally:
@@ -223,14 +223,14 @@ class _Duty:
                 call.screen.note(trouble)
 
     def _desk(self) -> "contextlib.closing[StoreContext]":
-        return self._datasets.desk(self._spec, self._order.request.project.mounts, None, self._call)
+        return self._datasets.store_context(self._spec, self._order.request.project.mounts, None, self._call)
 
     def _give_way(self, found: DiscoveredRun) -> None:
         """For as long as a kernel follows the run."""
         group, pod = found.pool.group, next(label for label, state in found.states.items() if state.watched)
         token = group.token()
         with contextlib.suppress(OSError):
-            while peek(group, pod, token).watched:
+            while probe(group, pod, token).watched:
                 self._pause(_LOOK_SECONDS / 2)
 
     def _pause(self, seconds: float) -> None:

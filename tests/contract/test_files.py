@@ -75,7 +75,7 @@ def test_a_path_goes_out_with_its_content_and_an_input_maps_back(driver, project
 def test_a_path_that_was_left_in_a_pod_is_refused_once_that_has_gone(driver):
     driver.run(START + "left = out.parent / f'left{k8strain.rank}'\nleft.touch()")
     driver.run("%release")
-    with pytest.raises(TransferError, match=r"was not copied home\. Save files in k8strain\.output_dir"):
+    with pytest.raises(TransferError, match=r"was not copied back\. Save files in k8strain\.output_dir"):
         driver.take("left")
 
 
@@ -114,11 +114,11 @@ ONE = START.replace("worker=2", "worker=1")
 @pytest.mark.usually_on("local")
 def test_a_last_copy_that_fails_keeps_the_run_once(driver, project):
     (project / "k8strain-output").write_text("in the way")
-    assert "not all home yet" in driver.run(ONE + "(out / 'm').write_text('m')\nx = 1").notes[-1]
+    assert "not all copied back yet" in driver.run(ONE + "(out / 'm').write_text('m')\nx = 1").notes[-1]
     assert "its pods are kept" in str(driver.fail(ONE))
     assert driver.run("print(x)").stdout == "1\n"
     assert "is dropped" in driver.run("%release").notes[0]
-    with pytest.raises(TransferError, match="was not copied home"):
+    with pytest.raises(TransferError, match="was not copied back"):
         driver.take("out")
 
 

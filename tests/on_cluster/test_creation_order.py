@@ -27,7 +27,7 @@ def fatal(*arguments, **options):
 Api._request = fatal
 api, name = Api(find_target(None, None)), f"killed-{last}"
 spec = manifests.JobSpec(name, {}, "pass", f"{name}-inputs", "NEVER-STARTS", "me", "/")
-trial = dataclasses.replace(spec, name=f"{name}-trial", baggage=f"{name}-trial-inputs")
+trial = dataclasses.replace(spec, name=f"{name}-trial", bundle_secret=f"{name}-trial-inputs")
 job = creation.create_job(api, manifests.job(trial, 1, is_trial=True), trial, b"")
 creation.create_cron_job(api, manifests.cron_job(spec, Schedule("0 2 1 1 *", "UTC"), 1), spec, b"", job)
 """

@@ -25,11 +25,11 @@ def test_a_pod_gets_time_only_for_a_trouble_that_may_pass(reason, message, may_p
     container = {"name": "k8strain", "state": {"waiting": {"reason": reason, "message": message}}}
     delay = pod_delay({"metadata": metadata, "status": {"containerStatuses": [container]}}, lambda: None)
     assert message in delay.refusal
-    assert bool(delay.patience) is may_pass
+    assert bool(delay.grace_seconds) is may_pass
 
 
 def test_a_webhook_that_is_down_gets_time_and_a_suspended_job_says_so():
-    assert job_delay("worker-0", 1, {"reason": "FailedCreate", "message": 'failed calling webhook "a"'}).patience
+    assert job_delay("worker-0", 1, {"reason": "FailedCreate", "message": 'failed calling webhook "a"'}).grace_seconds
     suspended = job_delay("worker-0", 1, {"reason": "Suspended", "message": "Job suspended"})
     assert (suspended.refusal, "Job suspended" in suspended.waiting) == ("", True)
 

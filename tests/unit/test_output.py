@@ -62,10 +62,10 @@ def test_every_line_of_a_flood_is_shown_or_counted(batches):
     thinner = thinning.Thinner()
     shown, total = "", 0
     for count, glimpse in batches:
-        shown += thinner.feed("".join(f"{total + n}\n" for n in range(count))) + thinner.glimpse(last=glimpse)
+        shown += thinner.feed("".join(f"{total + n}\n" for n in range(count))) + thinner.tail(last=glimpse)
         total += count
     position = 0
-    for line in (shown + thinner.glimpse(last=True)).splitlines():
+    for line in (shown + thinner.tail(last=True)).splitlines():
         skipped = re.match(r"\[\.\.\. ([\d,]+) line", line)
         assert skipped or int(line) == position
         position += int(skipped[1].replace(",", "")) if skipped else 1
@@ -78,7 +78,7 @@ def test_an_endless_line_is_no_bar(screen):
 
 def test_one_endless_line_is_thinned_too():
     thinner = thinning.Thinner()
-    shown = thinner.feed("x" * 5_000_000) + thinner.glimpse(last=True)
+    shown = thinner.feed("x" * 5_000_000) + thinner.tail(last=True)
     assert len(shown) < thinning.BURST_CHARACTERS
     assert "4,990,000 characters not shown" in shown
 

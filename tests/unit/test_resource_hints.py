@@ -41,8 +41,8 @@ class Watch:
                 own = {rank.rank: amounts(rank.rank, at) for rank in self.ranks if rank.pod == label}
                 if running := [rank for rank in own if own[rank]]:
                     sample = {"at": at, "running": running, "pod": pod(label, at)}
-                    self.monitor.hear(label, self.monitor.cell, [sample | {"ranks": {str(n): own[n] for n in own}}])
-            self.monitor.digest()
+                    self.monitor.receive(label, self.monitor.cell, [sample | {"ranks": {str(n): own[n] for n in own}}])
+            self.monitor.process()
         return self.monitor.hints
 
 
@@ -54,7 +54,7 @@ def test_memory_is_warned_of_at_once_and_once_a_run():
         watch.play(
             pod=lambda pod, at: {"memory": (0.95 if pod == "worker-2" else 0.5) * GIB, "memory_limit": GIB}, seconds=2
         )
-        assert len(watch.monitor.news[1]) == (cell == 2)
+        assert len(watch.monitor.current[1]) == (cell == 2)
     (hint,) = watch.events
     assert hint.startswith("worker-2 is near its memory limit, at 95% of 1.0 GiB. ")
 
@@ -132,8 +132,8 @@ def test_what_several_ranks_share_is_shown_as_their_pod_s():
 def test_samples_are_recorded_once_in_order_and_only_for_their_cell():
     watch = Watch("%worker=1")
     for cell, times in ((1, [6]), (7, [5]), (1, [2, 4, 6])):
-        watch.monitor.hear("worker-0", cell, [{"at": at, "pod": {"cpu": 1}} for at in times])
-    watch.monitor.digest()
+        watch.monitor.receive("worker-0", cell, [{"at": at, "pod": {"cpu": 1}} for at in times])
+    watch.monitor.process()
     assert [seconds for _, seconds, _ in watch.usage] == [2, 4, 6]
 
 
@@ -142,8 +142,8 @@ def test_nothing_but_its_own_ranks_amounts_is_taken_from_a_pod():
     wrong = {"cpu": math.nan, "memory": "<b>", "gpu": 2, "sent": -1, "received": 10**400, "<i>": 1, "throttled": True}
     sample = {"at": 2, "running": 3, "pod": wrong | {"memory_limit": 0}, "ranks": {"0": [], "1": {"cpu": 9}}}
     for told in (None, "text", [None, [], {}, {"at": math.inf}], [sample]):
-        watch.monitor.hear("worker-0", 1, told)
-    watch.monitor.digest()
+        watch.monitor.receive("worker-0", 1, told)
+    watch.monitor.process()
     assert (watch.usage, watch.events) == ([(0, 2, {"memory_limit": 0})], [])
 
 

@@ -88,7 +88,7 @@ def stored_size(config_map):
 
 
 def test_every_config_map_is_under_half_of_the_limit_even_with_the_largest_cell(driver):
-    spec = manifests.JobSpec("run", {"worker": {"count": 2}}, "#" * manifests.MOST_CODE, None, "image", "me", "/")
+    spec = manifests.JobSpec("run", {"worker": {"count": 2}}, "#" * manifests.MAX_CODE_BYTES, None, "image", "me", "/")
     sizes = [sum(map(len, runtime_files().values())), *map(stored_size, creation.config_maps(spec))]
     assert max(sizes) < 512 << 10
     assert "may have 256" in str(driver.fail(f"%manifest\n%backend=operator\nx = '{'é' * (130 << 10)}'"))

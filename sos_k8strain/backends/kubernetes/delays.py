@@ -33,7 +33,9 @@ class Delays:
         ]:
             delays += self._of_controllers(controllers, pods)
         return max(
-            delays, key=lambda delay: (bool(delay.refusal), -delay.patience, bool(delay.short_of)), default=Progress()
+            delays,
+            key=lambda delay: (bool(delay.refusal), -delay.grace_seconds, bool(delay.short_of)),
+            default=Progress(),
         )
 
     def _of_pod(self, pod: Json, *, reads_events: bool) -> Progress:
@@ -73,7 +75,9 @@ class Delays:
             sign = f"nothing has been done about the {job['kind']} {job['metadata']['name']}"
             waiting = f"{operator.title} has not answered yet"
             return [
-                Progress(waiting=waiting, refusal=addons.no_controller(operator, sign), patience=TIMEOUTS.controller)
+                Progress(
+                    waiting=waiting, refusal=addons.no_controller(operator, sign), grace_seconds=TIMEOUTS.controller
+                )
             ]
         refusal = _latest(
             [each for each in all_events if each["type"] == "Warning" and _REFUSED.match(each["message"])]

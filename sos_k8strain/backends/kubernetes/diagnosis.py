@@ -74,8 +74,8 @@ def as_pod(pod: Json, address: str) -> Pod:
     holds = {"pods", *(name for each in spec["containers"] for name in each["resources"].get("requests", {}))}
     if any("persistentVolumeClaim" in volume for volume in spec["volumes"]):
         holds.add("claims")
-    ballast = f"{EVICTION_FOLDER}/ballast" if len(spec["containers"]) > 1 else None  # a webhook has added one
-    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", address, frozenset(holds), ballast)
+    eviction_file = f"{EVICTION_FOLDER}/ballast" if len(spec["containers"]) > 1 else None  # a webhook has added one
+    return Pod(f"{pod['metadata']['name']} on {spec['nodeName']}", address, frozenset(holds), eviction_file)
 
 
 def exit_of(pod: Json) -> PodExit | None:
@@ -165,13 +165,15 @@ def job_delay(label: str, count: int, event: Json | None) -> Progress:
         waiting=f"{label} waits for room in the namespace's quota",
         short_of=frozenset(re.sub(r"^(requests\.|limits\.|count/)", "", key) for key in requested if could_fit),
         refusal=f"The cluster refused to create {label}: {words}. Ask for less, or have the quota raised.",
-        patience=_QUOTA_SECONDS if could_fit else 0,
+        grace_seconds=_QUOTA_SECONDS if could_fit else 0,
     )
 
 
 def _refusal(cause: str, remedy: str, cluster_text: str) -> Progress:
     return Progress(
-        waiting=cause, refusal=f"{cause}. {remedy}", patience=_TRANSIENT_SECONDS * bool(_TRANSIENT.search(cluster_text))
+        waiting=cause,
+        refusal=f"{cause}. {remedy}",
+        grace_seconds=_TRANSIENT_SECONDS * bool(_TRANSIENT.search(cluster_text)),
     )
 
 

@@ -17,7 +17,7 @@ from sos_k8strain.backends.kubernetes.delays import Delays, events_of
 from sos_k8strain.backends.kubernetes.runtime_archive import runtime_files
 from sos_k8strain.backends.kubernetes.workload import Planner, plan_jobs
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
-from sos_k8strain.backends.probing import peek
+from sos_k8strain.backends.probing import probe
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import ClusterError
 from sos_k8strain.core.json_object import Json
@@ -141,11 +141,11 @@ class KubernetesPods:
                 return diagnosis.exit_of(pod) or diagnosis.node_outage(pod)
         return diagnosis.exit_from_events(events_of(self._api, endpoint.name))
 
-    def keep_run(self, record: RunRecord, file: str, code: str) -> None:
+    def save_run(self, record: RunRecord, file: str, code: str) -> None:
         self._create(manifests.run_config_map(self._pool, record, {file: code}, self._workload.backend))
         self._code_sizes[record.name] = len(file) + len(code.encode())
 
-    def keep_code(self, record: RunRecord, file: str, code: str) -> None:
+    def save_code(self, record: RunRecord, file: str, code: str) -> None:
         name, size = manifests.run_config_map_name(record), len(file) + len(code.encode())
         if self._code_sizes[record.name] + size > _CODE_LIMIT:
             raise ClusterError(f"The ConfigMap {name} is full.")
@@ -168,7 +168,7 @@ class KubernetesPods:
             "jobs", self._jobs[0], {"metadata": {"annotations": {manifests.HOLDER_ANNOTATION: self._holder}}}
         )
 
-    def belong_to(self, owner: Mapping[str, str] | None) -> None:
+    def set_owner(self, owner: Mapping[str, str] | None) -> None:
         if owner:
             owners = [dict(owner)]
         else:  # an owner Job goes back to following its pods' controllers
@@ -176,7 +176,7 @@ class KubernetesPods:
             owners = json.loads(annotations.get(manifests.CONTROLLERS_ANNOTATION, "null"))
         self._api.patch("jobs", self._jobs[0], {"metadata": {"ownerReferences": owners}})
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self._api.disconnect()
 
     def remove(self) -> None:
@@ -226,7 +226,7 @@ class KubernetesPods:
         with contextlib.suppress(OSError):  # the first that does not answer ends the round
             for label, pod in pods.items():
                 is_due = label not in self._answered and diagnosis.may_be_running(pod)
-                if is_due and (address := peek(self, label, self._token).address):
+                if is_due and (address := probe(self, label, self._token).address):
                     self._answered[label] = diagnosis.as_pod(pod, address)
 
     def _renew_lease(self) -> None:

@@ -93,7 +93,7 @@ class LocalPods:
             last_line = self._files.agent_output(label).read_text(errors="replace").splitlines()[-1]
         return PodExit.from_code(code, last_line if code else "")
 
-    def keep_run(self, record: RunRecord, file: str, code: str) -> None:
+    def save_run(self, record: RunRecord, file: str, code: str) -> None:
         try:
             self._files.write_record(record)
         except OSError as error:
@@ -101,7 +101,7 @@ class LocalPods:
                 f"Cannot store the run's record: {error}. Make room, or %release and run it again."
             ) from None
 
-    def keep_code(self, record: RunRecord, file: str, code: str) -> None:
+    def save_code(self, record: RunRecord, file: str, code: str) -> None:
         """The agents' own files are at hand already."""
 
     def token(self) -> str:
@@ -117,7 +117,7 @@ class LocalPods:
         with contextlib.suppress(OSError):
             self._files.holder.write_text(self._holder)
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         """None are kept."""
 
     def remove(self) -> None:

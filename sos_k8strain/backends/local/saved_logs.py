@@ -32,7 +32,7 @@ class _SavedPods(LocalPods):
         """These files are the user's."""
 
 
-def kept_pools(folder: Path, place: str, anchor: object = None) -> list[FoundPool]:
+def saved_pools(folder: Path, place: str, anchor: object = None) -> list[FoundPool]:
     """`anchor` lives as long as any of them does."""
     found = []
     for path in folder.glob(f"*/{RECORD_FILE}"):

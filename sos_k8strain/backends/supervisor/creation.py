@@ -14,18 +14,18 @@ from sos_k8strain.kube.api import Api, ApiError
 
 
 def config_maps(spec: JobSpec) -> list[Json]:
-    return [manifests.order_config_map(spec), manifests.source_config_map(spec, *boot_files(spec.table))]
+    return [manifests.job_spec_config_map(spec), manifests.source_config_map(spec, *boot_files(spec.table))]
 
 
 def create_job(api: Api, job: Json, spec: JobSpec, bundle: bytes) -> Json:
-    _create_dependents(api, api.create(paused(job)), [*config_maps(spec), manifests.baggage_secret(spec, bundle)])
+    _create_dependents(api, api.create(paused(job)), [*config_maps(spec), manifests.bundle_secret(spec, bundle)])
     return resume_supervisor(api, spec.name)
 
 
 def create_training_job(api: Api, training_job: Json, spec: JobSpec, bundle: bytes) -> Json:
     """The operator may not look for Secrets. So it is asked for a paused Job, which the caller has to resume."""
     created = api.create(merge(training_job, {"metadata": {"annotations": {manifests.PAUSED_ANNOTATION: spec.name}}}))
-    api.create(owned_by(manifests.baggage_secret(spec, bundle), created))
+    api.create(owned_by(manifests.bundle_secret(spec, bundle), created))
     return created
 
 
@@ -39,7 +39,7 @@ def create_cron_job(api: Api, cron_job: Json, spec: JobSpec, bundle: bytes, tria
     Until then the `trial` Job, which expires, owns one ConfigMap, and that owns the rest. The last request gives the
     ConfigMap to the CronJob. From then on each owns the other, and deleting either removes the whole schedule.
     """
-    first, *others = *config_maps(spec), manifests.baggage_secret(spec, bundle)
+    first, *others = *config_maps(spec), manifests.bundle_secret(spec, bundle)
     if not _may_change_owners(api, trial):
         _create_dependents(api, created := api.create(cron_job), [first, *others])
         return created
@@ -54,7 +54,7 @@ def _may_change_owners(api: Api, trial: Json) -> bool:
     """Some clusters, such as OpenShift, allow it only to those who may delete the object, which the Role may not."""
     changes = {"metadata": {"ownerReferences": [{**reference_to(trial), "controller": False}]}}
     try:
-        api.patch("configmaps", manifests.order_config_map_name(trial["metadata"]["name"]), changes)
+        api.patch("configmaps", manifests.job_spec_config_map_name(trial["metadata"]["name"]), changes)
     except ApiError as error:
         if error.status != 403:
             raise

@@ -1,4 +1,4 @@
-"""The objects of a supervised run, as pure functions of its order."""
+"""The objects of a supervised run, as pure functions of its job spec."""
 
 import base64
 import functools
@@ -26,10 +26,10 @@ TTL_ANNOTATION = "sos-k8strain/ttl"
 PAUSED_ANNOTATION = "sos-k8strain/paused"  # on a TrainingJob; holds its own name, so that a copy is not paused
 JOB_VARIABLE, POD_VARIABLE = "_K8STRAIN_JOB", "_K8STRAIN_POD"
 JOB_SPEC_FOLDER, WORK_FOLDER = f"{POD_FOLDER}/order", f"{POD_FOLDER}/work"
-SETTINGS_FILE, CODE_FILE, BAGGAGE_FILE = "settings.json", "code.py", "baggage.zip"
-ORDER_FORMAT = 1
-MOST_CODE = 256 << 10
-HISTORY_KEY = "history"  # beside the baggage
+SETTINGS_FILE, CODE_FILE, BUNDLE_FILE = "settings.json", "code.py", "baggage.zip"
+JOB_SPEC_FORMAT = 1
+MAX_CODE_BYTES = 256 << 10
+HISTORY_KEY = "history"  # beside the input bundle
 SITE_HISTORY = ("k8strain-history", "url")  # a Secret and its key, for runs that bring no database of their own
 KEPT_RUNS = 3  # of a schedule: as many that succeeded, and as many that failed
 GROUP, VERSION, KIND, PLURAL = "training.sos-k8strain", "v1", "TrainingJob", "trainingjobs"
@@ -42,12 +42,12 @@ _SITE_FIELDS = ("imagePullSecrets", "tolerations", "securityContext", "priorityC
 
 @dataclass(frozen=True)
 class JobSpec:
-    """All that a supervisor is told, but for what may be secret: that is in the Secret named by `baggage`."""
+    """All that a supervisor is told, but for what may be secret: that is in the Secret named by `bundle_secret`."""
 
     name: str
     table: Mapping[str, Any]  # the settings and the mounts
     code: str
-    baggage: str | None
+    bundle_secret: str | None
     image: str  # the supervisor's
     owner: str
     folder: str
@@ -65,13 +65,13 @@ def joined_patch(patches: Iterable[Mapping[str, Any]]) -> Json:
     return functools.reduce(merge, map(with_named_containers, patches), {})
 
 
-def job(order: JobSpec, ttl: float | None, *, is_trial: bool = False) -> Json:
+def job(job_spec: JobSpec, ttl: float | None, *, is_trial: bool = False) -> Json:
     """With no `ttl`, its owner sees to its end."""
-    spec = _job_spec(order, is_trial) | ({"ttlSecondsAfterFinished": round(ttl)} if ttl else {})
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": _named(order), "spec": spec}
+    spec = _batch_spec(job_spec, is_trial) | ({"ttlSecondsAfterFinished": round(ttl)} if ttl else {})
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": _named(job_spec), "spec": spec}
 
 
-def cron_job(order: JobSpec, schedule: Schedule, ttl: float) -> Json:
+def cron_job(job_spec: JobSpec, schedule: Schedule, ttl: float) -> Json:
     spec = {
         "schedule": schedule.cron,
         "timeZone": schedule.zone,
@@ -79,35 +79,38 @@ def cron_job(order: JobSpec, schedule: Schedule, ttl: float) -> Json:
         "startingDeadlineSeconds": _LATEST_START_SECONDS,
         "successfulJobsHistoryLimit": KEPT_RUNS,
         "failedJobsHistoryLimit": KEPT_RUNS,
-        "jobTemplate": {"metadata": _metadata(order), "spec": _job_spec(order, is_trial=False)},
+        "jobTemplate": {"metadata": _metadata(job_spec), "spec": _batch_spec(job_spec, is_trial=False)},
     }
-    metadata = merge(_named(order), {"annotations": {TTL_ANNOTATION: str(round(ttl))}})
+    metadata = merge(_named(job_spec), {"annotations": {TTL_ANNOTATION: str(round(ttl))}})
     return {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec}
 
 
-def training_job(order: JobSpec) -> Json:
-    spec = {**order.table, "code": order.code, "inputs": order.baggage}
-    return {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, "metadata": _named(order), "spec": spec}
+def training_job(job_spec: JobSpec) -> Json:
+    spec = {**job_spec.table, "code": job_spec.code, "inputs": job_spec.bundle_secret}
+    return {"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, "metadata": _named(job_spec), "spec": spec}
 
 
-def order_config_map(order: JobSpec) -> Json:
-    files = {CODE_FILE: order.code, SETTINGS_FILE: json.dumps({"format": ORDER_FORMAT, "settings": order.table})}
-    return _config_map(order_config_map_name(order.name), order) | {"data": files}
+def job_spec_config_map(job_spec: JobSpec) -> Json:
+    files = {
+        CODE_FILE: job_spec.code,
+        SETTINGS_FILE: json.dumps({"format": JOB_SPEC_FORMAT, "settings": job_spec.table}),
+    }
+    return _config_map(job_spec_config_map_name(job_spec.name), job_spec) | {"data": files}
 
 
-def source_config_map(order: JobSpec, data: Mapping[str, str], binary_data: Mapping[str, str]) -> Json:
+def source_config_map(job_spec: JobSpec, data: Mapping[str, str], binary_data: Mapping[str, str]) -> Json:
     """Apart from the cell, so that neither takes the other's room."""
-    return _config_map(_source_config_map_name(order.name), order) | {"data": data, "binaryData": binary_data}
+    return _config_map(_source_config_map_name(job_spec.name), job_spec) | {"data": data, "binaryData": binary_data}
 
 
-def baggage_secret(order: JobSpec, baggage: bytes) -> Json:
-    metadata = {"name": order.baggage, "labels": _labels(order)}
-    files = {BAGGAGE_FILE: baggage} | ({HISTORY_KEY: order.history.encode()} if order.history else {})
+def bundle_secret(job_spec: JobSpec, bundle: bytes) -> Json:
+    metadata = {"name": job_spec.bundle_secret, "labels": _labels(job_spec)}
+    files = {BUNDLE_FILE: bundle} | ({HISTORY_KEY: job_spec.history.encode()} if job_spec.history else {})
     data = {name: base64.b64encode(content).decode() for name, content in files.items()}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "data": data}
 
 
-def order_config_map_name(run: str) -> str:
+def job_spec_config_map_name(run: str) -> str:
     return f"{run}-order"
 
 
@@ -115,44 +118,49 @@ def _source_config_map_name(run: str) -> str:
     return f"{run}-source"
 
 
-def _config_map(name: str, order: JobSpec) -> Json:
-    metadata = {"name": name, "labels": _labels(order)}
+def _config_map(name: str, job_spec: JobSpec) -> Json:
+    metadata = {"name": name, "labels": _labels(job_spec)}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True}
 
 
-def _labels(order: JobSpec) -> dict[str, str]:
-    return {**OUR_LABELS, LABEL: order.name}
+def _labels(job_spec: JobSpec) -> dict[str, str]:
+    return {**OUR_LABELS, LABEL: job_spec.name}
 
 
-def _metadata(order: JobSpec) -> Json:
-    return {"labels": _labels(order), "annotations": {OWNER_ANNOTATION: order.owner, FOLDER_ANNOTATION: order.folder}}
+def _metadata(job_spec: JobSpec) -> Json:
+    return {
+        "labels": _labels(job_spec),
+        "annotations": {OWNER_ANNOTATION: job_spec.owner, FOLDER_ANNOTATION: job_spec.folder},
+    }
 
 
-def _named(order: JobSpec) -> Json:
-    return {"name": order.name, **_metadata(order)}
+def _named(job_spec: JobSpec) -> Json:
+    return {"name": job_spec.name, **_metadata(job_spec)}
 
 
-def _job_spec(order: JobSpec, is_trial: bool) -> Json:
+def _batch_spec(job_spec: JobSpec, is_trial: bool) -> Json:
     """It has no failure policy, with which a pod on a dead node would never be replaced."""
     return {
         "activeDeadlineSeconds": START_SECONDS,  # the supervisor lifts it
         "completions": 1,  # the default, but not for a Job that is created paused
         "backoffLimit": _MAX_REPLACEMENTS,
-        "template": _pod_template(order, is_trial),
+        "template": _pod_template(job_spec, is_trial),
     }
 
 
-def _pod_template(order: JobSpec, is_trial: bool) -> Json:
-    names = order_config_map_name(order.name), _source_config_map_name(order.name)
+def _pod_template(job_spec: JobSpec, is_trial: bool) -> Json:
+    names = job_spec_config_map_name(job_spec.name), _source_config_map_name(job_spec.name)
     sources: list[Json] = [{"configMap": {"name": name}} for name in names]
-    if order.baggage:
-        sources.append({"secret": {"name": order.baggage, "items": [{"key": BAGGAGE_FILE, "path": BAGGAGE_FILE}]}})
+    if job_spec.bundle_secret:
+        sources.append(
+            {"secret": {"name": job_spec.bundle_secret, "items": [{"key": BUNDLE_FILE, "path": BUNDLE_FILE}]}}
+        )
     fields = {JOB_VARIABLE: "metadata.labels['batch.kubernetes.io/job-name']", POD_VARIABLE: "metadata.name"}
-    histories = zip(HISTORY_VARIABLES, ((order.baggage, HISTORY_KEY), SITE_HISTORY), strict=True)
+    histories = zip(HISTORY_VARIABLES, ((job_spec.bundle_secret, HISTORY_KEY), SITE_HISTORY), strict=True)
     keys = {variable: {"name": name, "key": key, "optional": True} for variable, (name, key) in histories if name}
     container = {
         "name": CONTAINER,
-        "image": order.image,
+        "image": job_spec.image,
         "command": ["python3", f"{JOB_SPEC_FOLDER}/boot.py", WORK_FOLDER],
         "args": ["--trial" if is_trial else "--supervise", JOB_SPEC_FOLDER],
         "workingDir": WORK_FOLDER,
@@ -172,8 +180,8 @@ def _pod_template(order: JobSpec, is_trial: bool) -> Json:
         "containers": [container],
         "volumes": [{"name": "order", "projected": {"sources": sources}}, {"name": "work", "emptyDir": {}}],
     }
-    ours = {"metadata": {"labels": _labels(order)}, "spec": pod}
-    return with_least_privilege(merge(_site_fields(order.table.get("podTemplate", {})), ours))
+    ours = {"metadata": {"labels": _labels(job_spec)}, "spec": pod}
+    return with_least_privilege(merge(_site_fields(job_spec.table.get("podTemplate", {})), ours))
 
 
 def _site_fields(patch: Mapping[str, Any]) -> Json:

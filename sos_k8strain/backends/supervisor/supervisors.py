@@ -20,7 +20,7 @@ class Blocker(NamedTuple):
     """Why a supervisor is not running."""
 
     text: str
-    is_lasting: bool = False
+    is_permanent: bool = False
 
 
 def created_at(manifest: Json) -> float:
@@ -38,7 +38,7 @@ class Supervisor:
         self.owner: str = metadata.get("annotations", {}).get(manifests.OWNER_ANNOTATION, "")
         self.folder: str = metadata.get("annotations", {}).get(manifests.FOLDER_ANNOTATION, "/")
         self.started = created_at(job)
-        self.standing = status_of(job)  # as last seen
+        self.status = status_of(job)  # as last seen
 
     @classmethod
     def named(cls, api: Api, name: str) -> "Supervisor | None":
@@ -57,12 +57,12 @@ class Supervisor:
 
     def refresh(self) -> JobStatus:
         self._read()
-        return self.standing
+        return self.status
 
-    def amend(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
-        """Returns what then stands. What is final is never changed, and no other writer's change is overwritten."""
+    def update_status(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
+        """Returns the resulting status. What is final is never changed, and no other writer's change is overwritten."""
         for tries_left in reversed(range(_TRIES)):
-            job, old = self._read(), self.standing
+            job, old = self._read(), self.status
             if job is None or old.is_final or (new := change(old)) == old:
                 return old
             annotations = {manifests.STATUS_ANNOTATION: new.to_json()}
@@ -73,29 +73,29 @@ class Supervisor:
                 changes["spec"] = {"activeDeadlineSeconds": None}
             try:
                 self.api.patch("jobs", self.name, changes)
-                self.standing = new
+                self.status = new
                 break
             except ApiError as error:
                 if error.status not in (404, 409) or not tries_left:
                     raise
-        return self.standing
+        return self.status
 
-    def hindrance(self) -> Blocker | None:
+    def blocker(self) -> Blocker | None:
         if not (pods := self._pods()):
             events = self.api.find("events", fieldSelector=f"involvedObject.uid={self.job['metadata']['uid']}")
             refusals = [each["message"] for each in events if each.get("reason") == "FailedCreate"]
             return _refused(refusals[-1], self.api.target.namespace) if refusals else Blocker("it has no pod yet")
-        return _blocker_of(pods[-1], has_begun=self.standing.phase != PENDING)
+        return _blocker_of(pods[-1], has_begun=self.status.phase != PENDING)
 
     def log(self) -> Iterator[str]:
         for pod in self._pods():
             yield from (line.partition(" ")[2] for line in self.api.log(pod["metadata"]["name"], CONTAINER, None))
 
-    def has_left_nothing_of(self, pool: str) -> bool:
+    def is_pool_gone(self, pool: str) -> bool:
         selector = f"{POOL_LABEL}={pool}"
         return not any(self.api.find_metadata(plural, labelSelector=selector) for plural in ("pods", "configmaps"))
 
-    def forgo_successors(self) -> None:
+    def disable_restarts(self) -> None:
         """Its Job then fails with its pod."""
         self.api.patch("jobs", self.name, {"spec": {"backoffLimit": 0}})
 
@@ -115,25 +115,25 @@ class Supervisor:
     def _read(self) -> Json | None:
         found = Supervisor.named(self.api, self.name)
         if found and found.job["metadata"]["uid"] == self.job["metadata"]["uid"]:
-            self.standing = found.standing
+            self.status = found.status
             return found.job
-        if not self.standing.is_final:
-            self.standing = self.standing.but(phase=STOPPED, message="Its supervisor's Job was deleted.")
+        if not self.status.is_final:
+            self.status = self.status.but(phase=STOPPED, message="Its supervisor's Job was deleted.")
         return None
 
 
 def status_of(job: Json) -> JobStatus:
     text = job["metadata"].get("annotations", {}).get(manifests.STATUS_ANNOTATION)
-    standing = JobStatus.from_json(text) if text else JobStatus()
+    status = JobStatus.from_json(text) if text else JobStatus()
     conditions = job.get("status", {}).get("conditions", [])
     failure = next((each for each in conditions if (each["type"], each["status"]) == ("Failed", "True")), None)
-    if standing.is_final or not failure:
-        return standing
-    what = "never started" if standing.phase == PENDING else "was given up"
+    if status.is_final or not failure:
+        return status
+    what = "never started" if status.phase == PENDING else "was given up"
     message = (
         f"Its supervisor {what} ({failure.get('message')}). `kubectl describe job {job['metadata']['name']}` says more."
     )
-    return standing.but(phase=FAILED, message=message)
+    return status.but(phase=FAILED, message=message)
 
 
 def find_supervisors(api: Api) -> list[Supervisor]:
@@ -143,9 +143,10 @@ def find_supervisors(api: Api) -> list[Supervisor]:
 def _refused(message: str, namespace: str) -> Blocker:
     if re.search(rf'serviceaccount "{manifests.ACCOUNT}" not found', message):
         remedy = f"Ask an administrator to run `kubectl apply -n {namespace} -f deploy/role.yaml`, which makes it"
-        return Blocker(f"namespace {namespace} has no ServiceAccount {manifests.ACCOUNT}. {remedy}", is_lasting=True)
+        return Blocker(f"namespace {namespace} has no ServiceAccount {manifests.ACCOUNT}. {remedy}", is_permanent=True)
     words = phrases.excerpt(message.removeprefix("Error creating: "), 600)
-    return Blocker(f"the cluster refuses its pod ({words})", is_lasting=not re.search("exceeded quota|webhook", words))
+    may_pass = re.search("exceeded quota|webhook", words)
+    return Blocker(f"the cluster refuses its pod ({words})", is_permanent=not may_pass)
 
 
 def _blocker_of(pod: Json, *, has_begun: bool) -> Blocker | None:
@@ -157,10 +158,10 @@ def _blocker_of(pod: Json, *, has_begun: bool) -> Blocker | None:
     if ended := state.get("terminated"):
         last_line = phrases.excerpt(ended.get("message", "").strip().rpartition("\n")[2], 600).rstrip(".")
         text = f"it ended with exit code {ended['exitCode']}" + f": {last_line}" * bool(last_line)
-        return Blocker(text, is_lasting=not has_begun and ended["exitCode"] in (1, 128))
+        return Blocker(text, is_permanent=not has_begun and ended["exitCode"] in (1, 128))
     if (reason := state.get("waiting", {}).get("reason")) in NO_IMAGE:
         image = pod["spec"]["containers"][0]["image"]
-        return Blocker(f"its image {image} cannot be pulled ({reason}). Check %supervisorImage=", is_lasting=True)
+        return Blocker(f"its image {image} cannot be pulled ({reason}). Check %supervisorImage=", is_permanent=True)
     unplaced = (each for each in pod["status"].get("conditions", []) if each["type"] == "PodScheduled")
     words = next((each.get("message") for each in unplaced), None) or state.get("waiting", {}).get("message")
     return Blocker(f"its pod is starting ({phrases.excerpt(words, 300)})" if words else "its pod is starting")

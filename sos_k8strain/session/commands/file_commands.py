@@ -16,7 +16,7 @@ from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.run import outgoing
 from sos_k8strain.session.run.run import Run
 from sos_k8strain.session.transfer.downloads import shown
-from sos_k8strain.session.transfer.output_place import HOME_FOLDER
+from sos_k8strain.session.transfer.output_place import OUTPUT_FOLDER
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def show_log(journal: Journal, run: str, labels: Sequence[str], number: int | No
     elif size <= SHOWN_LOG_LIMIT or call.screen.takes_floods:
         _write_at_a_pace(pieces(), call)
     else:
-        path = cwd / HOME_FOLDER / f"{run}{f'-{label}' if label else ''}.log"
+        path = cwd / OUTPUT_FOLDER / f"{run}{f'-{label}' if label else ''}.log"
         try:
             path.parent.mkdir(exist_ok=True)
             with open(path, "w", encoding="utf-8") as file:

@@ -33,7 +33,7 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
     facts: dict[str, dict[str, Any]] = {each.record.name: {"seconds": each.seconds} for each in found}
     for there in search.unattended:
         rows |= there.rows(rows)
-        for name, standing in ((each.name, each.standing) for each in there.supervisors):
+        for name, standing in ((each.name, each.status) for each in there.supervisors):
             error = standing.error and f"{standing.error}: {standing.message}".partition("\n")[0]
             facts[name] = facts.get(name, {}) | {
                 "error": error,

@@ -237,7 +237,7 @@ class RunCommands:
         call = self._call
         run, error = supervised.follow(self._take_over)
         self._runs.waited_for = run
-        attaching.let_go(run, call, keep_warm=not run.home.salvage(call))
+        attaching.let_go(run, call, keep_warm=not run.home.download_remaining(call))
         if error:
             raise error
 
@@ -256,5 +256,5 @@ class RunCommands:
             advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not is_taken)
             raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
         finally:
-            has_more = run.status.state is not RunState.DETACHED and not run.home.salvage(call)
+            has_more = run.status.state is not RunState.DETACHED and not run.home.download_remaining(call)
             attaching.let_go(run, call, keep_warm=has_more)

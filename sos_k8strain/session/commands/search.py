@@ -74,7 +74,7 @@ class Search:
         return self.history.named(name, str(self.cwd) if is_open else None)
 
     def desk(self, site: RunSpec) -> "contextlib.closing[StoreContext]":
-        return self._datasets.desk(site, Project(self.cwd).mounts, None, self._call)
+        return self._datasets.store_context(site, Project(self.cwd).mounts, None, self._call)
 
     def latest(self, *, only_mine: bool = False) -> list[DiscoveredRun]:
         """Each pool's last run, the newest first."""

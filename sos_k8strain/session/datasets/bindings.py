@@ -8,14 +8,14 @@ from sos_k8strain.data.stores.volume import folder_name
 from sos_k8strain.runtime.codec.variables import EncodedValue
 
 
-class Given(NamedTuple):
+class BoundMount(NamedTuple):
     folder: str
     source: str | None  # None where the ranks have something else by that name, which the mount is to replace
 
 
 class Bindings:
     def __init__(self) -> None:
-        self.given: dict[str, Given] = {}
+        self.given: dict[str, BoundMount] = {}
         self.assigned: set[str] = set()  # names that a cell has set since
 
     def is_the_runs_own(self, name: str, variables: Collection[str]) -> bool:
@@ -26,7 +26,7 @@ class Bindings:
 
     def reclaim(self, name: str) -> None:
         if name in self.assigned or name not in self.given:
-            self.given[name] = Given("", None)
+            self.given[name] = BoundMount("", None)
         self.assigned.discard(name)
 
     def recognise(self, mounts: Iterable[Mount], saved: Mapping[str, EncodedValue]) -> None:
@@ -35,4 +35,4 @@ class Bindings:
             for folder in saved[mount.name].paths.values():
                 is_a_copy = f"/{mount.source}/" in folder and folder.endswith("/files")
                 if is_a_copy or folder == str(mount.location) or f"/{folder_name(mount)}" in folder:
-                    self.given[mount.name] = Given(folder, mount.source)
+                    self.given[mount.name] = BoundMount(folder, mount.source)

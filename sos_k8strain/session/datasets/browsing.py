@@ -19,19 +19,19 @@ from sos_k8strain.session.datasets.store_context import StoreContext
 _MOST_SHOWN = 200
 
 
-def ls(place: StorePath, desk: StoreContext) -> str:
+def ls(place: StorePath, stores: StoreContext) -> str:
     def entries() -> list[File]:
         found = place.existing()
         return list(place.store.children(place.path)) if found.version == FOLDER else [found]
 
-    files = [file for file in desk.do(f"the list of {place}", entries) if not file.name.endswith(PARTIAL_SUFFIX)]
-    most = FILE_LIMIT if desk.call.screen.takes_floods else _MOST_SHOWN
+    files = [file for file in stores.do(f"the list of {place}", entries) if not file.name.endswith(PARTIAL_SUFFIX)]
+    most = FILE_LIMIT if stores.call.screen.takes_floods else _MOST_SHOWN
     shown = heapq.nsmallest(most, files, key=lambda file: (file.version != FOLDER, file.name))
     more = f"\n  and {len(files) - len(shown):,} more, which `k8strain data ls` shows" * (len(files) > len(shown))
     return phrases.columns([_row(file) for file in shown]) + more if files else f"{place} is empty."
 
 
-def du(place: StorePath, desk: StoreContext) -> str:
+def du(place: StorePath, stores: StoreContext) -> str:
     def count() -> tuple[int, int]:
         """With no listing kept, so that it has no limit."""
         found, number, size = place.existing(), 0, 0
@@ -41,23 +41,23 @@ def du(place: StorePath, desk: StoreContext) -> str:
                 place.store.work.progress.tick(f"the list of {place}: {number:,} files so far")
         return number, size
 
-    number, size = desk.do(f"the list of {place}", count)
+    number, size = stores.do(f"the list of {place}", count)
     return f"{place}: {phrases.count(number, 'file')}, {phrases.size(size)}" + f" ({size:,} bytes)" * (size >= 1024)
 
 
-def transfer(source: StorePath, target: StorePath, desk: StoreContext, *, move: bool, into: bool, yes: bool) -> str:
+def transfer(source: StorePath, target: StorePath, stores: StoreContext, *, move: bool, into: bool, yes: bool) -> str:
     work: Callable[..., copying.Copied] = copying.move if move else copying.copy
-    copied = desk.do(
+    copied = stores.do(
         f"the list of {source}",
-        lambda: work(source, target, into=into, may_replace=yes or not move, protected=desk.mounts.protected),
+        lambda: work(source, target, into=into, may_replace=yes or not move, protected=stores.mounts.protected),
     )
     replaced = f", in place of {phrases.count(copied.replaced, 'file')}" * bool(copied.replaced)
     return f"{'Moved' if move else 'Copied'} {source} ({copied.listing}) to {copied.target}{replaced}."
 
 
-def rm(place: StorePath, desk: StoreContext, *, yes: bool) -> str:
-    listing = desk.do(f"the list of {place}", place.listing)
-    copying.refuse_protected(place, listing, desk.mounts.protected)
+def rm(place: StorePath, stores: StoreContext, *, yes: bool) -> str:
+    listing = stores.do(f"the list of {place}", place.listing)
+    copying.refuse_protected(place, listing, stores.mounts.protected)
     if not listing.is_file and not yes:
         is_followed = place.location.scheme == "file" and place.store.mount.name and not place.below
         where = os.path.realpath(str(place.location)) if is_followed else place.location
@@ -67,9 +67,9 @@ def rm(place: StorePath, desk: StoreContext, *, yes: bool) -> str:
             "Nothing has been deleted. Add --yes to go ahead."
         )
     try:
-        desk.do(f"{place} to be deleted", lambda: copying.remove(place, listing))
+        stores.do(f"{place} to be deleted", lambda: copying.remove(place, listing))
     except OSError as error:
-        raise StoreError(str(error), "Some files may have gone already. Mend that, and try again") from None
+        raise StoreError(str(error), "Some files may have gone already. Fix that, and try again") from None
     return f"Deleted {place.location} ({listing})."
 
 

@@ -1,4 +1,4 @@
-"""Where the built-in cache is: in each pod, or on this machine. Either way a porter looks after it."""
+"""Where the built-in cache is: in each pod, or on this machine. Either way a storage worker manages it."""
 
 import itertools
 import os
@@ -22,8 +22,8 @@ _ANSWER_SECONDS = 600.0  # linking or removing half a million files on a slow di
 _HERE = "this machine"
 
 
-class Porters(Protocol):
-    """A pool is such."""
+class StorageWorkers(Protocol):
+    """A pool is one."""
 
     def send(self, pod: str, command: StorageCommand[S_co]) -> Ticket[S_co]: ...
 
@@ -31,62 +31,62 @@ class Porters(Protocol):
 
     def listen(self) -> None: ...
 
-    def trouble(self) -> str: ...
+    def outage_note(self) -> str: ...
 
 
-class OwnPorter:
+class LocalStorageWorker:
     """For work on this machine's cache that no run is waiting for."""
 
     def __init__(self) -> None:
         from sos_k8strain.runtime.storage.main import Porter
 
-        self._porter = Porter()
+        self._worker = Porter()
         self._thread = Background()
         self._numbers = itertools.count()
         self._replies: dict[int, Reply] = {}
-        self._has_news = threading.Event()
+        self._has_reply = threading.Event()
 
     def send(self, pod: str, command: StorageCommand[S_co]) -> Ticket[S_co]:
         number = next(self._numbers)
-        self._thread.submit(lambda: self._porter.obey(command.replace(id=number), self._take))
+        self._thread.submit(lambda: self._worker.obey(command.replace(id=number), self._take))
         return Ticket(command, number)
 
     def _take(self, reply: Reply) -> None:
         self._replies[reply.to] = reply
-        self._has_news.set()
+        self._has_reply.set()
 
     def answers(self, asked: Mapping[str, Ticket[S_co]]) -> dict[str, S_co] | None:
         reply = self._replies.pop(asked[_HERE].id, None)
         return {_HERE: asked[_HERE].read(reply)} if reply else None
 
     def listen(self) -> None:
-        self._has_news.wait(TICK_SECONDS)
-        self._has_news.clear()
+        self._has_reply.wait(TICK_SECONDS)
+        self._has_reply.clear()
 
-    def trouble(self) -> str:
+    def outage_note(self) -> str:
         return ""
 
     def close(self) -> None:
-        self._thread.submit(self._porter.close, last=True).exception(_ANSWER_SECONDS)
+        self._thread.submit(self._worker.close, last=True).exception(_ANSWER_SECONDS)
 
 
 @dataclass(frozen=True)
 class Cache:
-    porters: Porters
+    workers: StorageWorkers
     pods: Sequence[str]
     is_in_pods: bool
     destination: Destination  # which goes with every command
 
     @classmethod
     def in_pool(cls, pool: Pool, mount: Mount, quota: int | None) -> "Cache":
-        """Local stand-ins share this machine's."""
+        """Local pods share this machine's."""
         if pool.group.shares_files:
             return cls(pool, pool.labels[:1], False, _destination(mount, str(cache_folder()), quota))
         return cls(pool, pool.labels, True, _destination(mount, f"{pool.folders[pool.labels[0]].root}/cache", quota))
 
     @classmethod
-    def here(cls, porter: OwnPorter, mount: Mount, quota: int | None) -> "Cache":
-        return cls(porter, [_HERE], False, _destination(mount, str(cache_folder()), quota))
+    def here(cls, worker: LocalStorageWorker, mount: Mount, quota: int | None) -> "Cache":
+        return cls(worker, [_HERE], False, _destination(mount, str(cache_folder()), quota))
 
     @property
     def place(self) -> str:
@@ -95,11 +95,11 @@ class Cache:
 
     def send(self, command: StorageCommand[S_co], pods: Sequence[str]) -> dict[str, Ticket[S_co]]:
         command = command.about(self.destination)
-        return {pod: self.porters.send(pod, command) for pod in pods}
+        return {pod: self.workers.send(pod, command) for pod in pods}
 
     def answers(self, asked: Mapping[str, Ticket[S_co]]) -> dict[str, S_co] | None:
-        """Raises StoreError for the first that tells of trouble."""
-        answers = self.porters.answers(asked)
+        """Raises StoreError for the first that reports a problem."""
+        answers = self.workers.answers(asked)
         for pod, answer in (answers or {}).items():
             if answer.problem is not None:
                 raise self._error(pod if self.is_in_pods else _HERE, answer)
@@ -109,22 +109,24 @@ class Cache:
         asked = self.send(command, pods or self.pods)
         with call.wait("the cache", _ANSWER_SECONDS, NO_ANSWER) as wait:
             while (answers := self.answers(asked)) is None:
-                wait.what = f"{self.place}{self.porters.trouble()}"
+                wait.what = f"{self.place}{self.workers.outage_note()}"
                 wait.tick()
-                self.porters.listen()
+                self.workers.listen()
         return answers
 
     def _error(self, who: str, answer: StorageAnswer) -> StoreError:
-        kind, trouble = answer.kind, phrases.excerpt(answer.problem or "", 500)
+        kind, problem = answer.kind, phrases.excerpt(answer.problem or "", 500)
         if kind == "room":
             return self._lack_of_room(who, answer)
         if kind == "changed":
-            return StoreError(trouble, CHANGED_ADVICE)
+            return StoreError(problem, CHANGED_ADVICE)
         if kind == "full":
-            return Full(f"the {'memory' if self.destination.in_memory else 'disk'} of {who} is full", self._ways_out())
+            return DiskFull(
+                f"the {'memory' if self.destination.in_memory else 'disk'} of {who} is full", self._workarounds()
+            )
         if kind == "unreachable" and self.is_in_pods:
-            return StoreError(f"{who} {trouble}", "Pods fetch it themselves, so give an address that they can reach")
-        return StoreError(f"on {who}, {trouble}" if self.is_in_pods else trouble, "Mend that, and try again")
+            return StoreError(f"{who} {problem}", "Pods fetch it themselves, so give an address that they can reach")
+        return StoreError(f"on {who}, {problem}" if self.is_in_pods else problem, "Fix that, and try again")
 
     def _lack_of_room(self, who: str, answer: StorageAnswer) -> StoreError:
         need, kept, quota, capacity = answer.need, answer.kept, answer.quota, answer.capacity
@@ -141,10 +143,10 @@ class Cache:
         )
         remedies = "Raise %cacheSize. " * fits + f"Unpin or free {phrases.listing(others, 'or')}. " * bool(others)
         return StoreError(
-            f"it needs {phrases.size(need)}, and {limit}{taken}", remedies + self._ways_out(also=bool(remedies))
+            f"it needs {phrases.size(need)}, and {limit}{taken}", remedies + self._workarounds(also=bool(remedies))
         )
 
-    def _ways_out(self, *, also: bool = False) -> str:
+    def _workarounds(self, *, also: bool = False) -> str:
         if self.destination.output:
             return "Delete old checkpoints with `%data rm`, or name another folder"
         ways = ["mount a part of it", "put it on a claim (pvc://)", "use --cache fluid"]
@@ -156,7 +158,7 @@ class Cache:
         return text[0].upper() + text[1:]
 
 
-class Full(StoreError):
+class DiskFull(StoreError):
     pass
 
 

@@ -13,49 +13,51 @@ from sos_k8strain.data.fluid import Fluid
 from sos_k8strain.data.store_path import Listing
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.runtime.protocol.storage import AskCacheSizes, Free, Pin
-from sos_k8strain.session.datasets.caches import Cache, OwnPorter
-from sos_k8strain.session.datasets.loading import Stocking, told
+from sos_k8strain.session.datasets.caches import Cache, LocalStorageWorker
+from sos_k8strain.session.datasets.loading import CacheLoader, describe_load
 from sos_k8strain.session.datasets.store_context import StoreContext
-from sos_k8strain.session.datasets.supply import survey
+from sos_k8strain.session.datasets.supply import scan
 
 
 class Caching:
-    def __init__(self, desk: StoreContext, own_porter: Callable[[], OwnPorter], *, runs_here: bool) -> None:
-        self._desk = desk
-        self._own_porter = own_porter
+    def __init__(
+        self, stores: StoreContext, local_worker: Callable[[], LocalStorageWorker], *, runs_here: bool
+    ) -> None:
+        self._stores = stores
+        self._local_worker = local_worker
         self._runs_here = runs_here
 
     def table(self) -> str:
         rows = [("NAME", "SOURCE", "CACHE", "CACHED")]
-        for mount in self._desk.mounts.all().values():
+        for mount in self._stores.mounts.all().values():
             try:
                 with explaining(f"How much of {mount.name} is cached is not known"):
                     cached = self._amount(mount)
             except (DataError, ClusterError) as error:
-                self._desk.call.screen.note(str(error))
+                self._stores.call.screen.note(str(error))
                 cached = "unknown"
             cache = "alluxio" if mount.is_in_alluxio else mount.cache or ("none" if mount.is_volume else "disk")
             rows.append((mount.name, f"{mount.location}{' (read-only)' * mount.read_only}", cache, cached))
         return phrases.columns(rows) if rows[1:] else "This folder has no mounts. `%data mount NAME URI` makes one."
 
     def load(self, mount: Mount, below: str, shown: str) -> str:
-        desk = self._desk
+        stores = self._stores
         if mount.cache == "fluid":
-            desk.do("Fluid to load it", lambda: Fluid(mount, desk.work_on(mount)).load(below))
+            stores.do("Fluid to load it", lambda: Fluid(mount, stores.work_on(mount)).load(below))
             return f"{shown}: Fluid has loaded it."
         if mount.is_volume:
             return _needs_no_cache(mount)
         if mount.is_in_alluxio:
-            share = desk.do("Alluxio to load it", lambda: self._in_alluxio(mount, below).load())
+            share = stores.do("Alluxio to load it", lambda: self._in_alluxio(mount, below).load())
             if share.cached < share.total:
                 raise StoreError(
                     f"Alluxio holds only {_share(*share[:2])}", "Free something else, or give it more room"
                 )
             return f"{shown}: Alluxio holds {_share(*share[:2])}."
-        if not (desk.pool or self._runs_here):
+        if not (stores.pool or self._runs_here):
             return f"{shown}: no pods are held, so it will be loaded by the first cell that uses it."
         cache = self._caches(mount)[-1]
-        place, listing = survey(mount, desk, in_place=not cache.is_in_pods)
+        place, listing = scan(mount, stores, in_place=not cache.is_in_pods)
         if listing is None:
             return f"{shown} is read where it is. To copy it, mount it with --cache disk or --cache memory."
         part = Listing(
@@ -63,10 +65,12 @@ class Caching:
         )
         if not part.files:
             raise StoreError("there is nothing there", f"`%data ls {mount.name}` shows what there is")
-        stocking = Stocking(cache, place, part, desk)
-        stocked = stocking.fill(cache.pods, None) if below else stocking.whole(None)
+        loader = CacheLoader(cache, place, part, stores)
+        loaded = loader.fill(cache.pods, None) if below else loader.whole(None)
         return (
-            told(shown, part, stocked, cache) if stocked.fetched else f"{shown} is in {cache.place} already ({part})."
+            describe_load(shown, part, loaded, cache)
+            if loaded.fetched
+            else f"{shown} is in {cache.place} already ({part})."
         )
 
     def free(self, mount: Mount, below: str, shown: str) -> str:
@@ -78,10 +82,10 @@ class Caching:
             raise StoreError("it is pinned", f"Run `%data unpin {mount.name}` first")
         sentences = []
         if mount.is_in_alluxio:
-            before, after = self._desk.do("Alluxio to free it", lambda: self._in_alluxio(mount, below).free())
+            before, after = self._stores.do("Alluxio to free it", lambda: self._in_alluxio(mount, below).free())
             sentences.append(f"Freed {phrases.size(before.cached - after.cached)} in Alluxio.")
         for cache in self._caches(mount):
-            answers = cache.ask(self._desk.call, Free(path=below)).values()
+            answers = cache.ask(self._stores.call, Free(path=below)).values()
             if freed := max(each.freed for each in answers):
                 sentences.append(f"Freed {phrases.size(freed)} in {cache.place}.")
         if any(each.in_use for each in answers):
@@ -96,34 +100,34 @@ class Caching:
         if mount.is_volume:
             return _needs_no_cache(mount)
         if mount.is_in_alluxio:
-            self._desk.do("Alluxio to answer", lambda: self._in_alluxio(mount, below).pin(pinned))
+            self._stores.do("Alluxio to answer", lambda: self._in_alluxio(mount, below).pin(pinned))
         else:
             shown, mount = mount.name, dataclasses.replace(mount, pinned=pinned)  # a copy stays or goes as a whole
-            self._desk.mounts.change(mount.name, mount)
+            self._stores.mounts.change(mount.name, mount)
             for cache in self._caches(mount):
-                cache.ask(self._desk.call, Pin())
+                cache.ask(self._stores.call, Pin())
         return f"Pinned {shown}: what is cached of it stays." if pinned else f"Unpinned {shown}."
 
     def drop(self, mount: Mount, *, free: bool) -> None:
         for cache in self._caches(dataclasses.replace(mount, pinned=False)) if free or mount.pinned else ():
-            cache.ask(self._desk.call, Pin())
+            cache.ask(self._stores.call, Pin())
             if free:
-                cache.ask(self._desk.call, Free())
+                cache.ask(self._stores.call, Free())
 
     def _caches(self, mount: Mount) -> list[Cache]:
         """The one that runs use comes last. What a local kernel was given is on this machine's disk."""
-        pool, quota, porter = self._desk.pool, self._desk.spec.cache_size, self._own_porter()
-        for_runs = Cache.in_pool(pool, mount, quota) if pool else Cache.here(porter, mount, quota)
-        return [Cache.here(porter, dataclasses.replace(mount, cache=None), quota), for_runs]
+        pool, quota, worker = self._stores.pool, self._stores.spec.cache_size, self._local_worker()
+        for_runs = Cache.in_pool(pool, mount, quota) if pool else Cache.here(worker, mount, quota)
+        return [Cache.here(worker, dataclasses.replace(mount, cache=None), quota), for_runs]
 
     def _in_alluxio(self, mount: Mount, below: str) -> AlluxioCache:
-        store = AlluxioStore(mount, self._desk.work_on(mount), to_write=True)
+        store = AlluxioStore(mount, self._stores.work_on(mount), to_write=True)
         return AlluxioCache(store, joined(store.root, below))
 
     def _amount(self, mount: Mount) -> str:
-        desk = self._desk
+        stores = self._stores
         if mount.cache == "fluid":
-            status = desk.do("word from Fluid", lambda: Fluid(mount, desk.work_on(mount)).status()) or {}
+            status = stores.do("Fluid to answer", lambda: Fluid(mount, stores.work_on(mount)).status()) or {}
             share = (status.get("cacheStates") or {}).get("cachedPercentage")
             return (
                 f"{share} of {status.get('ufsTotal')}" if share else f"not yet ({status.get('phase') or 'no status'})"
@@ -131,11 +135,11 @@ class Caching:
         if mount.is_volume:
             return "mounted, not copied"
         if mount.is_in_alluxio:
-            share = desk.do("word from Alluxio", lambda: self._in_alluxio(mount, "").share())
+            share = stores.do("Alluxio to answer", lambda: self._in_alluxio(mount, "").share())
             return _share(*share[:2]) + ", pinned" * share.is_pinned
         amounts = {}
         for cache in self._caches(mount):
-            answers = cache.ask(desk.call, AskCacheSizes()).values()
+            answers = cache.ask(stores.call, AskCacheSizes()).values()
             if held := min(each.by_source.get(mount.source, 0) for each in answers):
                 amounts[cache.place] = f"{phrases.size(held)} in {cache.place}"
         is_in_place = mount.location.scheme == "file" and not mount.cache and self._runs_here

@@ -60,7 +60,7 @@ class Site:
 
     def open_volume(self, volume: Volume) -> GatewayAddress:
         with self._gateways.lock:
-            return self._gateway((volume,)).door()
+            return self._gateway((volume,)).address()
 
     def close(self) -> None:
         if "_api" in vars(self):
@@ -81,7 +81,7 @@ class Site:
         if volumes not in self._ready:
             gateway = self._gateways.of(spec := gateway_pod(self.spec, volumes))
             try:
-                gateway.ready(spec, _Meanwhile(self._progress))
+                gateway.ready(spec, _BackgroundCall(self._progress))
             except (PoolError, RunLost) as error:
                 advice = "Try again" if isinstance(error, RunLost) else ""  # a PoolError has its own
                 raise StoreError(f"the pod that would reach it did not start: {error}", advice) from None
@@ -97,7 +97,7 @@ class Site:
         self.was_needed = True
 
 
-class _Meanwhile(Call):
+class _BackgroundCall(Call):
     """For a thread that has no screen, and whose waits are shown by another."""
 
     def __init__(self, progress: Progress) -> None:

@@ -14,12 +14,12 @@ from sos_k8strain.data.store_path import name_of
 from sos_k8strain.runtime.storage.cache import KERNEL
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets import browsing, mounting
-from sos_k8strain.session.datasets.caches import Cache, OwnPorter
+from sos_k8strain.session.datasets.caches import Cache, LocalStorageWorker
 from sos_k8strain.session.datasets.caching import Caching
 from sos_k8strain.session.datasets.gateways import Gateways
 from sos_k8strain.session.datasets.paths import anywhere, in_a_mount
 from sos_k8strain.session.datasets.store_context import StoreContext
-from sos_k8strain.session.datasets.supply import copy_of, survey
+from sos_k8strain.session.datasets.supply import copy_of, scan
 from sos_k8strain.session.pool.pool import Pool
 
 _VERBS = {"ls": "list", "du": "measure", "rm": "delete", "cp": "copy", "mv": "move"}
@@ -30,9 +30,11 @@ class Datasets:
         self.gateways = Gateways()
         self.unmounted: set[str] = set()
         self._last_on_a_cluster: RunSpec | None = None
-        self._porter: OwnPorter | None = None
+        self._worker: LocalStorageWorker | None = None
 
-    def desk(self, spec: RunSpec, mounts: Mounts, pool: Pool | None, call: Call) -> "contextlib.closing[StoreContext]":
+    def store_context(
+        self, spec: RunSpec, mounts: Mounts, pool: Pool | None, call: Call
+    ) -> "contextlib.closing[StoreContext]":
         """Where the settings name no cluster, stores in one are reached through the last that was named."""
         if spec.backend != "local":
             self._last_on_a_cluster = spec
@@ -40,64 +42,69 @@ class Datasets:
             spec = dataclasses.replace(self._last_on_a_cluster, alluxio=spec.alluxio, cache_size=spec.cache_size)
         return contextlib.closing(StoreContext(spec, mounts, self.gateways, pool, call))
 
-    def carry_out(self, command: DataCommand, cwd: Path, desk: StoreContext, *, runs_here: bool) -> str:
+    def carry_out(self, command: DataCommand, cwd: Path, stores: StoreContext, *, runs_here: bool) -> str:
         """Returns the text to show."""
         action, arguments, options = command.action, command.arguments, command.options
-        caching = Caching(desk, self._own_porter, runs_here=runs_here)
+        caching = Caching(stores, self._local_worker, runs_here=runs_here)
         if action in ("help", "list"):
             return help_text() if action == "help" else caching.table()
         if action == "mount":
             self.unmounted.discard(arguments[0])
-            return mounting.mount(arguments[0], arguments[1], options, cwd, desk, caching)
+            return mounting.mount(arguments[0], arguments[1], options, cwd, stores, caching)
         if action == "unmount":
-            answer = mounting.unmount(arguments[0], desk, caching)
+            answer = mounting.unmount(arguments[0], stores, caching)
             self.unmounted.add(arguments[0])
             return answer
         if action in _VERBS:
-            return _on_the_source(command, cwd, desk)
-        (mount, below), shown = in_a_mount(arguments[0], desk.mounts), arguments[0].rstrip("/")
+            return _on_the_source(command, cwd, stores)
+        (mount, below), shown = in_a_mount(arguments[0], stores.mounts), arguments[0].rstrip("/")
         pin = functools.partial(caching.pin, pinned=action == "pin")
         with explaining(f"Cannot {action} {shown}"):
             return {"load": caching.load, "free": caching.free}.get(action, pin)(mount, below, shown)
 
-    def local_copy(self, mount: Mount, desk: StoreContext) -> Path:
+    def local_copy(self, mount: Mount, stores: StoreContext) -> Path:
         """For a kernel on this machine."""
         with explaining(f"no copy of {mount.location} can be made here"):
-            place, listing = survey(mount, desk, in_place=True)
+            place, listing = scan(mount, stores, in_place=True)
             on_disk = dataclasses.replace(mount, cache=None)  # which outlasts this kernel
             return Path(
                 copy_of(
-                    mount, place, listing, Cache.here(self._own_porter(), on_disk, desk.spec.cache_size), KERNEL, desk
+                    mount,
+                    place,
+                    listing,
+                    Cache.here(self._local_worker(), on_disk, stores.spec.cache_size),
+                    KERNEL,
+                    stores,
                 )
             )
 
     def close(self) -> None:
         self.gateways.close()
-        porter, self._porter = self._porter, None
-        if porter:
-            porter.close()
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
 
-    def _own_porter(self) -> OwnPorter:
-        self._porter = self._porter or OwnPorter()
-        return self._porter
+    def _local_worker(self) -> LocalStorageWorker:
+        self._worker = self._worker or LocalStorageWorker()
+        return self._worker
 
 
-def _on_the_source(command: DataCommand, cwd: Path, desk: StoreContext) -> str:
+def _on_the_source(command: DataCommand, cwd: Path, stores: StoreContext) -> str:
     action, yes = command.action, bool(command.options.get("yes"))
     named = [
-        anywhere(text, command.options, desk.mounts, cwd, may_be_bare=action != "rm") for text in command.arguments
+        anywhere(text, command.options, stores.mounts, cwd, may_be_bare=action != "rm") for text in command.arguments
     ]
     shown = (name_of(*each) for each in named)
     with explaining(f"Cannot {_VERBS[action]} {' to '.join(shown)}"):
         # The target first, so that a claim that is at both ends is mounted for writing.
-        targets = [desk.open(*each, to_write=True) for each in named[1:]]
-        place = desk.open(*named[0], to_write=action in ("rm", "mv"))
+        targets = [stores.open(*each, to_write=True) for each in named[1:]]
+        place = stores.open(*named[0], to_write=action in ("rm", "mv"))
         if targets:
             return browsing.transfer(
-                place, targets[0], desk, move=action == "mv", into=command.arguments[1].endswith("/"), yes=yes
+                place, targets[0], stores, move=action == "mv", into=command.arguments[1].endswith("/"), yes=yes
             )
         return (
-            browsing.rm(place, desk, yes=yes)
+            browsing.rm(place, stores, yes=yes)
             if action == "rm"
-            else {"ls": browsing.ls, "du": browsing.du}[action](place, desk)
+            else {"ls": browsing.ls, "du": browsing.du}[action](place, stores)
         )

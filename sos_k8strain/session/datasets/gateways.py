@@ -1,6 +1,6 @@
 """Small pods through which the kernel reaches what only the cluster can: its claims, NFS exports and Services.
 
-They need no right beyond the Role, whichever namespace a Service is in.
+They need no permission beyond the Role, whichever namespace a Service is in.
 """
 
 import contextlib
@@ -24,14 +24,14 @@ from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.holder import PoolHolder
 from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.pool.utility_pod import errand_pod
+from sos_k8strain.session.pool.utility_pod import utility_pod
 
 _IDLE_SECONDS = 180.0  # a claim that one node has is kept from the others for that long
 _KEEP_SECONDS = 15.0
 
 
 def gateway_pod(site: RunSpec, volumes: tuple[Volume, ...]) -> RunSpec:
-    return errand_pod(site, cpu="250m", memory="512Mi", seconds=_IDLE_SECONDS, volumes=volumes)
+    return utility_pod(site, cpu="250m", memory="512Mi", seconds=_IDLE_SECONDS, volumes=volumes)
 
 
 class Gateway:
@@ -40,7 +40,7 @@ class Gateway:
     def __init__(self) -> None:
         self._holder = PoolHolder(lambda *_: None)
         self._pool: Pool | None = None
-        self._door = GatewayAddress(0, "")  # in the pod
+        self._address = GatewayAddress(0, "")  # in the pod
         self._listeners: dict[tuple[str, int] | None, socket.socket] = {}
 
     def ready(self, spec: RunSpec, call: Call) -> None:
@@ -51,10 +51,10 @@ class Gateway:
             (answer,) = pool.collect(call, "the pod to answer", pool.send_all(OpenGateway())).values()
             if answer.problem is not None:
                 raise PoolError(f"{answer.problem}. Try again.")
-            self._pool, self._door = pool, GatewayAddress(answer.port, answer.token)
+            self._pool, self._address = pool, GatewayAddress(answer.port, answer.token)
 
-    def door(self) -> GatewayAddress:
-        return GatewayAddress(self._port_for(None), self._door.token)
+    def address(self) -> GatewayAddress:
+        return GatewayAddress(self._port_for(None), self._address.token)
 
     def forward(self, host: str, port: int) -> int:
         if (host, port) not in self._listeners:
@@ -84,10 +84,10 @@ class Gateway:
         pool = self._pool
         assert pool is not None
         assert isinstance(pool.group, Forwarding)
-        stream = pool.group.forward(pool.labels[0], self._door.port)
+        stream = pool.group.forward(pool.labels[0], self._address.port)
         if target:
             stream.send(
-                f"CONNECT {target[0]}:{target[1]} HTTP/1.1\r\nAuthorization: {self._door.token}\r\n\r\n".encode()
+                f"CONNECT {target[0]}:{target[1]} HTTP/1.1\r\nAuthorization: {self._address.token}\r\n\r\n".encode()
             )
             answer = b""
             while not answer.endswith(b"\n"):

@@ -1,4 +1,4 @@
-"""Brings a listing's files into a cache. Porters fetch them from the store where they can, and else are sent them."""
+"""Brings a listing's files into a cache. Workers fetch them from the store where they can, and else are sent them."""
 
 import concurrent.futures
 import contextlib
@@ -29,7 +29,7 @@ from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES
 from sos_k8strain.session.base.background import Background
 from sos_k8strain.session.base.call import TICK_SECONDS
-from sos_k8strain.session.datasets.caches import Cache, Full
+from sos_k8strain.session.datasets.caches import Cache, DiskFull
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.pool.pool import NO_ANSWER
 
@@ -38,34 +38,34 @@ _BATCH_FILES = 500
 _LISTING_FILES = 5000
 _IN_FLIGHT = 4
 _SILENCE_SECONDS = 300.0
-_ASKING_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 
 
-class Stocked(NamedTuple):
+class Loaded(NamedTuple):
     folder: str  # the same in every pod
     fetched: list[File]  # by the pod that had least
     was_relayed: bool = False
 
 
-class Stocking:
-    def __init__(self, cache: Cache, place: StorePath, listing: Listing, desk: StoreContext) -> None:
+class CacheLoader:
+    def __init__(self, cache: Cache, place: StorePath, listing: Listing, stores: StoreContext) -> None:
         self._cache = cache
         self._place = place
         self._listing = listing
-        self._desk = desk
-        self._call = desk.call
+        self._stores = stores
+        self._call = stores.call
         store = place.store
         self._is_direct = store.has_links and store.is_reachable(from_pods=cache.is_in_pods)
 
-    def whole(self, run: str | None) -> Stocked:
+    def whole(self, run: str | None) -> Loaded:
         """The copy stays for as long as that run lasts."""
         digest = self._listing.digest
         found = self._cache.ask(self._call, Find(digest=digest, run=run))
-        if lacking := [pod for pod, answer in found.items() if not answer.folder]:
-            return self.fill(lacking, Seal(digest=digest, run=run))
-        return Stocked(str(found[self._cache.pods[0]].folder), [])
+        if missing_from := [pod for pod, answer in found.items() if not answer.folder]:
+            return self.fill(missing_from, Seal(digest=digest, run=run))
+        return Loaded(str(found[self._cache.pods[0]].folder), [])
 
-    def fill(self, pods: Sequence[str], seal: Seal | None) -> Stocked:
+    def fill(self, pods: Sequence[str], seal: Seal | None) -> Loaded:
         """What is not sealed is kept only so that it need not be fetched again."""
         cache, files = self._cache, self._listing.files
         require_a_tree(files)
@@ -83,17 +83,17 @@ class Stocking:
             if not seal:
                 cache.ask(self._call, Abort(keep=True), pods)
         except BaseException as error:
-            cache.send(Abort(keep=not isinstance(error, Full)), pods)
+            cache.send(Abort(keep=not isinstance(error, DiskFull)), pods)
             raise
         fetched = [files[at] for at in max(wanted.values(), key=len)]
-        return Stocked(folder or "", fetched, not self._is_direct and bool(fetched))
+        return Loaded(folder or "", fetched, not self._is_direct and bool(fetched))
 
     def _transfer_checked(self, wanted: dict[tuple[str, ...], list[int]]) -> None:
         place, files = self._place, [self._listing.files[at] for at in set().union(*wanted.values())]
 
         def check() -> None:
             if files and not place.store.checks_versions:
-                self._desk.do(f"{place} to be checked", lambda: require_unchanged(place, files))
+                self._stores.do(f"{place} to be checked", lambda: require_unchanged(place, files))
 
         try:
             for pods, indexes in wanted.items():
@@ -107,35 +107,39 @@ class Stocking:
     def _transfer(self, pods: Sequence[str], indexes: list[int]) -> None:
         cache, total = self._cache, sum(self._listing.files[at].size for at in indexes)
         batches: Iterator[Fetch | Write] = self._to_fetch(indexes) if self._is_direct else self._to_send(indexes)
-        maker = Background()
-        coming: concurrent.futures.Future[Fetch | Write | None] | None = maker.submit(lambda: next(batches, None))
+        producer = Background()
+        next_batch: concurrent.futures.Future[Fetch | Write | None] | None = producer.submit(
+            lambda: next(batches, None)
+        )
         in_flight: deque[dict[str, Ticket[StorageAnswer]]] = deque()
         asked, asked_at, arrived = None, time.monotonic(), 0
         try:
             with self._call.wait("", _SILENCE_SECONDS, NO_ANSWER) as wait:
-                while coming or in_flight:
+                while next_batch or in_flight:
                     share = f"{min(100 * arrived // max(total, 1), 100)}% of {phrases.size(total)}"
-                    wait.what = f"{self._place} to reach {cache.place}: {share}{cache.porters.trouble()}"
+                    wait.what = f"{self._place} to reach {cache.place}: {share}{cache.workers.outage_note()}"
                     wait.tick()
-                    if not asked and time.monotonic() > asked_at + _ASKING_SECONDS:
+                    if not asked and time.monotonic() > asked_at + _POLL_SECONDS:
                         asked, asked_at = cache.send(AskProgress(), pods), time.monotonic()
                     elif asked and (answers := cache.answers(asked)):
                         asked, arrived = None, min(answer.received for answer in answers.values())
                         wait.renew()  # a store that is silent is noticed by whoever reads from it
-                    if coming and coming.done() and len(in_flight) < _IN_FLIGHT:
-                        if batch := coming.result():
+                    if next_batch and next_batch.done() and len(in_flight) < _IN_FLIGHT:
+                        if batch := next_batch.result():
                             in_flight.append(cache.send(batch, pods))
-                        coming = maker.submit(lambda: next(batches, None)) if batch else None
+                        next_batch = producer.submit(lambda: next(batches, None)) if batch else None
                     elif done := next((each for each in in_flight if cache.answers(each)), None):
                         in_flight.remove(done)
                     elif (
-                        coming and len(in_flight) < _IN_FLIGHT and concurrent.futures.wait([coming], TICK_SECONDS).done
+                        next_batch
+                        and len(in_flight) < _IN_FLIGHT
+                        and concurrent.futures.wait([next_batch], TICK_SECONDS).done
                     ):
                         continue
                     else:
-                        cache.porters.listen()
+                        cache.workers.listen()
         finally:
-            maker.submit(lambda: None, last=True)
+            producer.submit(lambda: None, last=True)
 
     def _to_fetch(self, indexes: list[int]) -> Iterator[Fetch]:
         store, listing = self._place.store, self._listing
@@ -181,7 +185,7 @@ class Stocking:
         yield from [group] if group else []
 
 
-def told(name: str, listing: Listing, stocked: Stocked, cache: Cache) -> str:
-    amount = phrases.files([file.size for file in stocked.fetched])
-    rest = f" The other {phrases.count(len(listing.files) - len(stocked.fetched), 'file')} had not changed."
-    return f"{name}: copied {amount} to {cache.place}." + rest * (len(stocked.fetched) < len(listing.files))
+def describe_load(name: str, listing: Listing, loaded: Loaded, cache: Cache) -> str:
+    amount = phrases.files([file.size for file in loaded.fetched])
+    rest = f" The other {phrases.count(len(listing.files) - len(loaded.fetched), 'file')} had not changed."
+    return f"{name}: copied {amount} to {cache.place}." + rest * (len(loaded.fetched) < len(listing.files))

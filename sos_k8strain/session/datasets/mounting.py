@@ -24,7 +24,7 @@ from sos_k8strain.session.datasets.store_context import StoreContext
 _TAKEN_NAMES = ("k8strain", "by_rank", "run_info", "run_metrics")
 
 
-def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: StoreContext, caching: Caching) -> str:
+def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, stores: StoreContext, caching: Caching) -> str:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise CellError("A mount's name comes first, and has to be a variable's, as in `%data mount train_set ./data`.")
     if name in _TAKEN_NAMES or hasattr(builtins, name):
@@ -32,31 +32,31 @@ def mount(name: str, uri: str, options: Mapping[str, Any], cwd: Path, desk: Stor
     new = with_options(Mount(name, location_of(uri, cwd)), options)
     if mistake := _mistake_in(new):
         raise CellError(f"Cannot mount {new.location}: {mistake}.")
-    old = desk.mounts.all().get(name)
+    old = stores.mounts.all().get(name)
     with explaining(f"Cannot mount {new.location}"):
-        remark = _check(new, desk, create=bool(options.get("create")))
+        remark = _check(new, stores, create=bool(options.get("create")))
         if new.cache == "fluid":
-            desk.do("the cluster to take Fluid's objects", Fluid(new, desk.work_on(new)).create)
-    site = desk.site_of(new)
+            stores.do("the cluster to take Fluid's objects", Fluid(new, stores.work_on(new)).create)
+    site = stores.site_of(new)
     new = dataclasses.replace(
         new,
         site=site.address if site.was_needed else None,
         pinned=bool(old and old.pinned and old.source == new.source),
     )
-    desk.mounts.add(new)
+    stores.mounts.add(new)
     if old:
-        _retire(old, desk, caching, free=False)
+        _release_cache(old, stores, caching, free=False)
     former = f" It was {old.location}." if old and old.location != new.location else ""
     former += " It is no longer read-only." * bool(old and old.read_only and not new.read_only)
     return f"Mounted {name}: {new.location}{', through Alluxio' * new.is_in_alluxio}.{remark}{former}"
 
 
-def unmount(name: str, desk: StoreContext, caching: Caching) -> str:
-    old, below = in_a_mount(name, desk.mounts)
+def unmount(name: str, stores: StoreContext, caching: Caching) -> str:
+    old, below = in_a_mount(name, stores.mounts)
     if below:
         raise CellError(f"Only a whole mount can be unmounted. Write `%data unmount {old.name}`.")
-    desk.mounts.change(old.name, None)
-    _retire(old, desk, caching, free=True)
+    stores.mounts.change(old.name, None)
+    _release_cache(old, stores, caching, free=True)
     return f"Unmounted {old.name}. {old.location} is untouched."
 
 
@@ -65,7 +65,7 @@ def _mistake_in(mount: Mount) -> str | None:
     if is_fluid and scheme not in fluid.SCHEMES:
         return f"--cache fluid is for {phrases.listing(f'{each}://' for each in fluid.SCHEMES)}"
     if is_fluid and scheme == "s3" and not mount.secret:
-        return "Fluid reads a bucket's keys from a Secret. Name one with --secret"
+        return "Fluid reads a bucket's credentials from a Secret. Name one with --secret"
     if not is_fluid and mount.cache and scheme in VOLUME_SCHEMES:
         return f"pods mount it, and copy nothing. Leave out --cache {mount.cache}"
     if mount.cache == "alluxio" and scheme in (*WEB_SCHEMES, "az", "webhdfs", "swebhdfs"):
@@ -84,26 +84,26 @@ def _mistake_in(mount: Mount) -> str | None:
     return f"{phrases.listing(idle)} would have no effect. Leave that out" if idle else None
 
 
-def _check(mount: Mount, desk: StoreContext, *, create: bool) -> str:
+def _check(mount: Mount, stores: StoreContext, *, create: bool) -> str:
     if mount.location.scheme == "file":
         refuse_home(mount.location.path)
-    if mount.location.scheme in VOLUME_SCHEMES and desk.spec.backend == "local" and mount.cache != "fluid":
+    if mount.location.scheme in VOLUME_SCHEMES and stores.spec.backend == "local" and mount.cache != "fluid":
         return " Only pods can mount it, so it is not checked until a run on a cluster uses it."
     if mount.cache == "fluid" and mount.location.scheme == "hdfs":
         return ""  # only Fluid can reach it
-    place = desk.open(mount, to_write=create and not mount.read_only)
-    found = desk.do(str(mount.location), place.status)
+    place = stores.open(mount, to_write=create and not mount.read_only)
+    found = stores.do(str(mount.location), place.status)
     if found:
         return "" if found.version == FOLDER else f" It is a folder that holds {found.name}."
     if not create:
         raise StoreError(place.absence, "Check the path. To mount it all the same, add --create")
-    desk.do(str(mount.location), lambda: place.store.make_folder(place.path))
+    stores.do(str(mount.location), lambda: place.store.make_folder(place.path))
     return " It is empty."
 
 
-def _retire(old: Mount, desk: StoreContext, caching: Caching, *, free: bool) -> None:
-    """Gives up what only that mount needed. The mount has gone already, so a failure is only told."""
-    alike = [each for each in desk.mounts.all().values() if each.source == old.source]
+def _release_cache(old: Mount, stores: StoreContext, caching: Caching, *, free: bool) -> None:
+    """Gives up what only that mount needed. The mount has gone already, so a failure is only reported."""
+    alike = [each for each in stores.mounts.all().values() if each.source == old.source]
     try:
         with explaining(f"Some of what was cached for {old.name} stays"):
             if not any(each.pinned for each in alike) and not old.is_volume:
@@ -111,13 +111,13 @@ def _retire(old: Mount, desk: StoreContext, caching: Caching, *, free: bool) -> 
             if old.cache == "fluid" and fluid.claim_of(old) not in (
                 fluid.claim_of(each) for each in alike if each.cache == "fluid"
             ):
-                desk.do("Fluid's objects to be deleted", Fluid(old, desk.work_on(old)).delete)
+                stores.do("Fluid's objects to be deleted", Fluid(old, stores.work_on(old)).delete)
             if old.is_in_alluxio and old.location.scheme != "alluxio" and not any(each.is_in_alluxio for each in alike):
-                _withdraw(desk.open(old), desk)
+                _withdraw(stores.open(old), stores)
     except (DataError, ClusterError, PoolError) as error:
-        desk.call.screen.note(str(error))
+        stores.call.screen.note(str(error))
 
 
-def _withdraw(place: StorePath, desk: StoreContext) -> None:
+def _withdraw(place: StorePath, stores: StoreContext) -> None:
     assert isinstance(place.store, AlluxioStore)
-    desk.do("Alluxio to unmount it", place.store.unmount)
+    stores.do("Alluxio to unmount it", place.store.unmount)

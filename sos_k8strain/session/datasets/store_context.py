@@ -22,7 +22,7 @@ from sos_k8strain.session.pool.pool import Pool
 T = TypeVar("T")
 
 _SILENCE_SECONDS = 300.0
-_TIDYING_SECONDS = 2.0  # for a copy that is interrupted to remove its unfinished files
+_CLEANUP_SECONDS = 2.0  # for a copy that is interrupted to remove its unfinished files
 
 
 class StoreContext:
@@ -35,7 +35,7 @@ class StoreContext:
         self._gateways = gateways
         self._progress = Progress("")
         self._sites: dict[object, Site] = {}
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         self._stack = contextlib.ExitStack()
 
     def site_of(self, mount: Mount) -> Site:
@@ -73,11 +73,11 @@ class StoreContext:
                         self.pool.listen()
         except BaseException:
             progress.is_cancelled = True
-            concurrent.futures.wait([future], _TIDYING_SECONDS)
+            concurrent.futures.wait([future], _CLEANUP_SECONDS)
             raise
         finally:
-            for note in [note for note in dict.fromkeys(progress.notes) if note not in self._told]:
-                self._told.add(note)
+            for note in [note for note in dict.fromkeys(progress.notes) if note not in self._reported]:
+                self._reported.add(note)
                 self.call.screen.note(note)
         return future.result()
 

@@ -1,4 +1,4 @@
-"""An `%output` in a store. Each pod's porter uploads what its ranks write; the kernel restores, signs and waits."""
+"""An `%output` in a store. Each pod's worker uploads what its ranks write; the kernel restores, signs and waits."""
 
 import contextlib
 import dataclasses
@@ -23,35 +23,35 @@ from sos_k8strain.runtime.storage.mirror import LOOK_SECONDS
 from sos_k8strain.runtime.storage.web import Link
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.caches import Cache
-from sos_k8strain.session.datasets.loading import Stocking, told
+from sos_k8strain.session.datasets.loading import CacheLoader, describe_load
 from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.pool.pool import NO_ANSWER, Pool
 
 _STALL_SECONDS = 120.0
 _AFTER_INTERRUPT_SECONDS = 1.0
-_UPLOAD_TERMS = {"uploads", "uploadId", "partNumber"}
+_UPLOAD_PARAMETERS = {"uploads", "uploadId", "partNumber"}
 
 
 class StoredOutput:
-    def __init__(self, output: Output, desk: StoreContext, *, shares_files: bool) -> None:
+    def __init__(self, output: Output, stores: StoreContext, *, shares_files: bool) -> None:
         """Refuses what cannot work."""
         self.output = output
-        self._desk = desk
+        self._stores = stores
         self._asked: dict[str, Ticket[Uploading]] = {}
         self._asked_at = 0.0
-        self._told = ""
+        self._reported = ""
         self._is_open = False  # whether the pods are uploading
         with self._about():
-            self._place = place = _open(output, desk, to_write=True)
-            store, self._base = place.store, desk.do(str(output), lambda: f"{place.path}/".lstrip("/"))
+            self._place = place = _open(output, stores, to_write=True)
+            store, self._base = place.store, stores.do(str(output), lambda: f"{place.path}/".lstrip("/"))
             if not store.is_reachable(from_pods=not shares_files):
                 advice = "Write %backend=kubernetes" if shares_files else "Give an address that they can reach"
                 raise StoreError(f"{'local ranks' if shares_files else 'pods'} cannot reach {store.address}", advice)
-            # Local ranks are on the machine that has the keys, and a Secret's are in the cluster already.
+            # Local ranks are on the machine that has the credentials, and a Secret's are in the cluster already.
             with_credentials = shares_files or bool(store.mount.secret)
-            self._target = desk.do(str(output), lambda: store.target(self._base, with_credentials=with_credentials))
+            self._target = stores.do(str(output), lambda: store.target(self._base, with_credentials=with_credentials))
 
-    def survey(self, *, is_detached: bool) -> None:
+    def scan(self, *, is_detached: bool) -> None:
         place = self._place
         with self._about():
             if is_detached and self._target["kind"] == "objects" and "keys" not in self._target:
@@ -60,14 +60,14 @@ class StoredOutput:
                     "each upload is signed here, which a detached run cannot wait for",
                     f"{advice}, or leave out %detach",
                 )
-            if (found := self._desk.do(str(self.output), place.status)) and found.version != FOLDER:
+            if (found := self._stores.do(str(self.output), place.status)) and found.version != FOLDER:
                 raise StoreError("that is a file", "Name a folder")
 
     def has_been_written_by(self, run: str) -> bool:
         """A record that others can write must not choose where this kernel signs uploads for."""
         with self._about():
             return bool(
-                self._desk.do(
+                self._stores.do(
                     str(self.output),
                     StorePath(
                         self._place.store, joined(self._place.below, f"{KEPT_FOLDER}/{run}/{RECORD_FILE}")
@@ -75,7 +75,7 @@ class StoredOutput:
                 )
             )
 
-    def settle_in(self, pool: Pool, folder: str | None = None) -> str:
+    def attach(self, pool: Pool, folder: str | None = None) -> str:
         """Returns output_dir, which lasts as long as the pool, so that a later run fetches only what has changed."""
         name = Mount("", self._place.location, endpoint=self._place.store.mount.endpoint).source
         self._is_open = folder is not None
@@ -97,26 +97,26 @@ class StoredOutput:
             return Listing(self._base, [file for file in files if not file.name.startswith(f"{KEPT_FOLDER}/")])
 
         with self._about():
-            listing = self._desk.do(f"the list of {self.output}", stored)
-            stocked = Stocking(cache, self._place, listing, self._desk).fill(
+            listing = self._stores.do(f"the list of {self.output}", stored)
+            loaded = CacheLoader(cache, self._place, listing, self._stores).fill(
                 cache.pods, Seal(run=run, target=self._target)
             )
             self._is_open = True
-            if stocked.fetched:
-                call.screen.note(told("output_dir", listing, stocked, cache))
-            if trouble := self.flush(call):
+            if loaded.fetched:
+                call.screen.note(describe_load("output_dir", listing, loaded, cache))
+            if problem := self.flush(call):
                 self._is_open = False
-                raise StoreError(trouble, "Check that the keys may write there, and that pods can reach it")
+                raise StoreError(problem, "Check that the credentials may write there, and that pods can reach it")
 
-    def tend(self, call: Call) -> None:
+    def poll(self, call: Call) -> None:
         """While a cell runs. It never waits."""
-        with contextlib.suppress(RunLost):  # the cell itself tells of that
+        with contextlib.suppress(RunLost):  # the cell itself reports that
             if time.monotonic() - self._asked_at > LOOK_SECONDS:
                 self._ask([pod for pod in self._living if pod not in self._asked])
             for state in self._take_states().values():
-                if state.problem and not self._told:
-                    self._told = state.problem
-                    call.screen.note(f"output_dir is not reaching {self.output}: {self._told}.")
+                if state.problem and not self._reported:
+                    self._reported = state.problem
+                    call.screen.note(f"output_dir is not reaching {self.output}: {self._reported}.")
 
     def flush(self, call: Call, *, briefly: bool = False) -> str:
         """Waits until all is in the store. Returns what went wrong, if anything."""
@@ -133,7 +133,7 @@ class StoredOutput:
                 wait.what = (
                     f"output_dir to reach {self.output}"
                     + f": {phrases.count(left, 'file')} to go" * bool(left)
-                    + self._pool.trouble()
+                    + self._pool.outage_note()
                 )
                 wait.tick()
                 if time.monotonic() - self._asked_at > min(wait.elapsed / 10, LOOK_SECONDS):
@@ -169,7 +169,7 @@ class StoredOutput:
             if (
                 escapes_folder(name)
                 or method not in ("PUT", "POST", "HEAD", "DELETE")
-                or not query.keys() <= _UPLOAD_TERMS
+                or not query.keys() <= _UPLOAD_PARAMETERS
             ):
                 raise ValueError("that is no upload to output_dir")
             return self._place.store.sign(self._base, method, name, query)
@@ -180,15 +180,15 @@ class StoredOutput:
         return explaining(f"Cannot use %output={self.output}")
 
 
-def copy_kept(output: Output, run: str, folder: Path, desk: StoreContext) -> None:
+def copy_saved_logs(output: Output, run: str, folder: Path, stores: StoreContext) -> None:
     """The logs and results that runs left there: one run's, or with no name all."""
     with explaining(f"Cannot read the logs in {output}"):
-        place = _open(output, desk, to_write=False)
+        place = _open(output, stores, to_write=False)
         kept = dataclasses.replace(place, below=joined(place.below, f"{KEPT_FOLDER}/{run}"))
-        target = desk.open(Mount("", Location.of(str(folder / run), folder)))
-        if desk.do(str(output), kept.status):
-            desk.do(f"the logs in {output}", lambda: copying.copy(kept, target, into=True, may_replace=True))
+        target = stores.open(Mount("", Location.of(str(folder / run), folder)))
+        if stores.do(str(output), kept.status):
+            stores.do(f"the logs in {output}", lambda: copying.copy(kept, target, into=True, may_replace=True))
 
 
-def _open(output: Output, desk: StoreContext, *, to_write: bool) -> StorePath:
-    return desk.open(*desk.mounts.at(Location.of(output.path, Path("/"))), to_write=to_write)
+def _open(output: Output, stores: StoreContext, *, to_write: bool) -> StorePath:
+    return stores.open(*stores.mounts.at(Location.of(output.path, Path("/"))), to_write=to_write)

@@ -18,13 +18,13 @@ def with_volumes(spec: RunSpec, mounts: Iterable[Mount]) -> RunSpec:
     return dataclasses.replace(spec, volumes=(*spec.volumes, *volumes))
 
 
-def attachable(used: Collection[Mount], desk: StoreContext) -> list[Mount]:
+def attachable(used: Collection[Mount], stores: StoreContext) -> list[Mount]:
     """Those that are used, and the others unless they would keep the pods from starting."""
-    volumes = [mount for mount in desk.mounts.all().values() if mount.is_volume]
+    volumes = [mount for mount in stores.mounts.all().values() if mount.is_volume]
     for mount in (each for each in volumes if each in used and each.cache == "fluid"):
         with explaining(f"Cannot use {mount.name} ({mount.location})"):
-            desk.do(f"Fluid to offer {mount.name}", Fluid(mount, desk.work_on(mount)).await_claim)
-    return [mount for mount in volumes if mount in used or _is_at_hand(mount, desk)]
+            stores.do(f"Fluid to offer {mount.name}", Fluid(mount, stores.work_on(mount)).await_claim)
+    return [mount for mount in volumes if mount in used or _is_available(mount, stores)]
 
 
 def advice_on(missing_claim: str | None, mounts: Iterable[Mount]) -> str:
@@ -34,13 +34,13 @@ def advice_on(missing_claim: str | None, mounts: Iterable[Mount]) -> str:
     return ""
 
 
-def _is_at_hand(mount: Mount, desk: StoreContext) -> bool:
-    if mount.site not in (None, desk.site_of(mount).address):
+def _is_available(mount: Mount, stores: StoreContext) -> bool:
+    if mount.site not in (None, stores.site_of(mount).address):
         return False
     if mount.cache != "fluid":
         return True
     with contextlib.suppress(OSError, ClusterError):
-        return (desk.do(f"word of {mount.name}", Fluid(mount, desk.work_on(mount)).status) or {}).get(
+        return (stores.do(f"the status of {mount.name}", Fluid(mount, stores.work_on(mount)).status) or {}).get(
             "phase"
         ) == "Bound"
     return False

@@ -20,7 +20,7 @@ from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.pool.pool import BRIEFEST_IDLE, NO_ANSWER, Pool
 from sos_k8strain.session.run.run import Run
 from sos_k8strain.session.transfer.downloads import Downloads
-from sos_k8strain.session.transfer.output_place import HOME_FOLDER, OutputPlace, folder_of, place_output
+from sos_k8strain.session.transfer.output_place import OUTPUT_FOLDER, OutputPlace, folder_of, place_output
 from sos_k8strain.session.transfer.shipping import Shipment
 
 _STOP_SECONDS = 60.0
@@ -32,7 +32,7 @@ def take_over(found: DiscoveredRun, cwd: Path, call: Call, *, gives_way: bool = 
     pool = run.pool
     try:
         pool.token = awaited(call, "the pool's token", pool.group.token)
-        run.recorder.learn_keys(pool.token)
+        run.recorder.learn_secrets(pool.token)
         run.take_over(found.pool.running, call, gives_way=gives_way)
         pool.ask_the_living(call, "the pods to answer", SetIdle(idle=run.record.idle))
     except BaseException:
@@ -82,7 +82,7 @@ def keep_uploading(
         with open_desk() as desk:
             stored = StoredOutput(output, desk, shares_files=run.pool.group.shares_files)
             if stored.has_been_written_by(run.name):
-                run.home.keep_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
+                run.home.store_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
                 return True
     except DataError as error:
         call.screen.note(f"This kernel cannot see to output_dir. {error}")
@@ -98,7 +98,7 @@ def _output_place(found: DiscoveredRun, spec: RunSpec, cwd: Path) -> OutputPlace
         folder = folder_of(output, cwd)
         # A record from a cluster must not choose where files are written here: a colleague's may name your folder.
         name = found.record.name
-        output = output if (folder / KEPT_FOLDER / name).is_dir() or folder == cwd / HOME_FOLDER / name else None
+        output = output if (folder / KEPT_FOLDER / name).is_dir() or folder == cwd / OUTPUT_FOLDER / name else None
     return place_output(dataclasses.replace(spec, output=output), found.record.name, cwd, shares_files=shares_files)
 
 
@@ -119,7 +119,7 @@ def stop(run: Run, call: Call) -> None:
     with call.wait("the ranks to stop", _STOP_SECONDS, NO_ANSWER) as wait:
         pool.send_all(Interrupt(cause="user"))
         run.await_stop(call, wait)
-    if not run.home.salvage(call):
+    if not run.home.download_remaining(call):
         raise TransferError("The ranks have stopped, but their pods are kept for the sake of output_dir.")
     run.end("%stop ended it", call)
     with call.wait("the pods to end", _STOP_SECONDS, NO_ANSWER) as wait:

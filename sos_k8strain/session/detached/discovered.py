@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from sos_k8strain.backends.contract import FoundPool
-from sos_k8strain.backends.probing import peek
+from sos_k8strain.backends.probing import probe
 from sos_k8strain.core import status_words
 from sos_k8strain.core.errors import K8sTrainError
 from sos_k8strain.core.lifecycle import Outcome, RunState, Status
@@ -67,7 +67,7 @@ class DiscoveredRun:
         group = self.pool.group
         if label in self.pool.running:
             with contextlib.suppress(OSError, K8sTrainError):
-                return peek(group, label, token)
+                return probe(group, label, token)
         with contextlib.suppress(K8sTrainError):
             marks = [read_mark(line.partition(" ")[2]) for line in group.log(label, 1)]
             if marks and isinstance(marks[-1], RunStatus):

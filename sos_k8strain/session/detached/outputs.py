@@ -5,39 +5,39 @@ from pathlib import Path, PurePosixPath
 
 from sos_k8strain.backends import load_backend
 from sos_k8strain.backends.contract import FoundPool
-from sos_k8strain.backends.local.saved_logs import kept_pools
+from sos_k8strain.backends.local.saved_logs import saved_pools
 from sos_k8strain.core.errors import PoolError, TransferError
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.spec import OUTPUT_MOUNT, Output, RunSpec
 from sos_k8strain.runtime.protocol.paths import KEPT_FOLDER
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.store_context import StoreContext
-from sos_k8strain.session.datasets.stored_output import copy_kept
+from sos_k8strain.session.datasets.stored_output import copy_saved_logs
 from sos_k8strain.session.pool.holder import PoolHolder
-from sos_k8strain.session.pool.utility_pod import errand_pod
+from sos_k8strain.session.pool.utility_pod import utility_pod
 from sos_k8strain.session.transfer.output_place import folder_of
 from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
-from sos_k8strain.session.transfer.survey import SIZE_LIMIT
+from sos_k8strain.session.transfer.scanning import SIZE_LIMIT
 
 _READER_SECONDS = 60.0
 
 
 def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, desk: StoreContext) -> list[FoundPool]:
     if not output.claim and not output.is_in_a_store:
-        return kept_pools(folder_of(output, cwd) / KEPT_FOLDER, str(output))
+        return saved_pools(folder_of(output, cwd) / KEPT_FOLDER, str(output))
     if output.claim and site.backend == "local":
         return []
     copy = tempfile.TemporaryDirectory(prefix="k8strain-logs-")
     if output.claim:
         _copy_from_claim(output, run or "", site, Path(copy.name), desk.call)
     else:
-        copy_kept(output, run or "", Path(copy.name), desk)
-    return kept_pools(Path(copy.name), str(output), anchor=copy)
+        copy_saved_logs(output, run or "", Path(copy.name), desk)
+    return saved_pools(Path(copy.name), str(output), anchor=copy)
 
 
 def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, call: Call) -> None:
     """Only a pod can read a claim, so a small one is started for a moment."""
-    spec = errand_pod(site, cpu="100m", memory="128Mi", seconds=_READER_SECONDS, output=output)
+    spec = utility_pod(site, cpu="100m", memory="128Mi", seconds=_READER_SECONDS, output=output)
     holder = PoolHolder(lambda *_: None)
     try:
         group = load_backend(spec.backend).locate(spec, unique_name("k8strain"))

@@ -66,7 +66,7 @@ def status_of(found: DiscoveredRun) -> str:
     word = status_words.for_discovered_run(found.status)
     state = f"Status: {word}, after {phrases.duration(found.seconds)}. Pods: {_pods(found)}."
     state += f" `%wait {record.name}` shows why." if found.status.outcome in (Outcome.FAILED, Outcome.LOST) else ""
-    monitor = Monitor.of_peeks(ranks_of(record.roles), found.states)
+    monitor = Monitor.from_statuses(ranks_of(record.roles), found.states)
     return "\n".join([headline, state, with_usage([("NAME", "STATE", "POD"), *rows], monitor, "its latest cell")])
 
 

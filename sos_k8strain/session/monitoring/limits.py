@@ -42,7 +42,7 @@ def throttled(windows: Iterable[Window]) -> str | None:
 
 
 def _subject(sample: Sample) -> str:
-    count = len(sample.seats)
+    count = len(sample.plans)
     return sample.pod if count == 1 else f"The pod {sample.pod}, with its {count} ranks together,"
 
 

@@ -9,7 +9,7 @@ from sos_k8strain.session.monitoring import window
 _Places = dict[tuple[str, str], dict[int, float]]  # by metric and counter, then by rank
 
 
-class Paces:
+class Rates:
     def __init__(self) -> None:
         self._marks: deque[tuple[float, _Places]] = deque(maxlen=window.MOST)
 

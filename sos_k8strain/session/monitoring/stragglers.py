@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
 from sos_k8strain.core.usage import Amounts, percent
-from sos_k8strain.session.monitoring.rates import Paces
+from sos_k8strain.session.monitoring.rates import Rates
 from sos_k8strain.session.monitoring.window import Window
 
 _OTHER_WORK = ("ps", "evaluator")  # roles whose pace is their own
@@ -20,19 +20,19 @@ _MOSTLY = 0.8  # of the samples
 Recent = Mapping[str, Sequence[Amounts]]  # by label
 
 
-def straggler(windows: Iterable[Window], paces: Paces) -> str | None:
+def straggler(windows: Iterable[Window], rates: Rates) -> str | None:
     peers = [
-        (seat, window)
+        (plan, window)
         for window in windows
-        for seat in window.latest.seats
-        if window.is_full and seat.pod.rpartition("-")[0] not in _OTHER_WORK
-        if all(seat.rank in sample.running and seat.rank in sample.ranks for sample in window.samples)
+        for plan in window.latest.plans
+        if window.is_full and plan.pod.rpartition("-")[0] not in _OTHER_WORK
+        if all(plan.rank in sample.running and plan.rank in sample.ranks for sample in window.samples)
     ]
     if len(peers) < 2:
         return None
-    recent = {seat.label: [sample.ranks[seat.rank] for sample in window.samples] for seat, window in peers}
-    labels = {seat.rank: seat.label for seat, _ in peers}
-    for counter, rises in paces.rises(labels):
+    recent = {plan.label: [sample.ranks[plan.rank] for sample in window.samples] for plan, window in peers}
+    labels = {plan.rank: plan.label for plan, _ in peers}
+    for counter, rises in rates.rises(labels):
         if len(rises) > 1 and (hint := _behind(counter, {labels[rank]: rise for rank, rise in rises.items()})):
             return hint
     uses_gpus = all(_usual(samples, "gpu") >= _AT_WORK for samples in recent.values())

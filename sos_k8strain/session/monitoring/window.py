@@ -1,4 +1,4 @@
-"""A pod's recent samples, by which it is judged."""
+"""A pod's recent samples, from which hints are drawn."""
 
 from collections import deque
 

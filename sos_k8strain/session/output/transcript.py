@@ -110,7 +110,7 @@ class Transcript:
                 screen.write(item[0], text)
             self._shown_at = time.monotonic()
         for stream, thinner in self._thinners.items():
-            if text := thinner.glimpse(last=everything):
+            if text := thinner.tail(last=everything):
                 screen.write(stream, text)
         if self._gaps:
             pods = phrases.listing(self._gaps)

@@ -102,7 +102,7 @@ class Pool:
         self.connect(pods, takes_over=run, gives_way=gives_way)
         with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
             while len(self._greeted | self.lost.keys()) < len(self.labels):
-                wait.what = "the pods to answer" + self.trouble()
+                wait.what = "the pods to answer" + self.outage_note()
                 wait.tick()
                 self.listen()
         for pod, ended in self.lost.items():
@@ -126,7 +126,9 @@ class Pool:
         """Checks that every agent answers, and learns what a new run needs to know."""
         self._replies.clear()  # to requests that were interrupted
         self.active_at = time.monotonic()
-        asked = {pod: self.send(pod, Prepare(idle=idle, eviction_file=self.pods[pod].ballast)) for pod in self.labels}
+        asked = {
+            pod: self.send(pod, Prepare(idle=idle, eviction_file=self.pods[pod].eviction_file)) for pod in self.labels
+        }
         answers = self.collect(call, "the pods to answer", asked)
         self.idle = idle
         for pod, answer in answers.items():
@@ -156,7 +158,7 @@ class Pool:
     ) -> dict[str, A_co]:
         with call.wait(what, limit, NO_ANSWER) as wait:
             while (answers := self.answers(asked)) is None:
-                wait.what = what + self.trouble()
+                wait.what = what + self.outage_note()
                 wait.tick()
                 self.listen()
         return answers
@@ -194,7 +196,7 @@ class Pool:
                     self.lifecycle.apply(Event.TAKEN, reason=str(self.lost[pod]))
             self.listener(pod, event)
 
-    def trouble(self) -> str:
+    def outage_note(self) -> str:
         return next((f" (no connection to {pod}: {reason})" for pod, reason in self.down.items()), "")
 
     def loss(self) -> str:
@@ -232,7 +234,7 @@ class Pool:
                 for link in self._links.values():
                     link.close(says_goodbye=they_stay)
                 self._removal = self._requests.submit(self._await_goodbyes if they_stay else self.group.remove)
-                self._requests.submit(self.group.hang_up, last=True)
+                self._requests.submit(self.group.disconnect, last=True)
                 self.listener = lambda pod, event: None  # or run and pool would keep each other alive
         # A call of its own, because cleaning up after an interrupt must not be cut short by it.
         try:

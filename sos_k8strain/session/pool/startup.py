@@ -49,7 +49,7 @@ def _await_pods(pool: Pool, call: Call, held: set[str], release_current: Callabl
                 held, handover_ends = set(), now + _HANDOVER_SECONDS
             if wanted or not progress.refusal or (progress.short_of and now < handover_ends):
                 unrefused_at = now
-            elif now - unrefused_at >= progress.patience:
+            elif now - unrefused_at >= progress.grace_seconds:
                 raise PoolError(progress.refusal, missing_claim=progress.missing_claim)
             # Often at first, when pods are about to run, and less often the longer they take.
             for _ in range(1 + int(min(now / 30, 2.0) / TICK_SECONDS)):

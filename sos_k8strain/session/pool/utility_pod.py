@@ -5,7 +5,7 @@ import dataclasses
 from sos_k8strain.core.spec import Output, Role, RunSpec, Volume
 
 
-def errand_pod(
+def utility_pod(
     site: RunSpec,
     *,
     cpu: str,

@@ -1,4 +1,4 @@
-"""A run's settings and inputs, as the history keeps them: with nothing that may be a key."""
+"""A run's settings and inputs, as the history keeps them: with nothing that may be a secret."""
 
 import re
 from collections.abc import Mapping
@@ -35,10 +35,10 @@ def abridged(inputs: Mapping[str, EncodedValue]) -> dict[str, tuple[int, Encoded
 
 
 def summary_of(inputs: Mapping[str, tuple[int, EncodedValue]]) -> dict[str, Any]:
-    numbers = small_results({name: parcel for name, (_, parcel) in inputs.items()})
+    numbers = small_results({name: encoded for name, (_, encoded) in inputs.items()})
     return {
         name: numbers.get(
-            name, phrases.listing(parcel.paths.values()) if parcel.paths else f"<not stored, {phrases.size(size)}>"
+            name, phrases.listing(encoded.paths.values()) if encoded.paths else f"<not stored, {phrases.size(size)}>"
         )
-        for name, (size, parcel) in inputs.items()
+        for name, (size, encoded) in inputs.items()
     }

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FLUSH_SECONDS = 5.0
-_LOADING_SECONDS = 3.0  # which is no sign of trouble
+_LOADING_SECONDS = 3.0  # which is no sign of a problem
 _ANSWER_SECONDS = 90.0
 
 

@@ -79,7 +79,7 @@ class Recorder:
             self._inputs = self._inputs | describing.abridged(inputs)
             self._facts["inputs"] = functools.partial(describing.summary_of, self._inputs)
 
-    def learn_keys(self, token: str) -> None:
+    def learn_secrets(self, token: str) -> None:
         """For a run that another kernel started."""
         self.redactor |= secret_values.opened(self._record.keys, token)
 
@@ -109,9 +109,9 @@ class Recorder:
         self._events.append(Event(time.time(), text, is_error))
 
     def tick(self) -> None:
-        has_news = self._log or self._reports or self._events or self._has_unsummarised
+        has_changes = self._log or self._reports or self._events or self._has_unsummarised
         is_first = self._cell_record and not self._cell_record.serial
-        is_due = time.monotonic() - self._sent_at > (_SECONDS if has_news or is_first else _HEARTBEAT_SECONDS)
+        is_due = time.monotonic() - self._sent_at > (_SECONDS if has_changes or is_first else _HEARTBEAT_SECONDS)
         if is_due or self._log_length > _LOG_LENGTH or len(self._reports) > _REPORTS:
             self._send(is_last=False)
 
@@ -120,7 +120,7 @@ class Recorder:
             return
         seconds, status = time.monotonic() - self._began, status_words.for_history(run_status)
         error = None if status == "detached" else error  # it is about this kernel's wait, not about the cell
-        # Keys are hidden before the text is cut, while they still look like keys.
+        # Secrets are hidden before the text is cut, while they can still be recognised.
         report = self.redactor(error.report)[-_REPORT_LIMIT:] if error else ""
         self._cell_record = dataclasses.replace(cell_record, status=status, report=report, seconds=seconds)
         self._facts["error"] = (
@@ -135,8 +135,8 @@ class Recorder:
         self._send(is_last=True)
         self.flush()  # the end alone, if there was no room for the last output
 
-    def leave_untold(self) -> None:
-        """The cell is detached, and is for whoever follows it to tell."""
+    def leave_unfinished(self) -> None:
+        """The cell is detached, and is for whoever follows it to record."""
         self._cell_record = None
         self.flush()
 
@@ -150,8 +150,8 @@ class Recorder:
             self._writer.submit(Batch(self._record.name, None, {"status": "interrupted"}))
 
     def unreported_error(self) -> str:
-        news = self._writer and self._writer.unreported_error()
-        return f"Runs are not being recorded. {news}" if news else ""
+        error = self._writer and self._writer.unreported_error()
+        return f"Runs are not being recorded. {error}" if error else ""
 
     def _add_text(self, text: str) -> None:
         self._log.append(text)
@@ -170,11 +170,11 @@ class Recorder:
     def _send(self, *, is_last: bool) -> None:
         log, rest = "".join(self._log), ""
         if not is_last and len(log) - (end := log.rfind("\n") + 1) < _LOG_LENGTH // 2:
-            log, rest = log[:end], log[end:]  # a key is only recognised whole
+            log, rest = log[:end], log[end:]  # a secret is only recognised whole
         cell_record = self._filled(self._cell_record, log, is_last) if self._cell_record and self._writer else None
         self._facts |= {"metrics": dict(self._last_values)} if self._reports else {}
-        news = self._facts, self._code, self._events, cell_record, self.redactor
-        if not self._writer or self._writer.submit(Batch(self._record.name, self._opening, *news)):
+        error = self._facts, self._code, self._events, cell_record, self.redactor
+        if not self._writer or self._writer.submit(Batch(self._record.name, self._opening, *error)):
             self._facts, self._code, self._events = {}, {}, []
             self._cell_record = self._cell_record and dataclasses.replace(
                 self._cell_record, serial=self._cell_record.serial + 1

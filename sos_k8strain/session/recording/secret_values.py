@@ -1,4 +1,4 @@
-"""The values that a run was given under names which say that they are keys."""
+"""The values that a run was given under names which say that they are secrets."""
 
 import base64
 import json
@@ -15,21 +15,21 @@ _LONGEST = 8192
 _SEALED_LIMIT = 64 << 10  # an annotation holds it
 
 
-def given_keys(spec: RunSpec, inputs: Mapping[str, EncodedValue]) -> list[str]:
-    texts = (_as_text(parcel) for name, parcel in inputs.items() if is_secret_name(name))
-    return [*_keys_among(spec.environ), *filter(None, texts)]
+def given_secrets(spec: RunSpec, inputs: Mapping[str, EncodedValue]) -> list[str]:
+    texts = (_as_text(encoded) for name, encoded in inputs.items() if is_secret_name(name))
+    return [*_secrets_among(spec.environ), *filter(None, texts)]
 
 
 def redactor_for(spec: RunSpec, inputs: Mapping[str, EncodedValue]) -> Redactor:
     """Local ranks also get this process's variables."""
-    return Redactor([*given_keys(spec, inputs), *_keys_among(os.environ)])
+    return Redactor([*given_secrets(spec, inputs), *_secrets_among(os.environ)])
 
 
-def sealed(keys: list[str], token: str) -> str:
+def sealed(values: list[str], token: str) -> str:
     """Too many are sealed with no key that anyone has, so that all is hidden."""
-    data = json.dumps(keys).encode()
+    data = json.dumps(values).encode()
     data, token = (data, token) if len(data) <= _SEALED_LIMIT else (b"[]", os.urandom(16).hex())
-    return base64.b64encode(seal(data, token)).decode() if keys else ""
+    return base64.b64encode(seal(data, token)).decode() if values else ""
 
 
 def opened(text: str, token: str) -> Redactor:
@@ -39,13 +39,13 @@ def opened(text: str, token: str) -> Redactor:
         return Redactor(hides_all=True)
 
 
-def _keys_among(variables: Mapping[str, str]) -> list[str]:
+def _secrets_among(variables: Mapping[str, str]) -> list[str]:
     return [value for name in variables if is_secret_name(name) and not (value := variables[name]).startswith("/")]
 
 
-def _as_text(parcel: EncodedValue) -> str | None:
+def _as_text(encoded: EncodedValue) -> str | None:
     try:
-        value = decode(parcel.data) if len(parcel.data) <= _LONGEST else None
+        value = decode(encoded.data) if len(encoded.data) <= _LONGEST else None
     except CodecError:
         return None
     return value if isinstance(value, str) else None

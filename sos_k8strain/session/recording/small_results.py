@@ -1,4 +1,4 @@
-"""The numbers among a cell's saved values. Never text, which may be a key, for whoever can list runs to read."""
+"""The numbers among a cell's saved values. Never text, which may be a secret, for whoever can list runs to read."""
 
 import contextlib
 import json
@@ -18,12 +18,12 @@ ENCODED_LIMIT = 4096
 def small_results(saved: Mapping[str, EncodedValue]) -> dict[str, Any]:
     """With small lists and dicts of numbers."""
     results: dict[str, Any] = {}
-    for name, parcel in saved.items():
+    for name, encoded in saved.items():
         is_wanted = len(results) < _MOST_RESULTS and not name.startswith("_")
         # A table is not worth the second that pandas takes to load.
-        if is_wanted and len(parcel.data) <= ENCODED_LIMIT and b'"pandas.' not in bytes(parcel.data):
+        if is_wanted and len(encoded.data) <= ENCODED_LIMIT and b'"pandas.' not in bytes(encoded.data):
             with contextlib.suppress(CodecError, TypeError, RecursionError):
-                value = _numeric(decode(parcel.data, tensors_as_arrays=True))
+                value = _numeric(decode(encoded.data, tensors_as_arrays=True))
                 # A PIN is a whole number, and loss_per_token is not.
                 if len(json.dumps(value)) <= _RESULT_LIMIT and (type(value) is float or not is_secret_name(name)):
                     results[name] = value

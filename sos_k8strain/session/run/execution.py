@@ -163,15 +163,15 @@ class Execution:
                 self._lifecycle.apply(Event.INTERRUPT_SENT)
                 pool.send_all(Interrupt(cause="failure" if failed_at else "user"))
             if user_at and now - max(user_at, self._heard_at) > _UNHEARD_STOP_SECONDS:
-                raise Interrupted(f"The pods gave no sign of stopping{pool.trouble()}, so the run was given up.")
+                raise Interrupted(f"The pods gave no sign of stopping{pool.outage_note()}, so the run was given up.")
             if not pool.down:
                 connected_at = now
             elif now - connected_at > TIMEOUTS.reconnect:
                 self._lifecycle.apply(Event.DETACHED, reason=IS_DETACHED)
-                waited = phrases.duration(TIMEOUTS.reconnect) + pool.trouble()
+                waited = phrases.duration(TIMEOUTS.reconnect) + pool.outage_note()
                 raise PoolError(f"Left the run detached after {waited}. Once your network is back, %wait follows it.")
             if now - connected_at > 1:
-                call.screen.waiting(f"Reconnecting{pool.trouble()} [{phrases.duration(now - connected_at)}]")
+                call.screen.waiting(f"Reconnecting{pool.outage_note()} [{phrases.duration(now - connected_at)}]")
             elif awaited and not failed_at and progress.seconds > 1:
                 call.show_wait(awaited, progress.seconds)
             else:

@@ -126,11 +126,11 @@ class Launch:
         if guess := misspelt_mount(place, cwd, stores.mounts.all()):
             call.screen.note(f"%output={spec.output} is a new folder here. Did you mean the mount {guess}?")
         check_output(place, spec, cwd)
-        supply.survey(shares_files=group.shares_files)
+        supply.scan(shares_files=group.shares_files)
         stored = None
         if spec.output and spec.output.is_in_a_store:
             stored = StoredOutput(spec.output, stores, shares_files=group.shares_files)
-            stored.survey(is_detached=spec.detach)
+            stored.scan(is_detached=spec.detach)
         return _Plan(spec, group, shipment, bindings, supply, attached, place, stored)
 
     def _attempt(self, attempt: int, plan: _Plan, stores: StoreContext) -> None:
@@ -162,7 +162,7 @@ class Launch:
         run = Run(self._with_secrets(record, pool), spec, pool, ranks, shipment, downloads, self.lifecycle)
         run.bindings = bindings
         if stored:
-            run.home.keep_in(stored)
+            run.home.store_in(stored)
         if self.run:
             run.transcript, run.seconds = self.run.transcript, self.run.seconds
             run.recorder.listen_to(run.transcript)
@@ -197,19 +197,19 @@ class Launch:
         request, slot, cwd, call = self._request, self._slot, self._request.cwd, self._call
         if (plan := request.plan) and isinstance(pool.group, Ownable):
             pool.request(
-                call, "the cluster to note whose the pods are", functools.partial(pool.group.belong_to, plan.owner)
+                call, "the cluster to note whose the pods are", functools.partial(pool.group.set_owner, plan.owner)
             )
         delivery = slot.inputs.deliver({}, pool, call).followed_by(supply.deliver(pool, spec, self.name))
         pip_lines = [line for line in slot.packages.due(spec, pool, cwd) if line not in request.pip_lines]
         for arguments in (*pip_lines, *request.pip_lines):
             shipment.add_for_pip(arguments, cwd)
         shipment.send(pool, call)
-        keep = functools.partial(pool.group.keep_run, self._with_secrets(record, pool), FIRST_FILE, request.code)
+        keep = functools.partial(pool.group.save_run, self._with_secrets(record, pool), FIRST_FILE, request.code)
         pool.request(call, "the cluster to store the run's code", keep)
         return delivery, pip_lines
 
     def _with_secrets(self, record: RunRecord, pool: Pool) -> RunRecord:
-        given = secret_values.given_keys(self._request.spec, self._slot.inputs.parcels)
+        given = secret_values.given_secrets(self._request.spec, self._slot.inputs.encoded)
         return dataclasses.replace(record, keys=secret_values.sealed(given, pool.token))
 
     def _detach(self, run: Run, code: Code) -> None:

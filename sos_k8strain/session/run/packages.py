@@ -10,7 +10,7 @@ from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.run.run import Code, Run
-from sos_k8strain.session.transfer.shipping import files_for_pip, survey
+from sos_k8strain.session.transfer.shipping import files_for_pip, scan
 
 Arguments = tuple[str, ...]
 
@@ -60,4 +60,4 @@ class Packages:
 
 def _requirements(spec: RunSpec, cwd: Path) -> object:
     """Changes when a requirements file or a wheel does. A folder is left out: building in it changes it."""
-    return spec.packages, list(survey(path for path in files_for_pip(spec.packages, cwd) if path.is_file()))
+    return spec.packages, list(scan(path for path in files_for_pip(spec.packages, cwd) if path.is_file()))

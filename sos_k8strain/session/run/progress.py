@@ -38,7 +38,7 @@ class Progress:
         return time.monotonic() - self._began
 
     def tick(self, state: State) -> None:
-        self._monitor.digest()
+        self._monitor.process()
         if self._transcript.metrics.curves and self._shown is None:
             self._screen.board(None)  # above the lines that it will be drawn from
         if cleared := self._transcript.show(self._screen):
@@ -49,7 +49,7 @@ class Progress:
 
     def finish(self, state: State) -> None:
         self._transcript.metrics.end_cell()
-        self._monitor.digest()
+        self._monitor.process()
         self._draw(state)
         if self._transcript.show(self._screen, everything=True):
             self._shown = self._shown and ()
@@ -64,7 +64,7 @@ class Progress:
         bars = self._transcript.bars if state in ("running", "stopping") else []
         if self._shown is None and not curves and self.seconds < (_BAR_SECONDS if bars else QUIET_SECONDS):
             return
-        uses, hints = self._monitor.news
+        uses, hints = self._monitor.current
         board = Board(state, round(self.seconds), self._states(), curves, bars, uses, hints)
         if board != self._shown:
             self._shown = board

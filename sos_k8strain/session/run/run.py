@@ -201,7 +201,7 @@ class Run:
         if not self._execution.await_starters(asked, call):
             self.follow(call, [])  # to the server's error
         self.saw_it_all = False
-        self.recorder.leave_untold()
+        self.recorder.leave_unfinished()
 
     def _send(self, code: Code) -> Asked:
         is_first = self.cells == 0 and not code.activity
@@ -214,7 +214,7 @@ class Run:
         self.recorder.begin_cell(self.cells)
         self.monitor.cell = self.cells
         if not code.activity:
-            given = {name: each.parcel for name, each in code.delivery.inputs.items() if each.parcel}
+            given = {name: each.encoded for name, each in code.delivery.inputs.items() if each.encoded}
             self.recorder.describe(self.spec, given, self.cells, code.text)
         self.results.begin_cell()
         self.bound |= code.delivery.inputs
@@ -266,7 +266,7 @@ class Run:
 
     def _record_ending(self, error: K8sTrainError | None) -> None:
         self.transcript.gather(open_lines=True)
-        self.monitor.digest()
+        self.monitor.process()
         self.recorder.end_cell(self.status, error, self.results.saved)
 
     def _follow(
@@ -330,13 +330,13 @@ class Run:
                 pass
             elif pool.lost:
                 pool.send_all(Interrupt(cause="failure"))  # the survivors' files settle, and their pods idle
-                if not self.home.salvage(call):
+                if not self.home.download_remaining(call):
                     keeps_pods, self.fault = True, None  # a retry would start from older files
             else:
-                self.home.rescue_output(call, ranks_have_ended=False)
+                self.home.download_before_removal(call, ranks_have_ended=False)
                 self.lifecycle.apply(Event.END_BEGUN, reason=reason)
                 self._dismiss_ranks(call, grace)
-                self.home.rescue_output(call, ranks_have_ended=True)
+                self.home.download_before_removal(call, ranks_have_ended=True)
         if self.status.state is not RunState.TAKEN:
             self.lifecycle.apply(Event.DETACHED if keeps_pods else Event.RANKS_ENDED, reason=reason)
             self.transcript.gather(open_lines=True)
@@ -373,7 +373,7 @@ class Run:
         if isinstance(event, OutputGap):
             self.transcript.add_gap(pod)
         elif isinstance(event, Usage) and event.run == self.name:
-            self.monitor.hear(pod, event.cell, event.samples)
+            self.monitor.receive(pod, event.cell, event.samples)
         elif isinstance(event, RankEvent) and event.run == self.name and 0 <= event.rank < len(self.ranks):
             self._execution.hear_from(event.rank)
             if isinstance(event, Output):

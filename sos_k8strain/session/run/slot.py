@@ -50,7 +50,7 @@ class RunSlot:
         return self.holder.pool
 
     def store_context(self, spec: RunSpec, mounts: Mounts, call: Call) -> "contextlib.closing[StoreContext]":
-        return self.datasets.desk(spec, mounts, self.pool, call)
+        return self.datasets.store_context(spec, mounts, self.pool, call)
 
     def adopt(self, run: Run, starting_line: str | None) -> None:
         """The run before it must have ended, or have been detached."""
@@ -83,7 +83,7 @@ class RunSlot:
                 self.holder.notice_loss(call)
             elif not run.status.is_over:
                 with contextlib.suppress(RunLost):  # the next cell tells of it
-                    run.home.bring_output(call)
+                    run.home.download_output(call)
             if run.cells == 0 and not run.status.is_over:
                 run.lifecycle.apply(Event.END_BEGUN, reason="its first cell never began")
 

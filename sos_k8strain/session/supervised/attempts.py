@@ -42,4 +42,4 @@ def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call
             with contextlib.suppress(PoolError, Interrupted):
                 run.pool.send_all(Interrupt(cause="failure"))
                 run.pool.ask_the_living(call, "the pods to answer", SetIdle(idle=run.pool.idle))
-        return awaited(call, "the cluster to note how the run ended", lambda: supervisor.amend(change))
+        return awaited(call, "the cluster to note how the run ended", lambda: supervisor.update_status(change))

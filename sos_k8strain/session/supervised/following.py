@@ -30,17 +30,17 @@ class LastAttempt(NamedTuple):
 
 def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] = (PENDING, STARTING)) -> JobStatus:
     """A start has deadlines of its own, so this one counts only while no supervisor runs."""
-    attempt = supervisor.standing.attempt
+    attempt = supervisor.status.attempt
 
     def look() -> tuple[JobStatus, str]:
         try:
             standing = supervisor.refresh()
-            hindrance = supervisor.hindrance() if standing.phase in beyond else None
+            hindrance = supervisor.blocker() if standing.phase in beyond else None
         except ApiError as error:
             if not error.is_transient:
                 raise
-            return supervisor.standing, str(error)
-        if hindrance and hindrance.is_lasting and standing.phase == PENDING:
+            return supervisor.status, str(error)
+        if hindrance and hindrance.is_permanent and standing.phase == PENDING:
             raise PoolError(f"The supervisor of {supervisor.name} cannot start: {hindrance.text}.")
         return standing, hindrance.text if hindrance else ""
 
@@ -85,7 +85,7 @@ def follow(
             attaching.let_go(run, call)
             raise
         attaching.let_go(run, call)
-        call.screen.note(supervisor.standing.restart_note)
+        call.screen.note(supervisor.status.restart_note)
 
 
 def _follow_attempt(run: Run, call: Call, *, is_own: bool) -> K8sTrainError | None:
@@ -116,7 +116,7 @@ def _await_news(supervisor: Supervisor, known: JobStatus, call: Call) -> None:
 
 
 def without_pods(supervisor: Supervisor) -> K8sTrainError:
-    standing = supervisor.standing
+    standing = supervisor.status
     if standing.error:
         return standing.as_error()
     summary = f"{standing.phase.lower()}. {standing.message}".rstrip()

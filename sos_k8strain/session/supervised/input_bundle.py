@@ -12,7 +12,7 @@ from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.runtime.codec.variables import EncodedValue
-from sos_k8strain.session.transfer.survey import survey_all
+from sos_k8strain.session.transfer.scanning import scan_all
 
 FORMAT_VERSION = 1
 LIMIT = 1_000_000  # packed; a little under what a Secret holds
@@ -39,7 +39,7 @@ class InputBundle:
 def pack(baggage: InputBundle, inputs: Mapping[str, EncodedValue]) -> bytes:
     files = {"the files to ship": list(baggage.shipped)}
     for name, parcel in inputs.items():
-        contents = survey_all(parcel.paths, name).values()
+        contents = scan_all(parcel.paths, name).values()
         files[name] = [str(each.source.parent / entry.name) for each in contents for entry in each.entries]
     sizes = {
         what: sum(os.path.getsize(each) for each in paths if os.path.isfile(each)) for what, paths in files.items()
@@ -86,4 +86,4 @@ def _add_files(archive: zipfile.ZipFile, paths: Iterable[str]) -> None:
         try:
             archive.write(path, f"files{path}")
         except (OSError, UnicodeError) as error:
-            raise TransferError(f"{path!r} cannot travel: {error}. Mend that, or leave it out.") from None
+            raise TransferError(f"{path!r} cannot be sent: {error}. Fix that, or leave it out.") from None

@@ -42,7 +42,7 @@ class Inventory:
         """`listed` has what the pods tell, which does not show a start or a restart."""
         rows = {}
         for each in self.supervisors:
-            standing, row = each.standing, listed.get(each.name)
+            standing, row = each.status, listed.get(each.name)
             status = "restarting" if standing.run_status.state is RunState.RESTARTING else standing.phase.lower()
             if row and (standing.phase == ATTACHED or row.is_attached):
                 continue
@@ -76,7 +76,7 @@ class Inventory:
             plan.remove()
 
         awaited(call, "the schedule to be removed", remove)
-        active = [each.name for each in runs if not each.standing.is_final]
+        active = [each.name for each in runs if not each.status.is_final]
         for name in active:
             stop(name)
         return f"Ended the schedule {plan.name}" + f", and stopped {phrases.listing(active)}" * bool(active) + "."

@@ -53,8 +53,8 @@ def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContex
         raise CellError(
             f"A supervisor needs the package that adds {spec.framework}. Name an image with %supervisorImage=."
         )
-    if len(request.code.encode()) > manifests.MOST_CODE:
-        limit = phrases.size(manifests.MOST_CODE)
+    if len(request.code.encode()) > manifests.MAX_CODE_BYTES:
+        limit = phrases.size(manifests.MAX_CODE_BYTES)
         raise CellError(f"A cell that runs with no notebook may have {limit}. Move some of it into a module.")
     known = desk.mounts.all()
     used = [known[each] for each in uses_of(request.code, known).taken if each not in (*inputs.names, *inputs.refused)]
@@ -82,16 +82,16 @@ def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContex
     )
     image = spec.supervisor_image or FRAMEWORKS["python"].image
     order = JobSpec(name, table, request.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec))
-    return order, input_bundle.pack(carried, inputs.parcels)
+    return order, input_bundle.pack(carried, inputs.encoded)
 
 
 def read_order(folder: Path, cwd: Path, work: Path) -> Unpacked:
     """`cwd` is the notebook's folder, and need not exist here. Its mounts are stored as this user's."""
     stored = json.loads((folder / manifests.SETTINGS_FILE).read_bytes())
-    if stored["format"] != manifests.ORDER_FORMAT:
+    if stored["format"] != manifests.JOB_SPEC_FORMAT:
         raise CellError(f"The order is in format {stored['format']}. Upgrade sos-k8strain.")
     table: dict[str, Any] = {"backend": "kubernetes", **stored["settings"], "detach": True}
-    has_baggage = (file := folder / manifests.BAGGAGE_FILE).exists()
+    has_baggage = (file := folder / manifests.BUNDLE_FILE).exists()
     carried, inputs = input_bundle.unpack(file, work) if has_baggage else (InputBundle(), {})
     project = Project(cwd)
     for name, fields in table.pop("mounts", {}).items():

@@ -56,8 +56,8 @@ class Submission:
         else:
             owner = self._cron_job(order) if self._spec.schedule else self._job(order)
             source = manifests.source_config_map(order, {"boot.py": "<starts sos-k8strain>"}, {})
-            objects = [owner, manifests.order_config_map(order), source]
-        secret = {**manifests.baggage_secret(order, b""), "data": {manifests.BAGGAGE_FILE: "<inputs, files, environ>"}}
+            objects = [owner, manifests.job_spec_config_map(order), source]
+        secret = {**manifests.bundle_secret(order, b""), "data": {manifests.BUNDLE_FILE: "<inputs, files, environ>"}}
         for each in [*objects, secret] if self._spec.namespace else ():
             each["metadata"]["namespace"] = self._spec.namespace
         return [*objects, secret]
@@ -100,7 +100,7 @@ class Submission:
             return write_order(self.name, request, self._slot, desk)
 
     def _desk(self) -> "contextlib.closing[StoreContext]":
-        return self._slot.datasets.desk(self._spec, self._request.project.mounts, None, self._call)
+        return self._slot.datasets.store_context(self._spec, self._request.project.mounts, None, self._call)
 
     def _job(self, order: JobSpec) -> Json:
         return manifests.job(order, self._spec.idle + self._spec.ttl)  # its pods go with it
@@ -180,7 +180,7 @@ class Submission:
     def _record(self, run: Run) -> None:
         """The supervisor may not reach this kernel's history."""
         self.run, self.lifecycle = run, run.lifecycle
-        run.recorder.describe(self._spec, self._slot.inputs.parcels, 1, self._request.code)
+        run.recorder.describe(self._spec, self._slot.inputs.encoded, 1, self._request.code)
         run.recorder.flush()
 
     def _follow(self, supervisor: Supervisor) -> None:
@@ -209,7 +209,7 @@ class Submission:
         call, api = self._call, self._api
         cron_job = self._cron_job(order)
         awaited(call, "the cluster to check the schedule", lambda: api.create(cron_job, dry_run=True))
-        trial = dataclasses.replace(order, name=f"{order.name}-trial", baggage=f"{order.name}-trial-inputs")
+        trial = dataclasses.replace(order, name=f"{order.name}-trial", bundle_secret=f"{order.name}-trial-inputs")
         trial_job = manifests.job(trial, _TRIAL_TTL, is_trial=True)
         with self._created(creation.create_job, trial_job, trial, baggage) as made:
             if (standing := await_phase(Supervisor(api, made), call, beyond=(PENDING, RUNNING))).phase != SUCCEEDED:

@@ -28,7 +28,7 @@ class Supervised:
 
     @property
     def standing(self) -> JobStatus:
-        return self._supervisor.standing
+        return self._supervisor.status
 
     def latest_attempt(self) -> DiscoveredRun | None:
         return find_attempt(self.name, self.standing.attempt, self._site, self._call)
@@ -50,7 +50,7 @@ class Supervised:
         return following.follow(self._supervisor, self._site, take_over, self._call, is_own=False)
 
     def status(self) -> str:
-        standing, look = self.standing, self._supervisor.hindrance
+        standing, look = self.standing, self._supervisor.blocker
         hindrance = None if standing.is_final else awaited(self._call, "word of the supervisor", look)
         attempt = f", at retry {standing.attempt} of {standing.retries} ({standing.fault})" * bool(standing.attempt)
         parts = [
@@ -76,7 +76,7 @@ class Supervised:
             phases.append(standing.phase)
             return standing.but(phase=STOPPED, message="It was stopped.")
 
-        awaited(self._call, "the supervisor to be told", lambda: self._supervisor.amend(stopped))
+        awaited(self._call, "the supervisor to be told", lambda: self._supervisor.update_status(stopped))
         if phases and phases[-1] != RUNNING:
             awaited(self._call, "the supervisor to be removed", self._supervisor.remove)
             return f"Stopped {self.name}, whose ranks were not running."
@@ -88,9 +88,11 @@ class Supervised:
         """The run is this kernel's from now on."""
 
         def take() -> None:
-            self._supervisor.amend(lambda standing: standing.but(phase=ATTACHED, message="A kernel took it over."))
+            self._supervisor.update_status(
+                lambda standing: standing.but(phase=ATTACHED, message="A kernel took it over.")
+            )
             if isinstance(run.pool.group, Ownable):
-                run.pool.group.belong_to(None)
+                run.pool.group.set_owner(None)
 
         with self._call.tidying():
             run.pool.request(self._call, "the supervisor to give up the pods", take)

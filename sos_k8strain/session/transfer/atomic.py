@@ -8,12 +8,12 @@ from pathlib import Path
 from sos_k8strain.runtime.system.trees import remove_tree
 
 
-class Arrival:
+class PendingFolders:
     def __init__(self, new_folders: Sequence[Path]) -> None:
         new = set(new_folders)
         self._hidden = {folder: _hidden_beside(folder) for folder in new_folders if folder.parent not in new}
 
-    def __enter__(self) -> "Arrival":
+    def __enter__(self) -> "PendingFolders":
         return self
 
     def __exit__(self, *_: object) -> None:

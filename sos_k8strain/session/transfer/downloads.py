@@ -11,9 +11,9 @@ from sos_k8strain.core.errors import Interrupted, PoolError, RunLost, TransferEr
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.transfer.output_place import HOME_FOLDER, OutputPlace
-from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten, TooMuch
-from sos_k8strain.session.transfer.survey import PATH_LIMIT, SIZE_LIMIT
+from sos_k8strain.session.transfer.output_place import OUTPUT_FOLDER, OutputPlace
+from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten, TooLarge
+from sos_k8strain.session.transfer.scanning import PATH_LIMIT, SIZE_LIMIT
 from sos_k8strain.session.transfer.syncing import Syncer
 
 _AFTER_INTERRUPT_LIMIT = 16 << 20  # an interrupt has to return soon
@@ -23,30 +23,30 @@ class Downloads:
     def __init__(self, run: str, pool: Pool, cwd: Path, place: OutputPlace) -> None:
         self.place = place
         self._run = run
-        self.output = place.home
-        self.lead_pods = {pool.labels[0]}  # those whose output_dir comes home
+        self.output = place.local
+        self.lead_pods = {pool.labels[0]}  # those whose output_dir is copied back
         self._pending: set[str] = set()  # pods whose output_dir may differ from what is here
         self._ever_written: set[str] = set()
-        self._fetched = cwd / HOME_FOLDER / f"{run}-fetched"
+        self._fetched = cwd / OUTPUT_FOLDER / f"{run}-fetched"
         self._cwd = cwd
         self._pool = pool
         self._retriever = Retriever(pool)
         self._syncer = Syncer(run, pool, place, self._retriever) if place.is_synced else None
         self._stored: StoredOutput | None = None
         self._given_up: set[str] = set()
-        self._told: set[str] = set()
-        self._has_stood_in_the_way = False
+        self._reported: set[str] = set()
+        self._has_blocked_removal = False
 
-    def keep_in(self, stored: StoredOutput, folder: str | None = None) -> None:
+    def store_in(self, stored: StoredOutput, folder: str | None = None) -> None:
         """`folder` is where a run that has started already has its output_dir."""
         self._stored = stored
-        self.place = OutputPlace(self.output, stored.settle_in(self._pool, folder), keeps_log=True, claim=stored.output)
+        self.place = OutputPlace(self.output, stored.attach(self._pool, folder), keeps_log=True, claim=stored.output)
 
     def restore(self, call: Call) -> None:
         if self._stored:
             self._stored.restore(self._run, call)
         if self._syncer and self._syncer.restore(call):
-            self._told.update(self._pool.labels)  # that they hold files is no news
+            self._reported.update(self._pool.labels)  # that they hold files needs no note
 
     def begin_cell(self) -> None:
         if self._syncer:
@@ -54,9 +54,9 @@ class Downloads:
 
     def while_running(self, call: Call) -> None:
         if self._syncer:
-            self._syncer.now_and_then(call)
+            self._syncer.poll(call)
         if self._stored:
-            self._stored.tend(call)
+            self._stored.poll(call)
 
     def notice(self, pod: str, has_output: bool) -> None:
         """Ranks of that pod have been at work."""
@@ -64,61 +64,61 @@ class Downloads:
             self._pending.add(pod)
             self._ever_written.add(pod)
 
-    def bring_output(self, call: Call) -> None:
-        """After a cell. A failure is only told: the cell's own result stands."""
+    def download_output(self, call: Call) -> None:
+        """After a cell. A failure is only reported: the cell's own result stands."""
         if self._syncer:
-            self._syncer.bring_logs(call)
+            self._syncer.download_logs(call)
         limit = _AFTER_INTERRUPT_LIMIT if call.interrupted else None if self._syncer else SIZE_LIMIT
-        if trouble := self._pull_outputs(limit, call):
+        if problem := self._pull_outputs(limit, call):
             advice = "It is copied when the run ends, or by `%fetch k8strain.output_dir`."
-            call.screen.note(f"output_dir is not all {self._goal} yet: {trouble}. {advice}")
-        self._tell_of_other_pods(call)
+            call.screen.note(f"output_dir is not all {self._goal} yet: {problem}. {advice}")
+        self._report_other_pods(call)
 
-    def salvage(self, call: Call) -> bool:
+    def download_remaining(self, call: Call) -> bool:
         """From the pods that are left, before they are let go. False if they should stay, for their files."""
-        pool, trouble = self._pool, ""
+        pool, problem = self._pool, ""
         if self._syncer:
             self._pending |= {pool.labels[0]} - pool.lost.keys()
-            self._syncer.bring_logs(call)
+            self._syncer.download_logs(call)
         self._give_up_lost_pods(call)
         with contextlib.suppress(RunLost):
-            trouble = self._pull_outputs(None, call, tolerated=(StillWritten,))
+            problem = self._pull_outputs(None, call, tolerated=(StillWritten,))
         self._give_up_lost_pods(call)
-        self._tell_of_other_pods(call)
-        if trouble:
+        self._report_other_pods(call)
+        if problem:
             advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
-            call.screen.note(f"output_dir is not all {self._goal}: {trouble}. {advice}")
-        return not trouble
+            call.screen.note(f"output_dir is not all {self._goal}: {problem}. {advice}")
+        return not problem
 
     def _give_up_lost_pods(self, call: Call) -> None:
         if missed := (self._pending & self.lead_pods & self._pool.lost.keys()) - self._given_up:
             self._given_up |= missed
             call.screen.note(
-                f"{phrases.listing(sorted(missed))} has gone, with all of output_dir that had not been copied home. "
+                f"{phrases.listing(sorted(missed))} has gone, with all of output_dir that had not been copied back. "
                 "With %output=pvc://CLAIM/folder, files do not depend on a pod."
             )
 
-    def _tell_of_other_pods(self, call: Call) -> None:
-        if others := sorted(self._pending - self.lead_pods - self._told - self._pool.lost.keys()):
-            self._told.update(others)
+    def _report_other_pods(self, call: Call) -> None:
+        if others := sorted(self._pending - self.lead_pods - self._reported - self._pool.lost.keys()):
+            self._reported.update(others)
             call.screen.note(
-                f"Only the lead's output_dir is copied home. For what {phrases.listing(others)} wrote there, "
+                f"Only the lead's output_dir is copied back. For what {phrases.listing(others)} wrote there, "
                 "use `%fetch k8strain.output_dir --rank N` while the run lasts."
             )
 
-    def rescue_output(self, call: Call, *, ranks_have_ended: bool) -> None:
+    def download_before_removal(self, call: Call, *, ranks_have_ended: bool) -> None:
         """Before output_dir is removed. The first failure raises, so that the files are not lost with it."""
         if self._syncer and ranks_have_ended:
-            self._syncer.bring_logs(call)
-        trouble = self._pull_outputs(None, call, tolerated=() if ranks_have_ended else (StillWritten,))
-        self._tell_of_other_pods(call)
-        if trouble and self._has_stood_in_the_way:
-            call.screen.note(f"Some of the last run's output_dir is dropped: {trouble}.")
+            self._syncer.download_logs(call)
+        problem = self._pull_outputs(None, call, tolerated=() if ranks_have_ended else (StillWritten,))
+        self._report_other_pods(call)
+        if problem and self._has_blocked_removal:
+            call.screen.note(f"Some of the last run's output_dir is dropped: {problem}.")
             self._given_up |= self._pending
-        elif trouble:
-            self._has_stood_in_the_way = True
+        elif problem:
+            self._has_blocked_removal = True
             raise TransferError(
-                f"The run's output_dir is not all {self._goal}: {trouble}. So its pods are kept, and nothing has "
+                f"The run's output_dir is not all {self._goal}: {problem}. So its pods are kept, and nothing has "
                 "replaced it. Try again, or %fetch what you need. If the copy fails again, the rest is dropped."
             )
 
@@ -137,14 +137,14 @@ class Downloads:
                 if self.place.claim and due[0] in in_output
                 else "Save files in k8strain.output_dir"
             )
-            raise TransferError(f"{gone}, and {paths[due[0]]} was not copied home. {advice}")
+            raise TransferError(f"{gone}, and {paths[due[0]]} was not copied back. {advice}")
         if len(due) > PATH_LIMIT:
             raise TransferError(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it here")
         try:
             if in_output and not gone:  # anew, because a thread may have written since the cell ended
                 self.fetch(pod, os.path.commonpath([remote[each] for each in in_output]), what, call, SIZE_LIMIT)
             local |= {literal: self.fetch(pod, paths[literal], what, call, SIZE_LIMIT) for literal in due}
-        except TooMuch as error:
+        except TooLarge as error:
             advice = "Copy it with %fetch in a K8sTrain cell first, or send the path as a string"
             raise TransferError(f"a path in it cannot bring its content: {error}. {advice}") from None
         if output in remote.values():
@@ -175,7 +175,7 @@ class Downloads:
 
     def _pull_outputs(self, limit: int | None, call: Call, tolerated: tuple[type[Exception], ...] = ()) -> str:
         """Returns what went wrong, if anything."""
-        trouble = ""
+        problem = ""
         if self._stored:
             try:
                 with call.tidying():
@@ -189,12 +189,12 @@ class Downloads:
             except tolerated:
                 continue
             except (TransferError, PoolError, Interrupted) as error:
-                trouble = _as_a_clause(error)
-        return trouble
+                problem = _as_a_clause(error)
+        return problem
 
     @property
     def _goal(self) -> str:
-        return f"in {self._stored.output}" if self._stored else "home"
+        return f"in {self._stored.output}" if self._stored else "copied back"
 
     def _original(self, pod: str, path: PurePosixPath) -> Path | None:
         for copy in self._pool.copies.values():

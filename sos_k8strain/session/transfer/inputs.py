@@ -13,15 +13,15 @@ from sos_k8strain.runtime.protocol.commands import Bind
 from sos_k8strain.runtime.protocol.wire import INLINE_LIMIT
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
+from sos_k8strain.session.transfer.scanning import scan_all
 from sos_k8strain.session.transfer.staging import stage_paths, stage_value
-from sos_k8strain.session.transfer.survey import survey_all
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
     """Compared by identity, because getting an equal value again must undo what a cell did to the name."""
 
-    parcel: EncodedValue | None  # None unbinds the name
+    encoded: EncodedValue | None  # None unbinds the name
     key: str = ""  # of its copy in the pods, if it is large; equal values share it
 
 
@@ -48,23 +48,23 @@ class Inputs:
 
     @property
     def names(self) -> list[str]:
-        return [name for name, value in self._values.items() if value.parcel]
+        return [name for name, value in self._values.items() if value.encoded]
 
     @property
-    def parcels(self) -> dict[str, EncodedValue]:
-        return {name: value.parcel for name, value in self._values.items() if value.parcel}
+    def encoded(self) -> dict[str, EncodedValue]:
+        return {name: value.encoded for name, value in self._values.items() if value.encoded}
 
     @property
     def refused(self) -> list[str]:
-        return [name for name, value in self._values.items() if not value.parcel]
+        return [name for name, value in self._values.items() if not value.encoded]
 
-    def accept(self, name: str, parcel: EncodedValue | None) -> None:
+    def accept(self, name: str, encoded: EncodedValue | None) -> None:
         old = self._values.get(name)
         self._values[name] = Input(None)
-        if parcel:
-            survey_all(parcel.paths, name)
-            is_same = old and old.parcel and _are_equal(old.parcel.data, parcel.data)
-            self._values[name] = Input(parcel, old.key if old and is_same else secrets.token_hex(8))
+        if encoded:
+            scan_all(encoded.paths, name)
+            is_same = old and old.encoded and _are_equal(old.encoded.data, encoded.data)
+            self._values[name] = Input(encoded, old.key if old and is_same else secrets.token_hex(8))
 
     def withdraw(self, name: str) -> None:
         """For a mount that takes its name."""
@@ -76,11 +76,11 @@ class Inputs:
     def read_as_paths(self, required: Collection[str], optional: Collection[str] = ()) -> None:
         """Turns the strings in these inputs into Paths."""
         for name in dict.fromkeys((*required, *optional)):
-            parcel = self._values.get(name, Input(None)).parcel
-            if parcel is None and name in required:
+            encoded = self._values.get(name, Input(None)).encoded
+            if encoded is None and name in required:
                 raise CellError(f"%paths names {name}, which no %get has brought. Add %get {name} as the first line.")
-            if parcel and not parcel.paths:
-                converted = pack(_as_paths(_plain(parcel), name), pickles=False)
+            if encoded and not encoded.paths:
+                converted = pack(_as_paths(_plain(encoded), name), pickles=False)
                 if absent := next((path for path in converted.paths.values() if not os.path.exists(path)), None):
                     raise CellError(f"%paths names {name}, but there is nothing at {absent}. Correct it, and %get it.")
                 self.accept(name, converted)
@@ -94,9 +94,9 @@ class Inputs:
         commands: dict[str, list[Bind]] = {pod: [] for pod in pool.labels}
         copies: set[str] = set()
         for name, value in inputs.items():
-            data, paths, *_ = value.parcel or EncodedValue(b"")
+            data, paths, *_ = value.encoded or EncodedValue(b"")
             try:
-                contents = survey_all(paths, name)  # anew, so that a run sees the files as they are now
+                contents = scan_all(paths, name)  # anew, so that a run sees the files as they are now
                 places = stage_paths(pool, contents, name, call)
             except TransferError as refusal:
                 self.forget([name])
@@ -119,10 +119,10 @@ def _are_equal(one: bytes | memoryview, other: bytes | memoryview) -> bool:
     return len(one) == len(other) and all(bytes(one[piece]) == bytes(other[piece]) for piece in pieces)
 
 
-def _plain(parcel: EncodedValue) -> object:
+def _plain(encoded: EncodedValue) -> object:
     """None for anything large or pickled, which is no path."""
     try:
-        return decode(parcel.data) if len(parcel.data) <= INLINE_LIMIT else None
+        return decode(encoded.data) if len(encoded.data) <= INLINE_LIMIT else None
     except CodecError:
         return None
 

@@ -29,7 +29,7 @@ def answers_to(
                 return
             # In steps, or every batch would redraw the line.
             wait.what = (
-                f"{what} to be copied: {100 * arrived // max(total, 1)}% of {phrases.size(total)}{pool.trouble()}"
+                f"{what} to be copied: {100 * arrived // max(total, 1)}% of {phrases.size(total)}{pool.outage_note()}"
             )
             wait.tick()
             if (answers := pool.answers(in_flight[0][0])) is None:

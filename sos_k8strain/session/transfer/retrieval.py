@@ -14,11 +14,11 @@ from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT
 from sos_k8strain.runtime.system.trees import mark
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.transfer.atomic import Arrival, write_whole
+from sos_k8strain.session.transfer.atomic import PendingFolders, write_whole
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
 
 
-class TooMuch(TransferError):
+class TooLarge(TransferError):
     """More is to be copied than the limit allows."""
 
 
@@ -34,7 +34,7 @@ class _Copied(NamedTuple):
 
 
 class Retriever:
-    """Remembers what it has copied, so that only changes travel."""
+    """Remembers what it has copied, so that only changes are sent."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -61,7 +61,7 @@ class Retriever:
         if len(entries) > ENTRY_LIMIT:
             raise TransferError(f"it holds over {ENTRY_LIMIT:,} files. Pack them into one, as with tar")
         if limit is not None and sum(sizes) > limit:
-            raise TooMuch(f"it is over {phrases.size(limit)}")
+            raise TooLarge(f"it is over {phrases.size(limit)}")
         try:
             retyped = {
                 path
@@ -78,7 +78,7 @@ class Retriever:
                 if path not in in_the_way:
                     self._remove(path)
         except OSError as error:
-            raise TransferError(f"it cannot be written here ({error}). Mend that") from None
+            raise TransferError(f"it cannot be written here ({error}). Fix that") from None
         return sizes if entries else None
 
     def take_as_copied(self, pod: str, remote: PurePosixPath, local: Path, call: Call) -> None:
@@ -115,17 +115,20 @@ class Retriever:
         copied = list(folders)
         unsettled: list[Path] = []
         new = [folder for folder in folders if folder != local and not folder.exists()]
-        with contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents, Arrival(new) as arrival:
+        with (
+            contextlib.closing(_read(self._pool, pod, pieces, local.name, call)) as contents,
+            PendingFolders(new) as pending,
+        ):
             try:
                 for folder in folders:
-                    arrival.place_for(folder).mkdir(exist_ok=True)
+                    pending.place_for(folder).mkdir(exist_ok=True)
                 for path, entry in files.items():
                     parts = (next(contents) for _ in range(0, entry.size or 1, BATCH_BYTES))
-                    is_whole = write_whole(arrival.place_for(path), parts, entry.version)
+                    is_whole = write_whole(pending.place_for(path), parts, entry.version)
                     (copied if is_whole else unsettled).append(path)
                 # A folder that is always being written to, as one of logs is, comes as it is the second time.
                 changing = {folder for path in unsettled for folder in path.parents}
-                arrival.show(but=changing - self._ever_unsettled)
+                pending.show(but=changing - self._ever_unsettled)
                 self._ever_unsettled |= changing
             finally:
                 for path in filter(os.path.exists, copied):

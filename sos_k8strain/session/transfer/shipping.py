@@ -15,8 +15,8 @@ from sos_k8strain.runtime.system.trees import bytecode_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.modules import local_modules
+from sos_k8strain.session.transfer.scanning import Scanner
 from sos_k8strain.session.transfer.staging import send_files
-from sos_k8strain.session.transfer.survey import Surveyor
 
 _SUBJECT = "The code and files to be shipped"
 
@@ -49,7 +49,7 @@ class Shipment:
         self._due += files_for_pip(arguments, cwd)
 
     def due_files(self) -> list[str]:
-        return list(dict.fromkeys(f"/{entry.name}" for entry in survey(self._due)))
+        return list(dict.fromkeys(f"/{entry.name}" for entry in scan(self._due)))
 
     def send(self, pool: Pool, call: Call) -> None:
         """Sends what has changed. A new run also takes back what the last one shipped and this one does not."""
@@ -57,7 +57,7 @@ class Shipment:
         if pool.group.shares_files:
             _drop_stale_bytecode(due)
             return
-        files = {entry.name: entry for entry in survey(due)}
+        files = {entry.name: entry for entry in scan(due)}
         changed = [entry for name, entry in files.items() if pool.shipped.get(name) != entry.version]
         gone = [name for name in pool.shipped if name not in files] if self._is_first else []
         # A module that an earlier cell shipped stays while it is unchanged, for the next cell that imports it.
@@ -87,17 +87,17 @@ class PackedShipment(Shipment):
         self.roots += [] if folder in self.roots else [folder]
 
     def send(self, pool: Pool, call: Call) -> None:
-        if entries := list(survey(self._files, self._root)):
+        if entries := list(scan(self._files, self._root)):
             executable = [entry.name for entry in entries if os.access(self._root / entry.name, os.X_OK)]
             send_files(
                 pool, Stage(key="sync", executable=executable, withdrawn=[]), self._root, entries, _SUBJECT, call
             )
 
 
-def survey(paths: Iterable[Path], root: Path = Path("/")) -> Iterator[Entry]:
-    surveyor = Surveyor(_SUBJECT)
+def scan(paths: Iterable[Path], root: Path = Path("/")) -> Iterator[Entry]:
+    scanner = Scanner(_SUBJECT)
     for path in paths:
-        for entry in surveyor.entries(path, str(path).removeprefix(str(root)).lstrip("/")):
+        for entry in scanner.entries(path, str(path).removeprefix(str(root)).lstrip("/")):
             if entry.size is not None and "/__pycache__/" not in entry.name:
                 yield entry
 

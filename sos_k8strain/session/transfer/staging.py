@@ -13,12 +13,12 @@ from sos_k8strain.runtime.storage.exports import version_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Copy, Pool
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
-from sos_k8strain.session.transfer.survey import Survey
+from sos_k8strain.session.transfer.scanning import Scan
 
 _Piece = tuple[str, bytes | memoryview | None]
 
 
-def stage_paths(pool: Pool, contents: Mapping[str, Survey], variable: str, call: Call) -> dict[str, dict[str, str]]:
+def stage_paths(pool: Pool, contents: Mapping[str, Scan], variable: str, call: Call) -> dict[str, dict[str, str]]:
     """Returns, for each pod, where each path's copy lies. Content that the pool has already is not sent again."""
     sent = []
     for content in contents.values():
@@ -48,7 +48,7 @@ def stage_value(pool: Pool, key: str, data: bytes | memoryview, variable: str, c
 
 
 def _write_here(pool: Pool, key: str, data: bytes | memoryview) -> dict[str, str]:
-    """Stand-ins are on this machine, so one file serves them all."""
+    """Local pods are on this machine, so one file serves them all."""
     folders = {pod: os.path.join(pool.folders[pod].root, COPIES, key) for pod in pool.labels}
     first, *others = (Path(folder, "value") for folder in folders.values())
     for folder in folders.values():
@@ -96,6 +96,6 @@ def _read(root: Path, entries: Sequence[Entry], what: str) -> Iterator[_Piece]:
                     yield entry.name, file.read(BATCH_BYTES)
                 status = os.fstat(file.fileno())
         except OSError as error:
-            raise TransferError(f"{what} cannot travel: {error}. Make it readable.") from None
+            raise TransferError(f"{what} cannot be sent: {error}. Make it readable.") from None
         if (status.st_size, version_of(status)) != (entry.size, entry.version):
-            raise TransferError(f"{what} cannot travel: {path} changed as it was copied.")
+            raise TransferError(f"{what} cannot be sent: {path} changed as it was copied.")

@@ -1,4 +1,4 @@
-"""Makes a folder of this machine last like a claim: it goes to the pods at a run's start, and home as it changes."""
+"""Makes a folder of this machine last like a claim: it goes to the pods at a run's start, and back as it changes."""
 
 import contextlib
 import os
@@ -25,12 +25,12 @@ class Syncer:
         self._pool = pool
         self._keeps_log = place.keeps_log
         self._logs_due = time.monotonic() + _LOG_SECONDS
-        self._folder = place.home
-        self._kept = place.home / KEPT_FOLDER / run
+        self._folder = place.local
+        self._kept = place.local / KEPT_FOLDER / run
         self._retriever = retriever
         self._lead = pool.labels[0]
         self._due = time.monotonic() + SYNC_SECONDS
-        self._has_complained = False
+        self._has_warned = False
 
     def restore(self, call: Call) -> bool:
         """Returns whether there was anything to send."""
@@ -54,11 +54,11 @@ class Syncer:
 
     def begin_cell(self) -> None:
         self._due = time.monotonic() + SYNC_SECONDS
-        for farewell in self._kept.glob("*.end"):  # or the last cell's results could pass for this one's
+        for exit_record in self._kept.glob("*.end"):  # or the last cell's results could pass for this one's
             with contextlib.suppress(OSError):
-                farewell.unlink()
+                exit_record.unlink()
 
-    def now_and_then(self, call: Call) -> None:
+    def poll(self, call: Call) -> None:
         """While a cell runs. Copying takes half of the time at most, because output is not shown meanwhile."""
         began = time.monotonic()
         if began < self._due or self._pool.down or call.interrupted:
@@ -66,16 +66,16 @@ class Syncer:
         try:
             self._retriever.pull(self._lead, self._remote, self._folder, None, call, mirror=True)
         except TransferError as error:
-            if not (self._has_complained or isinstance(error, StillWritten)):
-                self._has_complained = True
-                call.screen.note(f"output_dir is not being copied home: {error}.")
+            if not (self._has_warned or isinstance(error, StillWritten)):
+                self._has_warned = True
+                call.screen.note(f"output_dir is not being copied back: {error}.")
         except K8sTrainError:
-            pass  # the cell itself tells of a lost pod, a lost connection or an interrupt
+            pass  # the cell itself reports a lost pod, a lost connection or an interrupt
         if began > self._logs_due:
-            self.bring_logs(call)
+            self.download_logs(call)
         self._due = time.monotonic() + max(SYNC_SECONDS, time.monotonic() - began)
 
-    def bring_logs(self, call: Call) -> None:
+    def download_logs(self, call: Call) -> None:
         pool, self._logs_due = self._pool, time.monotonic() + _LOG_SECONDS
         for pod in (pod for pod in pool.labels if self._keeps_log and pod not in {*pool.lost, *pool.down}):
             with contextlib.suppress(K8sTrainError), call.tidying():

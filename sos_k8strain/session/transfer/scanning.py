@@ -13,11 +13,11 @@ from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, walk
 
 SIZE_LIMIT = 1 << 30
 PATH_LIMIT = 100  # each is a copy of its own
-_TOO_MUCH = "Give it a name with `%data mount NAME FOLDER`, and use that name in the cell"
+_TOO_LARGE_ADVICE = "Give it a name with `%data mount NAME FOLDER`, and use that name in the cell"
 
 
 @dataclass(frozen=True)
-class Survey:
+class Scan:
     source: Path
     entries: tuple[Entry, ...]  # named from the source's parent
 
@@ -31,7 +31,7 @@ class Survey:
         return [entry.size for entry in self.entries if entry.size is not None]
 
 
-class Surveyor:
+class Scanner:
     """Holds all that it lists to one limit. Dotfiles below a path stay behind, and links are followed."""
 
     def __init__(self, subject: str) -> None:
@@ -39,7 +39,7 @@ class Surveyor:
         self._size = self._count = 0
 
     def refusal(self, reason: str) -> TransferError:
-        return TransferError(f"{self._subject} cannot travel: {reason}.")
+        return TransferError(f"{self._subject} cannot be sent: {reason}.")
 
     def entries(self, source: Path, name: str) -> Iterator[Entry]:
         try:
@@ -51,23 +51,23 @@ class Surveyor:
                 self._size, self._count = self._size + (entry.size or 0), self._count + 1
                 if self._size > SIZE_LIMIT or self._count > ENTRY_LIMIT:
                     limit = phrases.size(SIZE_LIMIT) if self._size > SIZE_LIMIT else phrases.count(ENTRY_LIMIT, "file")
-                    raise self.refusal(f"{source} brings it over {limit}. {_TOO_MUCH}")
+                    raise self.refusal(f"{source} brings it over {limit}. {_TOO_LARGE_ADVICE}")
                 yield entry
         except OSError as error:
             raise self.refusal(f"{error}. Make it readable, or leave it out") from None
 
 
-def survey_all(paths: Mapping[str, str], variable: str) -> dict[str, Survey]:
+def scan_all(paths: Mapping[str, str], variable: str) -> dict[str, Scan]:
     """Those of a variable's absolute paths that exist."""
-    surveyor = Surveyor(variable)
-    surveys: dict[str, Survey] = {}
+    scanner = Scanner(variable)
+    scans: dict[str, Scan] = {}
     for literal, source in ((literal, Path(source)) for literal, source in paths.items()):
         try:
             if not source.exists():
                 continue
         except OSError as error:
-            raise surveyor.refusal(f"{error}. Make it readable, or send the path as a string") from None
-        if len(surveys) == PATH_LIMIT:
-            raise surveyor.refusal(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it in the cell")
-        surveys[literal] = Survey(source, tuple(surveyor.entries(source, source.name)))
-    return surveys
+            raise scanner.refusal(f"{error}. Make it readable, or send the path as a string") from None
+        if len(scans) == PATH_LIMIT:
+            raise scanner.refusal(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it in the cell")
+        scans[literal] = Scan(source, tuple(scanner.entries(source, source.name)))
+    return scans

@@ -1,10 +1,10 @@
 import pytest
 
-from sos_k8strain.session.transfer.atomic import Arrival, write_whole
+from sos_k8strain.session.transfer.atomic import PendingFolders, write_whole
 
 
 def arrive(folder, then):
-    with Arrival([folder]) as arrival:
+    with PendingFolders([folder]) as arrival:
         arrival.place_for(folder).mkdir()
         assert write_whole(arrival.place_for(folder / "weights"), iter([b"1"]), 10**9)
         assert not folder.exists()
