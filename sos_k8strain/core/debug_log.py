@@ -24,9 +24,14 @@ _LOGGERS: dict[Path, logging.Logger] = {}
 _OPENING = threading.Lock()  # two handlers on one file would each rotate it
 
 
+def is_on() -> bool:
+    """For a busy loop to ask once."""
+    return os.environ.get(VARIABLE, "").strip().lower() == "debug"
+
+
 def debug(text: str, *arguments: object) -> None:
     """`text` is a %-format. A log that cannot be written never fails the work that it describes."""
-    if os.environ.get(VARIABLE, "").strip().lower() == "debug":
+    if is_on():
         with contextlib.suppress(OSError):
             _logger(_file()).debug(text, *arguments)
 

@@ -74,6 +74,10 @@ def test_a_notebook_s_run_is_logged_without_its_values(backend, open_notebook, m
         rf"run \S+: \w+ -> RUNNING on .*{SECONDS}",
         rf"run \S+: \w+ -> IDLE on \w+, cell FAILED, {SECONDS}",
         r"run \S+: \w+ -> ENDED",
+        f"connecting to worker-0: done {SECONDS}",
+        "link to worker-0 is up",
+        r"to worker-0: Execute, \d+ bytes$",
+        r"from worker-0: Output, \d+ bytes$",
     )
     if backend != "local":
         assert_logged(

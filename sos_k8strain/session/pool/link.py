@@ -1,4 +1,4 @@
-"""The kernel's line to one agent. It outlasts connections: commands are taken once, and events come in order."""
+"""The kernel's link to one agent. Across reconnections, each command is handled once and events come in order."""
 
 import contextlib
 import select
@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 from sos_k8strain.backends.contract import PodGroup
 from sos_k8strain.backends.pod_exit import ExitKind, PodExit
+from sos_k8strain.core import debug_log
+from sos_k8strain.core.debug_log import debug, timed
 from sos_k8strain.core.stream import Stream
 from sos_k8strain.runtime.protocol import exit_record
 from sos_k8strain.runtime.protocol.connection import Ack, Goodbye, Hello, Leaving, Refused, Seen, Welcome
 from sos_k8strain.runtime.protocol.events import AgentEvent
-from sos_k8strain.runtime.protocol.messages import MalformedMessage
+from sos_k8strain.runtime.protocol.messages import MalformedMessage, Message
 from sos_k8strain.runtime.protocol.receiving import from_agent
 from sos_k8strain.runtime.protocol.requests import A_co, Command, Ticket
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
-from sos_k8strain.runtime.protocol.wire import PROTOCOL, FrameReader
+from sos_k8strain.runtime.protocol.wire import PROTOCOL, Frame, FrameReader
 from sos_k8strain.session.pool.inbox import Inbox
 from sos_k8strain.session.pool.notices import Connected, Disconnected, ExitRecordFound, Lost, OutputGap
 
@@ -29,8 +31,8 @@ _EXIT_RECORD_LINES = 1000  # a node counts a long line once for every 8 or 16 Ki
 class Credentials(NamedTuple):
     token: str
     holder: str  # tells this kernel from another that has the token
-    takes_over: str | None  # the name of the run
-    gives_way: bool = False  # to any kernel, as a supervisor does
+    attach_to: str | None  # the name of the run
+    yields: bool = False  # to any kernel, as a supervisor does
 
 
 class _Unanswered(TimeoutError):
@@ -45,19 +47,20 @@ class Link:
         self.is_displaced = False
         self._group = group
         self._pod = pod
-        self._token, self._holder, self._takes_over, self._gives_way = credentials
-        self._heard_on = time.time()  # the wall clock, which goes on while a laptop sleeps
-        self._doubted_at: float | None = None
+        self._token, self._holder, self._attach_to, self._yields = credentials
+        self._last_heard = time.time()  # the wall clock, which goes on while a laptop sleeps
+        self._unresponsive_since: float | None = None
         self._inbox = inbox
         self._lock = threading.Lock()
-        self._untaken: dict[int, Command[Any]] = {}
+        self._unacknowledged: dict[int, Command[Any]] = {}
         self._last_command = 0
         self._last_event = 0
         self._retry_delay = _RETRY_SECONDS[0]
         self._closed = threading.Event()
-        self._alarm, self._alarm_button = socket.socketpair()
-        self._alarm_button.setblocking(False)
+        self._wakeup, self._wakeup_sender = socket.socketpair()
+        self._wakeup_sender.setblocking(False)
         self._says_goodbye = False
+        self._logs_messages = debug_log.is_on()
         self._thread = threading.Thread(target=self._serve, name=f"k8strain link {pod}", daemon=True)
         self._thread.start()
 
@@ -65,7 +68,7 @@ class Link:
         """Never blocks."""
         with self._lock:
             self._last_command += 1
-            self._untaken[self._last_command] = command.replace(id=self._last_command)
+            self._unacknowledged[self._last_command] = command.replace(id=self._last_command)
             self._wake()
             return Ticket(command, self._last_command)
 
@@ -81,24 +84,28 @@ class Link:
 
     def _wake(self) -> None:
         with contextlib.suppress(OSError):
-            self._alarm_button.send(b"!")
+            self._wakeup_sender.send(b"!")
 
     def _serve(self) -> None:
         ended = self._stay_connected()
-        self._inbox.put(self._pod, Lost(ended, unheard=time.time() - self._heard_on))
+        debug("link to %s ended: %s", self._pod, ended.kind.name)
+        self._inbox.put(self._pod, Lost(ended, unheard=time.time() - self._last_heard))
         with self._lock:
-            self._alarm.close()
-            self._alarm_button.close()
+            self._wakeup.close()
+            self._wakeup_sender.close()
 
     def _stay_connected(self) -> PodExit:
         while not self._closed.is_set():
             try:
-                with contextlib.closing(self._group.connect(self._pod)) as stream:
-                    if ended := self._converse(stream):
+                with timed("connecting to %s", self._pod):
+                    stream = self._group.connect(self._pod)
+                with contextlib.closing(stream):
+                    if ended := self._exchange(stream):
                         return ended
             except MalformedMessage as error:  # a new connection would only replay it
                 return PodExit(ExitKind.FAILED, f"sent {error}, and was given up")
             except Exception as error:  # whatever a sign-in plugin raises, it is no reason to give up the pod
+                debug("link to %s is down (%s), and will reconnect", self._pod, type(error).__name__)
                 self._inbox.put(self._pod, Disconnected(str(error)))
                 if not self._closed.is_set() and (ended := self._exit_after(error)):
                     return ended
@@ -110,14 +117,16 @@ class Link:
         try:
             ended = self._group.exit_of(self._pod)
         except Exception:  # an unreachable cluster says nothing of the pod
-            self._doubted_at = None
+            self._unresponsive_since = None
             return None
         if not ended and isinstance(error, _Unanswered):
             ended = PodExit(ExitKind.UNRESPONSIVE, "it is listed as running, but its agent says nothing")
         if not ended or ended.kind is ExitKind.UNRESPONSIVE:
-            self._doubted_at = (self._doubted_at or time.monotonic()) if ended else None
+            self._unresponsive_since = (self._unresponsive_since or time.monotonic()) if ended else None
             return (
-                ended if self._doubted_at and time.monotonic() - self._doubted_at >= TIMEOUTS.unresponsive_pod else None
+                ended
+                if self._unresponsive_since and time.monotonic() - self._unresponsive_since >= TIMEOUTS.unresponsive_pod
+                else None
             )
         if ended.kind is not ExitKind.DELETED:
             self._read_exit_record()
@@ -128,16 +137,16 @@ class Link:
         with contextlib.suppress(Exception):  # a cell that is not seen to end leaves the log where it is
             lines = (line.partition(" ")[2] for line in self._group.log(self._pod, _EXIT_RECORD_LINES))
             if found := exit_record.read(lines, self._token):
-                self._last_event = found.status.since if self._takes_over else self._last_event
+                self._last_event = found.status.since if self._attach_to else self._last_event
                 self._inbox.put(self._pod, ExitRecordFound(found.status))
                 for event in found.events:
                     if event.seq > self._last_event:
                         self._deliver(event)
 
-    def _converse(self, stream: Stream) -> PodExit | None:
+    def _exchange(self, stream: Stream) -> PodExit | None:
         """Returns why the pod has ended, if that has come out."""
         hello = Hello(protocol=PROTOCOL, token=self._token, holder=self._holder, after=self._last_event)
-        stream.send(hello.replace(take=self._takes_over, yields=self._gives_way).pack())
+        stream.send(self._pack(hello.replace(take=self._attach_to, yields=self._yields)))
         reader = FrameReader()
         sent: int | None = None  # nothing is sent until the agent says how far it has come
         heard_at = time.monotonic()
@@ -152,52 +161,67 @@ class Link:
                 heard_at = time.monotonic()
             elif time.monotonic() - heard_at >= TIMEOUTS.silence:
                 raise (_Unanswered if sent is None else TimeoutError)(f"nothing heard for {TIMEOUTS.silence:.0f} s")
-            for message in map(from_agent, iter(reader.pop, None)):
+            for message in map(self._parse, iter(reader.pop, None)):
                 if isinstance(message, Refused):
                     self.is_displaced = message.code == "taken"
                     return PodExit(ExitKind.TAKEN if self.is_displaced else ExitKind.REFUSED, message.reason)
                 if isinstance(message, Leaving):
                     return self._group.exit_of(self._pod)
-                self._heard_on = time.time()
+                self._last_heard = time.time()
                 if isinstance(message, Welcome):
-                    sent = self._take_welcome(message)
+                    sent = self._on_welcome(message)
                 if isinstance(message, Welcome | Ack):
                     with self._lock:
-                        self._untaken = {id: each for id, each in self._untaken.items() if id > message.id}
-                    stream.send(Seen(seq=self._last_event).pack())
+                        self._unacknowledged = {
+                            id: each for id, each in self._unacknowledged.items() if id > message.id
+                        }
+                    stream.send(self._pack(Seen(seq=self._last_event)))
                 elif isinstance(message, AgentEvent):
                     self._deliver(message)
         if self._says_goodbye and sent is not None:
-            stream.send(Goodbye().pack())
-            while not any(isinstance(from_agent(frame), Goodbye) for frame in iter(reader.pop, None)):
+            stream.send(self._pack(Goodbye()))
+            while not any(isinstance(self._parse(frame), Goodbye) for frame in iter(reader.pop, None)):
                 reader.feed(stream.receive())
         return None
 
-    def _take_welcome(self, welcome: Welcome) -> int:
-        if self._takes_over:
+    def _on_welcome(self, welcome: Welcome) -> int:
+        if self._attach_to:
             with self._lock:
                 self._last_command, self._last_event = welcome.id, welcome.after
-        self._takes_over, self._retry_delay, self._doubted_at = None, _RETRY_SECONDS[0], None
+        self._attach_to, self._retry_delay, self._unresponsive_since = None, _RETRY_SECONDS[0], None
+        debug("link to %s is up, after command %d and event %d", self._pod, welcome.id, self._last_event)
         self._inbox.put(self._pod, Connected())
         return welcome.id
 
     def _send_after(self, sent: int, stream: Stream) -> int:
         with self._lock:
             last = self._last_command
-            commands = [self._untaken[number] for number in range(sent + 1, last + 1)]
+            commands = [self._unacknowledged[number] for number in range(sent + 1, last + 1)]
         if commands:
-            stream.send(b"".join(command.pack() for command in commands))
+            stream.send(b"".join(map(self._pack, commands)))
         return last
+
+    def _pack(self, message: Message) -> bytes:
+        data = message.pack()
+        if self._logs_messages:
+            debug("to %s: %s, %d bytes", self._pod, type(message).__name__, len(data))
+        return data
+
+    def _parse(self, frame: Frame) -> Message:
+        message = from_agent(frame)
+        if self._logs_messages:  # by our name for it, since a pod could put anything in `type`
+            debug("from %s: %s, %d bytes", self._pod, type(message).__name__, len(frame.pack()))
+        return message
 
     def _poll(self, stream: Stream | None, timeout: float) -> bool:
         """Waits for the stream or for a new command, and says whether the stream can be read."""
         poll = select.poll()
-        for source in (self._alarm, stream) if stream else (self._alarm,):
+        for source in (self._wakeup, stream) if stream else (self._wakeup,):
             poll.register(source.fileno(), select.POLLIN)
         ready = {fd for fd, _ in poll.poll(max(timeout, 0) * 1000)}
-        if self._alarm.fileno() in ready:
-            self._alarm.recv(4096)
-        return bool(ready - {self._alarm.fileno()})
+        if self._wakeup.fileno() in ready:
+            self._wakeup.recv(4096)
+        return bool(ready - {self._wakeup.fileno()})
 
     def _deliver(self, event: AgentEvent) -> None:
         if event.seq > self._last_event + 1:
