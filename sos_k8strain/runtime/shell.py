@@ -61,11 +61,11 @@ def pip(arguments: list[str], *, quiet: bool = False) -> None:
             sys.stderr.write(done.stderr)
         return done.returncode, done.stderr
 
-    code, complaint = _once_in_this_pod(repr(arguments), call)
+    code, error_text = _once_in_this_pod(repr(arguments), call)
     site.addsitedir(seat().packages)
     importlib.invalidate_caches()
     if code:
-        raise CommandFailed(_explain_pip(code, complaint))
+        raise CommandFailed(_explain_pip(code, error_text))
     if not quiet:
         pip_lines.append(arguments)
 
@@ -80,14 +80,14 @@ def _is_shipped(path: str) -> bool:
     return os.path.exists(seat().workspace + path.partition("[")[0])
 
 
-def _explain_pip(code: int, complaint: str) -> str:
-    if complaint.rstrip().endswith("No module named pip"):
+def _explain_pip(code: int, error_text: str) -> str:
+    if error_text.rstrip().endswith("No module named pip"):
         return "This image's Python has no pip. Choose an image that has, with %image=."
-    lines = complaint.strip().splitlines()
+    lines = error_text.strip().splitlines()
     retries = [line for line in lines if line.startswith("WARNING: Retrying")]
     reason = "\n".join(line for line in lines if line not in retries[:-1]).replace(seat().workspace, "")
     advice = "Correct the requirement, and run the cell again."
-    if _NO_INDEX.search(complaint):
+    if _NO_INDEX.search(error_text):
         advice = "The index cannot be reached from there. Name one that can, with %environ=PIP_INDEX_URL=URL."
     return f"pip ended with exit code {code}:\n{reason}\n{advice}"
 
@@ -103,5 +103,5 @@ def _once_in_this_pod(what: str, call: Callable[[], tuple[int, str]]) -> tuple[i
         record.seek(0)
         if not (result := record.read()):
             record.write(result := json.dumps(call()))
-    code, complaint = json.loads(result)
-    return code, complaint
+    code, error_text = json.loads(result)
+    return code, error_text

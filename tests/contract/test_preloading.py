@@ -126,12 +126,12 @@ def test_the_user_s_file_hides_a_module_that_a_package_imports(driver, install, 
 
 
 @pytest.mark.usually_on("local")
-def test_a_template_that_is_unfit_to_fork_is_never_forked(driver, install):
+def test_a_fork_server_that_is_unfit_to_fork_is_never_forked(driver, install):
     for source, reason in {
         "import os; driver = os.open('/dev/zero', os.O_RDONLY)": "an import left /dev/zero open",  # as a GPU's would
         "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()": "a thread",
         "import os; port = os.environ.get('MASTER_PORT')": "an import reads MASTER_PORT",
-        "import os; '_K8STRAIN_SEAT' in list(os.environ) or os.abort()": "the template's process ended",
+        "import os; '_K8STRAIN_SEAT' in list(os.environ) or os.abort()": "the fork server's process ended",
     }.items():
         install(f"{source}\nimport os; imported_in = os.getpid()")
         for _ in range(2):
@@ -167,7 +167,7 @@ def test_a_failed_import_is_the_cell_s_own_error_and_a_slow_one_can_be_interrupt
 
 
 @pytest.mark.usually_on("local")
-def test_ordinary_edits_keep_the_template_and_its_late_modules(driver, install, project):
+def test_ordinary_edits_keep_the_fork_server_and_its_late_modules(driver, install, project):
     install("import os\nos.environ.get('HOME')\ntry: import tree\nexcept ImportError: pass", "fake_late")
     install("import colorsys, os\na = b = os.getpid()\ndef use(): import fake_late")
     driver.run("%worker=1\nimport fake")  # compiling it changes the folder, as an installation would
@@ -185,7 +185,7 @@ def test_ordinary_edits_keep_the_template_and_its_late_modules(driver, install, 
 
 
 @pytest.mark.usually_on("local")
-def test_an_edit_keeps_a_template_that_is_still_loading_a_late_module(driver, install):
+def test_an_edit_keeps_a_fork_server_that_is_still_loading_a_late_module(driver, install):
     install("import time; time.sleep(2)", "fake_late")
     install("import os\na = b = os.getpid()\ndef use(): import fake_late")
     driver.run("%worker=1\nimport fake")
@@ -209,7 +209,7 @@ def test_forks_and_new_interpreters_agree_on_folders_and_on_variables_not_yet_se
 
 
 @pytest.mark.usually_on("local")
-def test_a_killed_template_costs_no_rank(driver):
+def test_a_killed_fork_server_costs_no_rank(driver):
     code = """import glob, os
 for process in glob.glob("/proc/[0-9]*"):
     try: parent = int(open(f"{process}/stat").read().rpartition(")")[2].split()[1])

@@ -165,8 +165,8 @@ def test_the_end_of_the_copying_process_is_told(website, driver, seen):
     write_files(website.folder, {"a": b"whole"})
 
     def kill_it(handler):
-        (porter,) = (each for each in psutil.Process().children(recursive=True) if "storage" in each.cmdline())
-        porter.kill()
+        (worker,) = (each for each in psutil.Process().children(recursive=True) if "storage" in each.cmdline())
+        worker.kill()
         return True
 
     website.on_fetch = kill_it

@@ -32,7 +32,7 @@ RECORD = {
     "stay_warm": True,
     "output": {"path": "a", "claim": "work"},
 }
-FAREWELL = [
+EXIT_RECORD = [
     "#k8strain-events EZidAQRUiAqL2rqcmDisO3rOgZlz+JZEIoR0izhvBGKmMEm47O/NEJPL6NUa26NcqVz4eYxlw"
     "J+uiwL4L2+3cOKJN02yu6vqcfcNFIOJTr0AC5LApnc+1A3BsV59H/Y=\n",
     '#k8strain {"format": 1, "run": "run-abc", "status": "succeeded", "since": 0}\n',
@@ -60,17 +60,17 @@ def test_a_record_that_is_not_sound_is_passed_over(change):
     assert RunRecord.from_json(json.dumps(RECORD | change)) is None
 
 
-def test_a_farewell_of_format_1_opens_only_with_its_key():
-    state, events = exit_record.read(FAREWELL, "key")
+def test_an_exit_record_of_format_1_opens_only_with_its_key():
+    state, events = exit_record.read(EXIT_RECORD, "key")
     assert (state.status, events) == ("succeeded", [OutputEvent(body=b"hello\n", seq=1)])
-    assert exit_record.read(FAREWELL, "another").events == []
-    assert exit_record.read([f"[worker-0] {line}" for line in FAREWELL], "key") is None
-    assert exit_record.read([*FAREWELL, exit_record.mark(exit_record.RunStart(run="later"))], "key") is None
+    assert exit_record.read(EXIT_RECORD, "another").events == []
+    assert exit_record.read([f"[worker-0] {line}" for line in EXIT_RECORD], "key") is None
+    assert exit_record.read([*EXIT_RECORD, exit_record.mark(exit_record.RunStart(run="later"))], "key") is None
     with pytest.raises(zlib.error):
-        zlib.decompress(b64decode(FAREWELL[0].split()[1])[48:])
+        zlib.decompress(b64decode(EXIT_RECORD[0].split()[1])[48:])
 
 
-def test_a_farewell_drops_the_oldest_events_to_fit_and_never_the_endings():
+def test_an_exit_record_drops_the_oldest_events_to_fit_and_never_the_endings():
     events = [OutputEvent(body=os.urandom(1 << 19), seq=seq).pack() for seq in range(1, 17)]
     text = exit_record.write(RunStatus(status="failed"), events, [Done(seq=17).pack()], "key")
     assert len(text) < 3 << 20

@@ -12,7 +12,7 @@ from sos_k8strain.core.ownership import OUR_LABELS
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import OUTPUT_MOUNT, POD_FOLDER, Role, RunSpec, Volume
 from sos_k8strain.frameworks import FRAMEWORKS
-from sos_k8strain.runtime.protocol.lifetimes import BALLAST_BYTES
+from sos_k8strain.runtime.protocol.lifetimes import EVICTION_LIMIT_BYTES
 from sos_k8strain.runtime.protocol.proof import UID_VARIABLE
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS, TIMEOUTS_VARIABLE
 from sos_k8strain.runtime.protocol.wire import ADDRESS_VARIABLE
@@ -164,7 +164,7 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
         "k8strain-agent": (f"{POD_FOLDER}/agent", {"configMap": {"name": f"{pool}-agent"}}),
         "k8strain-token": (f"{POD_FOLDER}/token", {"secret": {"secretName": f"{pool}-token"}}),
         "k8strain-pool": (f"{POD_FOLDER}/pool", {"emptyDir": {}}),
-        "k8strain-ballast": (EVICTION_FOLDER, {"emptyDir": {"sizeLimit": str(BALLAST_BYTES)}}),
+        "k8strain-ballast": (EVICTION_FOLDER, {"emptyDir": {"sizeLimit": str(EVICTION_LIMIT_BYTES)}}),
         # A container's own is 64 MB, too small for DataLoader workers and NCCL.
         "k8strain-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
     }
@@ -176,7 +176,7 @@ def _defaults(spec: RunSpec, pool: str) -> Json:
             "agent",
             f"--folder={POD_FOLDER}/pool",
             f"--token-file={POD_FOLDER}/token/token",
-            f"--patience={START_SECONDS + TIMEOUTS.start_lease}",
+            f"--connect-timeout={START_SECONDS + TIMEOUTS.start_lease}",
             f"--port={AGENT_PORT}",
         ],
         "env": [{"name": ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],

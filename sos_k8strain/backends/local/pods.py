@@ -151,7 +151,7 @@ class LocalPods:
                 "folder": folder,
                 "token-file": files.token,
                 "log": files.log_path(label),
-                "patience": TIMEOUTS.local_connect,
+                "connect-timeout": TIMEOUTS.local_connect,
                 "fd": listener.fileno(),
             }
             child = self._children[label] = subprocess.Popen(

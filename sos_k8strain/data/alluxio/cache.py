@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sos_k8strain.data.alluxio.store import AlluxioStore
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.runtime.storage.disk import FOLDER
-from sos_k8strain.runtime.storage.web import patiently
+from sos_k8strain.runtime.storage.web import with_retries
 
 if TYPE_CHECKING:
     from sos_k8strain.data.alluxio.rest import Status
@@ -46,7 +46,7 @@ class AlluxioCache:
         def touch(number: int) -> None:
             progress.tick(f"Alluxio to load it: {100 * number // len(ends)}%")
             file, end = ends[number]
-            patiently(lambda: store.touch(store.links("", [file])[0], end))
+            with_retries(lambda: store.touch(store.links("", [file])[0], end))
 
         with ThreadPoolExecutor(8) as threads:
             list(threads.map(touch, range(len(ends))))

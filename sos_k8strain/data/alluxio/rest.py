@@ -14,7 +14,7 @@ import requests
 from sos_k8strain.data.request_log import logged_request
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File
-from sos_k8strain.runtime.storage.sinks import AFRESH, alluxio_path
+from sos_k8strain.runtime.storage.sinks import SYNC_METADATA, alluxio_path
 from sos_k8strain.runtime.storage.web import CHUNK_BYTES, CONNECT_SECONDS, Unreachable, is_loopback
 
 ANSWER_SECONDS = 280.0  # a first listing of a large source is one request
@@ -85,7 +85,7 @@ class Rest:
     def status(self, path: str) -> Status | None:
         client = self._client
         try:
-            return _as_status(client._post(client._paths_url(path, "get-status"), _Options(AFRESH)).json())
+            return _as_status(client._post(client._paths_url(path, "get-status"), _Options(SYNC_METADATA)).json())
         except AlluxioError as error:
             if error.status != "NOT_FOUND":
                 raise
@@ -102,7 +102,7 @@ class Rest:
                     yield from found
 
     def listing(self, path: str, *, recursive: bool = False, refresh: bool = True) -> Iterator[Status]:
-        client, options = self._client, _Options(AFRESH if refresh else {}, recursive=recursive)
+        client, options = self._client, _Options(SYNC_METADATA if refresh else {}, recursive=recursive)
         with client._post(client._paths_url(path, "list-status"), options, stream=True) as response:
             yield from map(_as_status, _elements(response.iter_content(CHUNK_BYTES)))
 

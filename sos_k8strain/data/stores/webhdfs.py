@@ -15,7 +15,7 @@ from sos_k8strain.data.work import Work
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.runtime.storage.sinks import WebHdfsSink
-from sos_k8strain.runtime.storage.web import Link, WebError, patiently, unless_missing
+from sos_k8strain.runtime.storage.web import Link, WebError, unless_missing, with_retries
 
 
 class WebHdfsStore(Store):
@@ -76,7 +76,7 @@ class WebHdfsStore(Store):
 
     def _get(self, path: str, operation: str, **query: str) -> Any:
         try:
-            return json.loads(patiently(lambda: self.web.ask("GET", self._sink.link(path, operation, **query))))
+            return json.loads(with_retries(lambda: self.web.ask("GET", self._sink.link(path, operation, **query))))
         except WebError as error:
             if error.status in (401, 403):
                 raise StoreError(str(error), "Name another user with --user. Kerberos is not supported") from None

@@ -13,7 +13,7 @@ from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.stores.store import Store, folder_named, joined
 from sos_k8strain.data.work import Work
 from sos_k8strain.runtime.storage.downloading import File
-from sos_k8strain.runtime.storage.web import Link, WebError, chunks_of, patiently, unless_missing
+from sos_k8strain.runtime.storage.web import Link, WebError, chunks_of, unless_missing, with_retries
 
 _MAX_DEPTH = 32  # a link to a parent folder makes an index without end
 _PAGES = (".html", ".htm")
@@ -35,7 +35,7 @@ class WebsiteStore(Store):
             raise StoreError(f"its index goes over {_MAX_DEPTH} folders deep", "Mount a folder with no loop in it")
         url = f"{self.address}/{quote(f'{path}/'.lstrip('/'))}"
         page = _Anchors()
-        page.feed(patiently(lambda: self.web.ask("GET", Link(url + self._query, {}))).decode(errors="replace"))
+        page.feed(with_retries(lambda: self.web.ask("GET", Link(url + self._query, {}))).decode(errors="replace"))
         urls = (unquote(urljoin(url, each).partition("#")[0]) for each in page.targets if "?" not in each)
         names = {link.removeprefix(unquote(url)) for link in urls if link.startswith(unquote(url))}
         direct = sorted(name for name in names if name.strip("./") and "/" not in name.rstrip("/"))
@@ -68,7 +68,7 @@ class WebsiteStore(Store):
 
         with unless_missing():
             try:
-                return patiently(lambda: attempt({"Range": "bytes=0-0"}))
+                return with_retries(lambda: attempt({"Range": "bytes=0-0"}))
             except WebError as error:
                 if error.status != 416:  # which an empty file gives
                     raise

@@ -16,19 +16,19 @@ from ..protocol.run_status import RunStatus
 from ..storage import exports
 from ..system import machine
 from .folder import PoolFolder
-from .local_ranks import Crew
-from .publisher import Chronicle
+from .local_ranks import LocalRanks
+from .publisher import EventPublisher
 
 _SPARE_PORTS = 80  # one for each of a pod's ranks, and some for those that another local agent also finds
 
 
 class Commands:
-    def __init__(self, folder: PoolFolder, crew: Crew, chronicle: Chronicle, idle: float) -> None:
+    def __init__(self, folder: PoolFolder, local_ranks: LocalRanks, publisher: EventPublisher, idle: float) -> None:
         self.idle = idle
-        self.ballast: str | None = None
-        self._chronicle = chronicle
+        self.eviction_file: str | None = None
+        self._publisher = publisher
         self._folder = folder
-        self._crew = crew
+        self._local_ranks = local_ranks
         self._handlers: dict[type, Callable[[Any], Answer | None]] = {
             commands.Prepare: self._prepare,
             commands.Stage: self._stage,
@@ -48,9 +48,9 @@ class Commands:
             **dict.fromkeys(QUERIES, self._ask),
         }
 
-    def obey(self, command: Command[Any]) -> Reply | None:
+    def handle(self, command: Command[Any]) -> Reply | None:
         """Returns the reply, if the command has one and it is not a rank's to give."""
-        self._chronicle.commanded_at = time.monotonic()
+        self._publisher.commanded_at = time.monotonic()
         try:
             answer = self._handlers[type(command)](command)
         except (OSError, ValueError) as error:
@@ -58,7 +58,7 @@ class Commands:
         return Reply.of(answer, command.id) if answer else None
 
     def _prepare(self, command: commands.Prepare) -> commands.Prepared:
-        self.idle, self.ballast = command.idle, command.eviction_file
+        self.idle, self.eviction_file = command.idle, command.eviction_file
         return commands.Prepared(
             port=machine.free_port(),
             spare_ports=machine.free_ports(_SPARE_PORTS),
@@ -89,16 +89,16 @@ class Commands:
 
     def _start(self, command: commands.Start) -> Answer:
         self._end_run(GRACE_SECONDS)
-        self._chronicle.begin_run(command.run, [rank.rank for rank in command.ranks])
+        self._publisher.begin_run(command.run, [rank.rank for rank in command.ranks])
         self._folder.clear_for_run(command.copies, command.output)
-        self._chronicle.ledger.folders = self._folder.places
+        self._publisher.tracker.folders = self._folder.places
         if copy := command.log_copy:
             folder = copy.folder or self._folder.kept
-            self._chronicle.logbook.keep_in(folder, copy.stem, command.run, copy.record, is_remote=bool(copy.folder))
+            self._publisher.log_writer.keep_in(folder, copy.stem, command.run, copy.record, is_remote=bool(copy.folder))
         place = (lambda folder: folder) if command.shared else self._folder.workspace.folder_for
         if plan := command.preload:
             plan = plan.replace(folders=[*map(place, plan.folders)])
-        self._crew.start(command.replace(cwd=command.cwd and place(command.cwd), preload=plan))
+        self._local_ranks.start(command.replace(cwd=command.cwd and place(command.cwd), preload=plan))
         return Answer()
 
     def _move(self, command: commands.Move) -> None:
@@ -108,23 +108,23 @@ class Commands:
         self._tell_ranks(command)
 
     def _tell_ranks(self, command: commands.Move | commands.Bind) -> None:
-        for rank in self._crew.ranks.values():
+        for rank in self._local_ranks.ranks.values():
             rank.send(command)
 
     def _execute(self, command: commands.Execute) -> Answer:
         file = self._folder.write_cell(command.file, command.body)
-        self._chronicle.begin_cell(command.file, command.number)
-        self._crew.execute(file, command.number, command.lead, echo=command.echo, timeout=command.timeout)
+        self._publisher.begin_cell(command.file, command.number)
+        self._local_ranks.execute(file, command.number, command.lead, echo=command.echo, timeout=command.timeout)
         return Answer()
 
     def _proceed(self, _: commands.Proceed) -> Answer:
-        self._crew.proceed()
+        self._local_ranks.proceed()
         return Answer()
 
     def _ask(self, query: Query[RankAnswer]) -> RankAnswer | None:
-        if query.rank not in self._crew.ranks:
+        if query.rank not in self._local_ranks.ranks:
             return RankAnswer(refusal="the rank's process has ended")
-        if (rank := self._crew.ranks[query.rank]).is_serving:
+        if (rank := self._local_ranks.ranks[query.rank]).is_serving:
             return RankAnswer(refusal="that rank is a server, which answers no questions")
         rank.send(query)
         return None
@@ -141,11 +141,11 @@ class Commands:
         return commands.Content(body=b"".join(filter(None, parts)), changed=changed)
 
     def _interrupt(self, command: commands.Interrupt) -> None:
-        self._crew.interrupt(command.cause)
+        self._local_ranks.interrupt(command.cause)
 
     def _recall(self, _: commands.Recall) -> RunStatus:
-        self._chronicle.recall()
-        return self._chronicle.ledger.state
+        self._publisher.recall()
+        return self._publisher.tracker.state
 
     def _set_idle(self, command: commands.SetIdle) -> Answer:
         self.idle = command.idle
@@ -156,5 +156,5 @@ class Commands:
         return commands.Ended(has_output=self._folder.has_output())
 
     def _end_run(self, grace: float) -> None:
-        self._chronicle.end_run("interrupted")
-        self._crew.end(grace)
+        self._publisher.end_run("interrupted")
+        self._local_ranks.end(grace)

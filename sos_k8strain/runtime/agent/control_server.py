@@ -27,16 +27,16 @@ from ..protocol.wire import (
 )
 from ..system.polling import READ_SIZE, Peer, Turn
 from .event_buffer import REPLAY_BYTES, EventLog
-from .run_status import Ledger
+from .run_status import StatusTracker
 
 _HELLO_SECONDS = 10.0
 _NOTICE_SECONDS = 2.0
-_MOST_STRANGERS = 16
+_MAX_UNAUTHENTICATED = 16
 _STALL_SECONDS = 5.0  # the longest that a kernel which has stopped reading can hold up training
 _WRONG_PROTOCOL = Refused(code="protocol", reason=f"the agent speaks protocol {PROTOCOL}")
 
 
-class Gate:
+class ControlServer:
     """Serves one kernel at a time. Its new connection replaces its last, but another kernel must `take` over."""
 
     def __init__(
@@ -44,19 +44,19 @@ class Gate:
         listener: socket.socket,
         token: str,
         events: EventLog,
-        ledger: Ledger,
-        obey: Callable[[Command[Any]], None],
+        tracker: StatusTracker,
+        handle: Callable[[Command[Any]], None],
     ) -> None:
         listener.setblocking(False)
         self._listener = listener
         self._token = token.encode()
         self._events = events
-        self._ledger = ledger
-        self._obey = obey
+        self._tracker = tracker
+        self._handle = handle
         self._holder: str | None = None
-        self._gives_way = False  # whether the holder is a supervisor, which does not count as watching
+        self._yields = False  # whether the holder is a supervisor, which does not count as watching
         self._heard_at = 0.0
-        self._strangers: dict[Peer, float] = {}
+        self._unauthenticated: dict[Peer, float] = {}
         self._kernel: Peer | None = None
         self._last_command = 0
         self._cursor = 0
@@ -73,11 +73,11 @@ class Gate:
     def watch(self, turn: Turn) -> None:
         now = time.monotonic()
         turn.when_ready(self._listener.fileno(), self._accept)
-        for peer, since in list(self._strangers.items()):
+        for peer, since in list(self._unauthenticated.items()):
             if now - since > _HELLO_SECONDS:
                 peer.close()
             if peer.closed:
-                del self._strangers[peer]
+                del self._unauthenticated[peer]
             peer.watch(turn, functools.partial(self._read, peer))
         if self._kernel:
             self._send_events(self._kernel)
@@ -108,9 +108,9 @@ class Gate:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError:
             return
-        if len(self._strangers) >= _MOST_STRANGERS:
-            next(iter(self._strangers)).close()
-        self._strangers[Peer(connection, HELLO_LIMIT)] = time.monotonic()
+        if len(self._unauthenticated) >= _MAX_UNAUTHENTICATED:
+            next(iter(self._unauthenticated)).close()
+        self._unauthenticated[Peer(connection, HELLO_LIMIT)] = time.monotonic()
 
     def _read(self, peer: Peer) -> None:
         taken = self._last_command
@@ -127,7 +127,7 @@ class Gate:
                     peer.send(message.pack())
                 elif message.id > self._last_command:
                     self._last_command = message.id
-                    self._obey(message)
+                    self._handle(message)
         except WireError:
             peer.close()
         if self._last_command > taken:
@@ -145,10 +145,10 @@ class Gate:
             return
         if self._kernel:
             self._kernel.close()
-        del self._strangers[peer]
+        del self._unauthenticated[peer]
         peer.reader.limit = FRAME_LIMIT
         self._kernel, self._holder, self._cursor = peer, greeting.holder, answer.after
-        self._gives_way = greeting.yields
+        self._yields = greeting.yields
         self._progress_at = self._heard_at = time.monotonic()
 
     def _answer(self, hello: Hello | Challenge | None) -> Message:
@@ -157,14 +157,14 @@ class Gate:
             return Proof(proof=proof(self._token, hello.nonce, pod_uid, port))
         if hello is None or not hmac.compare_digest(hello.token.encode(errors="replace"), self._token):
             return Refused(code="token", reason="the token is wrong")
-        after = self._ledger.since if hello.take else hello.after
+        after = self._tracker.since if hello.take else hello.after
         if hello.protocol != PROTOCOL or after is None:
             return _WRONG_PROTOCOL
         if hello.peek:
-            status = self._ledger.state.replace(address=os.environ.get(ADDRESS_VARIABLE), watched=self._is_watched)
+            status = self._tracker.state.replace(address=os.environ.get(ADDRESS_VARIABLE), watched=self._is_watched)
             return State(**vars(status))
-        if hello.take and self._ledger.run not in (None, hello.take):
-            return Refused(code="other_run", reason=f"it holds the run {self._ledger.run}")
+        if hello.take and self._tracker.run not in (None, hello.take):
+            return Refused(code="other_run", reason=f"it holds the run {self._tracker.run}")
         may_take = hello.take and not (hello.yields and self._is_watched)
         if self._holder not in (None, hello.holder) and not may_take:
             return Refused(code="taken", reason=TAKEN)
@@ -173,7 +173,7 @@ class Gate:
     @property
     def _is_watched(self) -> bool:
         is_heard = time.monotonic() - self._heard_at < TIMEOUTS.silence
-        return bool(self._kernel and not self._kernel.closed and is_heard and not self._gives_way)
+        return bool(self._kernel and not self._kernel.closed and is_heard and not self._yields)
 
     def _acknowledge(self, peer: Peer) -> None:
         self._acknowledged_at = time.monotonic()

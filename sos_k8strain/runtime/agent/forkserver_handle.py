@@ -1,4 +1,4 @@
-"""A template as the agent holds it: what it has loaded, and the spare forks that wait to become ranks."""
+"""A fork server as the agent holds it: what it has loaded, and the spare forks that wait to become ranks."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from collections.abc import Mapping, Sequence
 from ..protocol.children import BecomeRank, Fork, Forked, Preload, Preloaded
 from ..protocol.messages import parse_as
 from ..protocol.wire import WireError
-from ..system.launching import Ends, start_interpreter
+from ..system.launching import ChildFds, start_interpreter
 from ..system.polling import Peer, Turn
 from ..system.trees import mark
 
 _PRINTED_LIMIT = 16 << 10  # fits an empty pipe
 
 
-class Template:
+class ForkServer:
     def __init__(self, boot: str, environ: Mapping[str, str], cwd: str) -> None:
         self.statements: list[str] = []  # those that it has been given
         self._effective: set[str] = set()  # those of them that loaded or set something
@@ -37,17 +37,21 @@ class Template:
         self._paused = False
 
         ours, theirs = socket.socketpair()
-        (self._stdout, stdout), (self._stderr, stderr), (lifeline, self._lifeline) = os.pipe(), os.pipe(), os.pipe()
+        (self._stdout, stdout), (self._stderr, stderr), (parent_pipe, self._parent_pipe) = (
+            os.pipe(),
+            os.pipe(),
+            os.pipe(),
+        )
         self._control = Peer(ours)
         self._printed = {self._stdout: b"", self._stderr: b""}
         for fd in self._printed:
             os.set_blocking(fd, False)
-        ends = Ends(theirs.detach(), stdout, stderr, lifeline)
+        child_fds = ChildFds(theirs.detach(), stdout, stderr, parent_pipe)
         try:
-            self._pid = start_interpreter(boot, "forkserver", ends, environ, cwd)
+            self._pid = start_interpreter(boot, "forkserver", child_fds, environ, cwd)
         except OSError as error:
-            self.problem = f"the template did not start ({error})"
-        ends.close()
+            self.problem = f"the fork server did not start ({error})"
+        child_fds.close()
 
     @property
     def is_ready(self) -> bool:
@@ -77,16 +81,16 @@ class Template:
             theirs.close()
             self._spares[Peer(ours)] = None
 
-    def make_rank(self, ends: Ends, environ: Mapping[str, str]) -> int | None:
+    def make_rank(self, child_fds: ChildFds, environ: Mapping[str, str]) -> int | None:
         """The process id of the spare that took the place, if one was there."""
         for spare in list(self._spares):
             self._hear_spare(spare)
             if pid := self._spares.get(spare):
                 del self._spares[spare]
-                for source, target in ((self._stdout, ends.stdout), (self._stderr, ends.stderr)):
+                for source, target in ((self._stdout, child_fds.stdout), (self._stderr, child_fds.stderr)):
                     os.write(target, self._printed[source])  # as the imports would have printed it there
-                order = BecomeRank(fds=len(ends), environ=environ, reads=sorted(self.late_reads), late=self.late)
-                spare.send_with(order.pack(), ends)
+                order = BecomeRank(fds=len(child_fds), environ=environ, reads=sorted(self.late_reads), late=self.late)
+                spare.send_with(order.pack(), child_fds)
                 spare.close()
                 self.has_served = True
                 return pid
@@ -110,11 +114,11 @@ class Template:
             spare.watch(turn, functools.partial(self._hear_spare, spare))
 
     def close(self) -> None:
-        """Closing the lifeline kills it."""
-        self.problem = self.problem or "the template was replaced"
+        """Closing the parent pipe kills it."""
+        self.problem = self.problem or "the fork server was replaced"
         self._drop_spares()
         self._control.close()
-        for fd in (*self._printed, self._lifeline):
+        for fd in (*self._printed, self._parent_pipe):
             os.close(fd)
         self._printed = {}
 
@@ -124,7 +128,7 @@ class Template:
                 self._take_report(parse_as(Preloaded, frame))
         if self._control.closed:
             self.failed_late |= not self.problem and self._loading[:1] == [True]
-            self.problem = self.problem or "the template's process ended"
+            self.problem = self.problem or "the fork server's process ended"
 
     def _take_report(self, report: Preloaded) -> None:
         is_late = self._loading.pop(0)
@@ -144,7 +148,7 @@ class Template:
         for frame in spare.exchange():
             self._spares[spare] = parse_as(Forked, frame).pid
         if spare.closed and not self._spares.pop(spare):
-            self.problem = self.problem or "the template could not be forked"
+            self.problem = self.problem or "the fork server could not be forked"
 
     def _read_printed(self, fd: int) -> None:
         if fd in self._printed:

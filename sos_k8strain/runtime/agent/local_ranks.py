@@ -10,32 +10,32 @@ import socket
 import time
 from collections.abc import Callable
 
-from ..peers.abort_signal import Alarm
-from ..peers.liveness import Vigil
+from ..peers.abort_signal import AbortSignal
+from ..peers.liveness import PeerLiveness
 from ..protocol.children import RunCell
 from ..protocol.commands import Start
 from ..protocol.events import AgentEvent, CellEnd, Done, Exited, RankEvent
 from ..protocol.lifetimes import STRAGGLER_SECONDS
-from ..protocol.rank_role import START_PATIENCE_SECONDS
+from ..protocol.rank_role import SERVER_START_SECONDS
 from ..protocol.requests import Reply
 from ..system import machine
 from ..system.polling import Turn
 from .folder import PoolFolder
 from .rank_process import RankProcess
 from .sampler import Sampler
-from .spawner import Nursery
+from .spawner import Spawner
 
 _STOP_SECONDS = 1.2  # after an interrupt, before a rank counts as stuck
 _LEAD_STOP_SECONDS = 1.7  # the end of its peers frees a lead that waits for them, and saves its variables
 _DEATH_SECONDS = 10.0  # a killed rank can take this long to give back its memory
-_VIGIL_SECONDS = 0.5  # between two looks at whether this pod's servers are still needed
+_LIVENESS_SECONDS = 0.5  # between two looks at whether this pod's servers are still needed
 
 
-class Crew:
+class LocalRanks:
     def __init__(self, folder: PoolFolder, publish: Callable[[AgentEvent, str], None]) -> None:
         """`publish` takes an event and the label of the rank that it concerns."""
         self.ranks: dict[int, RankProcess] = {}
-        self.nursery = Nursery(folder.overlay.boot)
+        self.spawner = Spawner(folder.overlay.boot)
         self._folder = folder
         self._publish = publish
         self._file: str | None = None  # of the latest cell
@@ -44,9 +44,9 @@ class Crew:
         self._cause: str | None = None  # why it was
         self._memory_kills: int | None = None
         self._proceed_at: float | None = None
-        self._vigil = Vigil()
+        self._liveness = PeerLiveness()
         self._sampler = Sampler(lambda event: publish(event, ""))
-        self.alarm = Alarm()
+        self.abort_signal = AbortSignal()
         self._signals, self._signal_writer = socket.socketpair()
         self._signals.setblocking(False)
         self._signal_writer.setblocking(False)
@@ -60,15 +60,17 @@ class Crew:
     def needed_until(self, idle_at: float) -> float:
         """Servers are never busy, but the pods that they serve may be."""
         now = time.monotonic()
-        is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._vigil.is_kept()
-        return now + _VIGIL_SECONDS if is_kept else idle_at
+        is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._liveness.is_kept()
+        return now + _LIVENESS_SECONDS if is_kept else idle_at
 
     def start(self, command: Start) -> None:
         """The command's folders are the pod's."""
         folder, ranks = self._folder, command.ranks
         self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None
-        self._vigil = Vigil(next((rank.liveness_address for rank in ranks), None), command.liveness_addresses)
-        self.alarm = Alarm(command.key, next((rank.abort_address for rank in ranks), None), command.abort_addresses)
+        self._liveness = PeerLiveness(next((rank.liveness_address for rank in ranks), None), command.liveness_addresses)
+        self.abort_signal = AbortSignal(
+            command.key, next((rank.abort_address for rank in ranks), None), command.abort_addresses
+        )
         self._memory_kills = machine.memory_kills()
         self._sampler.begin_run(command)
         for rank in ranks:
@@ -76,16 +78,16 @@ class Crew:
             environ = folder.overlay.extend({**rank.defaults, **os.environ, **rank.environ})
             seat = folder.seat(rank.rank, command.world_size, command.attempt)._replace(key=command.key)
             self.ranks[rank.rank] = RankProcess(folder.overlay.boot, seat, rank.role, environ, command.cwd, publish)
-        self.nursery.supply(list(self.ranks.values()), command.preload, command.cwd or os.curdir)
+        self.spawner.supply(list(self.ranks.values()), command.preload, command.cwd or os.curdir)
 
     def execute(self, file: str, cell: int, lead: int | None, *, echo: bool, timeout: float | None) -> None:
         """Cell 0 is our own, and servers run it as any rank does."""
-        self._proceed_at = time.monotonic() + START_PATIENCE_SECONDS if cell == 1 else None
+        self._proceed_at = time.monotonic() + SERVER_START_SECONDS if cell == 1 else None
         self._file, self._lead, self._cause = os.path.basename(file), lead, None
         self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
         self._memory_kills = machine.memory_kills()
         self._sampler.begin_cell(cell)
-        command = RunCell(file=file, echo=echo, watched=self.nursery.watched_modules)
+        command = RunCell(file=file, echo=echo, watched=self.spawner.watched_modules)
         for number, rank in self.ranks.items():
             rank.execute(command.replace(lead=number == lead), cell)
 
@@ -109,8 +111,8 @@ class Crew:
                 self.interrupt(cause)
         if self._proceed_at is not None and time.monotonic() >= self._proceed_at:
             self.proceed()
-        self.alarm.watch(turn, lambda: self.interrupt("failure") if self.busy and not self._cause else None)
-        self.nursery.watch(turn, busy=self.busy)
+        self.abort_signal.watch(turn, lambda: self.interrupt("failure") if self.busy and not self._cause else None)
+        self.spawner.watch(turn, busy=self.busy)
         self._watch_ranks(turn, output=output)
         self._sampler.watch(turn, self.ranks)
 
@@ -119,7 +121,7 @@ class Crew:
         for number, rank in list(self.ranks.items()):
             if rank.failed_to_start:
                 del self.ranks[number]
-                rank.bury(1)
+                rank.record_exit(1)
                 turn.wake_by(0)
             else:
                 rank.watch(turn, output=output)
@@ -130,11 +132,11 @@ class Crew:
 
     def end(self, grace: float) -> None:
         """Blocks until the ranks have gone, so that the next run finds their ports and GPUs free."""
-        self._vigil.close()
-        self.alarm.close()
+        self._liveness.close()
+        self.abort_signal.close()
         for number in [number for number, rank in self.ranks.items() if not rank.pid]:
-            self.ranks.pop(number).bury(-signal.SIGKILL)
-        for step, seconds in ((RankProcess.dismiss, grace), (RankProcess.kill, _DEATH_SECONDS)):
+            self.ranks.pop(number).record_exit(-signal.SIGKILL)
+        for step, seconds in ((RankProcess.ask_to_exit, grace), (RankProcess.kill, _DEATH_SECONDS)):
             for rank in self.ranks.values():
                 step(rank)
             deadline = time.monotonic() + seconds
@@ -150,8 +152,8 @@ class Crew:
             self._publish(event.from_rank(run, rank), label)
             return
         if isinstance(event, Done):
-            self.nursery.learn(event.imported, misled=event.set_stale_variable)
-            event = event.replace(origin=self.nursery.origin)
+            self.spawner.learn(event.imported, set_stale_variable=event.set_stale_variable)
+            event = event.replace(origin=self.spawner.origin)
         if isinstance(event, CellEnd):
             event = event.replace(file=self._file, cause=self._cause)
         if isinstance(event, Exited) or (isinstance(event, Done) and event.error):
@@ -171,4 +173,4 @@ class Crew:
                 for number, rank in list(self.ranks.items()):
                     if rank.pid == child[0]:
                         del self.ranks[number]
-                        rank.bury(os.waitstatus_to_exitcode(child[1]))
+                        rank.record_exit(os.waitstatus_to_exitcode(child[1]))

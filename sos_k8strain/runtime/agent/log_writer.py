@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ..protocol import exit_record
 from ..protocol.paths import OLDER_SUFFIX, RECORD_FILE
-from ..system.background import Errands
+from ..system.background import BackgroundTasks
 from ..system.lines import Labeller
 from ..system.trees import replace_text
 
@@ -48,13 +48,13 @@ def write_to_stdout(text: str) -> None:
         sys.stdout.buffer.flush()
 
 
-class Logbook:
+class LogWriter:
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
         self._labeller = Labeller()
-        self._errands = Errands()
+        self._tasks = BackgroundTasks()
         self._kept: LogFile | None = None
-        self._kept_farewell = ""
+        self._kept_exit_record = ""
         self._is_remote = False
         self._unkept: list[str] = []  # held back while the disk is behind
         self._unkept_size = 0
@@ -73,7 +73,7 @@ class Logbook:
         replace_text(os.path.join(folder, RECORD_FILE), record)
         self._kept, self._is_remote = LogFile(os.path.join(folder, f"{stem}.log"), rotates=False), is_remote
         self._kept.write(exit_record.mark(exit_record.RunStart(run=run)))
-        self._kept_farewell = os.path.join(folder, f"{stem}.end")
+        self._kept_exit_record = os.path.join(folder, f"{stem}.end")
 
     def add(self, label: str, data: bytes) -> None:
         self._labeller.feed(label, data)
@@ -84,26 +84,26 @@ class Logbook:
         if self._kept and text and self._unkept_size < _ROTATE_BYTES:
             self._unkept.append(text)
             self._unkept_size += len(text)
-        if self._kept and self._unkept and (everything or self._errands.is_idle):
+        if self._kept and self._unkept and (everything or self._tasks.is_idle):
             gap = "[Some output is missing here, because this disk fell behind.]\n" * (
                 self._unkept_size >= _ROTATE_BYTES
             )
             self._keep(self._kept.write, "".join(self._unkept) + gap)
             self._unkept, self._unkept_size = [], 0
 
-    def keep_farewell(self, text: str) -> None:
+    def keep_exit_record(self, text: str) -> None:
         self.flush(everything=True)
-        self._keep(replace_text, self._kept_farewell, stamped(text))
+        self._keep(replace_text, self._kept_exit_record, stamped(text))
 
-    def withdraw_farewell(self) -> None:
+    def withdraw_exit_record(self) -> None:
         """If the pod dies in this cell, the last one's results must not pass for it."""
         if self._kept:
-            self._keep(os.unlink, self._kept_farewell)
+            self._keep(os.unlink, self._kept_exit_record)
 
     def settle(self) -> None:
         """Waits a moment for the kept copy to be written."""
         self.flush(everything=True)
-        self._errands.finish(_LAST_WRITE_SECONDS)
+        self._tasks.finish(_LAST_WRITE_SECONDS)
 
     def end(self, text: str) -> None:
         self.flush(everything=True)
@@ -116,6 +116,6 @@ class Logbook:
 
         # The pod's own disk is written at once, because the kernel reads it as soon as a cell has ended.
         if self._is_remote:
-            self._errands.add(attempt)
+            self._tasks.add(attempt)
         else:
             attempt()

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..protocol.commands import Start
 from ..protocol.events import AgentEvent, CellEnd, Done
-from ..protocol.lifetimes import BALLAST_BYTES, EXIT_IDLE, GRACE_SECONDS, LAST_GRACE_SECONDS
+from ..protocol.lifetimes import EVICTION_LIMIT_BYTES, EXIT_IDLE, GRACE_SECONDS, LAST_GRACE_SECONDS
 from ..protocol.proof import UID_VARIABLE
 from ..protocol.receiving import InvalidCommand
 from ..protocol.requests import Command, Reply
@@ -23,42 +23,44 @@ from ..system import host_network, subreaper
 from ..system.polling import Turn
 from ..system.trees import remove_tree
 from .commands import Commands
-from .control_server import Gate
+from .control_server import ControlServer
 from .folder import PoolFolder
-from .local_ranks import Crew
-from .log_writer import Logbook, LogFile, write_to_stdout
-from .publisher import Chronicle
-from .storage_handle import PorterHandle
+from .local_ranks import LocalRanks
+from .log_writer import LogFile, LogWriter, write_to_stdout
+from .publisher import EventPublisher
+from .storage_handle import StorageHandle
 
 EXIT_TERMINATED = 128 + signal.SIGTERM
 _LAST_UPLOAD_SECONDS = 3.0  # after SIGTERM, which SIGKILL soon follows
 
 
 class Agent:
-    def __init__(self, listener: socket.socket, token: str, folder: PoolFolder, idle: float, logbook: Logbook) -> None:
+    def __init__(
+        self, listener: socket.socket, token: str, folder: PoolFolder, idle: float, log_writer: LogWriter
+    ) -> None:
         self._token = token
         self._folder = folder
         self._active_at = time.monotonic()
         self._terminated = False
-        self._chronicle = chronicle = Chronicle(logbook)
-        chronicle.ledger.folders = folder.places
-        self._gate = Gate(listener, token, chronicle.events, chronicle.ledger, self._obey)
-        self._crew = Crew(folder, self._publish)
-        self._commands = Commands(folder, self._crew, chronicle, idle)
-        self._porter = PorterHandle(folder.overlay.boot, self._pass_on)
+        self._publisher = publisher = EventPublisher(log_writer)
+        publisher.tracker.folders = folder.places
+        self._server = ControlServer(listener, token, publisher.events, publisher.tracker, self._handle)
+        self._local_ranks = LocalRanks(folder, self._publish)
+        self._commands = Commands(folder, self._local_ranks, publisher, idle)
+        self._storage = StorageHandle(folder.overlay.boot, self._pass_on)
         signal.signal(signal.SIGTERM, self._terminate)
 
     def serve(self) -> int:
-        while not self._terminated and (self._crew.busy or time.monotonic() < self._idle_at):
-            busy = self._crew.busy
+        while not self._terminated and (self._local_ranks.busy or time.monotonic() < self._idle_at):
+            busy = self._local_ranks.busy
             turn = Turn()
-            self._gate.watch(turn)
-            self._crew.watch(turn, output=not self._gate.congested)
-            self._porter.watch(turn)
+            self._server.watch(turn)
+            self._local_ranks.watch(turn, output=not self._server.congested)
+            self._storage.watch(turn)
             if not busy:
                 turn.wake_by(self._idle_at)
             turn.run()
-            self._chronicle.logbook.flush()
+            self._publisher.log_writer.flush()
             if busy:
                 self._active_at = time.monotonic()
         self._leave()
@@ -66,26 +68,26 @@ class Agent:
 
     @property
     def _idle_at(self) -> float:
-        return self._crew.needed_until(self._active_at + self._commands.idle)
+        return self._local_ranks.needed_until(self._active_at + self._commands.idle)
 
     def _leave(self) -> None:
-        self._crew.drain()
-        if not self._terminated and self._chronicle.ledger.state.status == "failed":
-            self._crew.alarm.sound()
+        self._local_ranks.drain()
+        if not self._terminated and self._publisher.tracker.state.status == "failed":
+            self._local_ranks.abort_signal.broadcast()
         # Before the ranks end, or the kernel would blame their deaths and not what ended the pod.
-        self._gate.close(with_notice=self._terminated)
-        self._chronicle.end_run("lost")
-        self._crew.nursery.close()
-        self._crew.end(GRACE_SECONDS if self._terminated else LAST_GRACE_SECONDS)
-        self._chronicle.logbook.settle()
+        self._server.close(with_notice=self._terminated)
+        self._publisher.end_run("lost")
+        self._local_ranks.spawner.close()
+        self._local_ranks.end(GRACE_SECONDS if self._terminated else LAST_GRACE_SECONDS)
+        self._publisher.log_writer.settle()
         deadline = time.monotonic() + _LAST_UPLOAD_SECONDS
-        self._porter.finish(lambda: self._terminated and time.monotonic() > deadline)
+        self._storage.finish(lambda: self._terminated and time.monotonic() > deadline)
         subreaper.end_all()
-        self._chronicle.end(self._token)
-        if ballast := self._commands.ballast:
+        self._publisher.end(self._token)
+        if eviction_file := self._commands.eviction_file:
             # Another container would keep the pod running. Its node ends a pod that overfills a volume.
-            with contextlib.suppress(OSError), open(ballast, "wb") as file:
-                file.write(os.urandom(2 * BALLAST_BYTES))
+            with contextlib.suppress(OSError), open(eviction_file, "wb") as file:
+                file.write(os.urandom(2 * EVICTION_LIMIT_BYTES))
 
     def _terminate(self, *_: object) -> None:
         self._terminated = True
@@ -95,33 +97,33 @@ class Agent:
             event = event.replace(wrote_to_copy=self._folder.copies.notice_writes())
         if isinstance(event, CellEnd):
             event = event.replace(has_output=self._folder.has_output())
-        self._chronicle.add(event, label)
+        self._publisher.add(event, label)
 
-    def _obey(self, command: Command[Any]) -> None:
+    def _handle(self, command: Command[Any]) -> None:
         if isinstance(command, InvalidCommand):
             self._pass_on(command.reply)
         elif isinstance(command, StorageCommand):
-            self._porter.send(command)
-        elif reply := self._commands.obey(command):
+            self._storage.send(command)
+        elif reply := self._commands.handle(command):
             self._pass_on(reply)
         if isinstance(command, Start):
-            self._porter.begin_run(command.run)
+            self._storage.begin_run(command.run)
         self._active_at = time.monotonic()
 
     def _pass_on(self, reply: Reply) -> None:
-        self._chronicle.add(reply, "")
+        self._publisher.add(reply, "")
 
 
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="agent")
     parser.add_argument("--folder", required=True, help="writable, and the agent's to remove")
     parser.add_argument("--token-file", required=True)
-    parser.add_argument("--patience", type=float, required=True, help="seconds to wait for the first command")
+    parser.add_argument("--connect-timeout", type=float, required=True, help="seconds to wait for the first command")
     parser.add_argument("--log", help="a file for the ranks' output; without it, standard output")
     parser.add_argument("--unset", nargs="+", default=[], help="variables that the ranks must not inherit")
-    door = parser.add_mutually_exclusive_group(required=True)
-    door.add_argument("--port", type=int, help="listen on this port of the loopback address")
-    door.add_argument("--fd", type=int, help="use this listening socket")
+    listen_on = parser.add_mutually_exclusive_group(required=True)
+    listen_on.add_argument("--port", type=int, help="listen on this port of the loopback address")
+    listen_on.add_argument("--fd", type=int, help="use this listening socket")
     parser.add_argument("--host-network", action="store_true", help="listen on a port of this pod's own instead")
     options = parser.parse_args(arguments)
 
@@ -138,8 +140,8 @@ def main(arguments: list[str]) -> None:
         listener = socket.socket(fileno=options.fd)
     with open(options.token_file) as file:
         token = file.read()
-    logbook = Logbook(LogFile(options.log, rotates=True).write if options.log else write_to_stdout)
+    log_writer = LogWriter(LogFile(options.log, rotates=True).write if options.log else write_to_stdout)
     try:
-        sys.exit(Agent(listener, token, PoolFolder(options.folder), options.patience, logbook).serve())
+        sys.exit(Agent(listener, token, PoolFolder(options.folder), options.connect_timeout, log_writer).serve())
     finally:
         remove_tree(options.folder)

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from ..protocol.commands import UsageScope
 from ..system.cgroup import Cgroup, Throttling
 from ..system.gpus import Gpu, Gpus, Survey
-from ..system.process_usage import Family, families, memory_of
+from ..system.process_usage import ProcessTree, memory_of, process_trees
 
 _REST = 100  # times the processor time that a step took, so that none uses over 1% of a core
 
 
 class _Reading(NamedTuple):
     at: float
-    families: dict[int, Family]
+    process_trees: dict[int, ProcessTree]
     cpu_seconds: float | None
     throttling: Throttling | None
     traffic: tuple[int, int] | None
@@ -45,7 +45,7 @@ class Meter:
         survey = self._gpus.latest(with_clients=not cgroup)
         new = _Reading(
             time.monotonic(),
-            families(pids.values(), self._proc),
+            process_trees(pids.values(), self._proc),
             cgroup.cpu_seconds() if cgroup else None,
             cgroup.throttling() if cgroup else None,
             _traffic(self._proc) if self._scope.network else None,
@@ -59,23 +59,23 @@ class Meter:
             self._weigh(new)
         ranks = {}
         for rank, pid in pids.items():
-            if family := new.families.get(pid):
-                amounts = _of_family(old.families.get(pid), family, new.at - old.at)
+            if tree := new.process_trees.get(pid):
+                amounts = _of_tree(old.process_trees.get(pid), tree, new.at - old.at)
                 amounts["memory"] = self._memories.get(pid)
-                ranks[str(rank)] = _known({**amounts, **self._of_own_gpus(rank, family, survey)})
+                ranks[str(rank)] = _known({**amounts, **self._of_own_gpus(rank, tree, survey)})
         return {"pod": pod, "ranks": ranks} if pod or ranks else None
 
     def _weigh(self, reading: _Reading) -> None:
         """At a pace of its own, because large ranks take long and the pod's total must still come often."""
         began = time.thread_time()
-        self._memories = {pid: memory_of(family, self._proc) for pid, family in reading.families.items()}
+        self._memories = {pid: memory_of(tree, self._proc) for pid, tree in reading.process_trees.items()}
         self._memories_due = reading.at + (time.thread_time() - began) * _REST
 
-    def _of_own_gpus(self, rank: int, family: Family, survey: Survey) -> dict[str, float | None]:
+    def _of_own_gpus(self, rank: int, tree: ProcessTree, survey: Survey) -> dict[str, float | None]:
         if self._scope.container:  # whose process ids are not those that the driver lists
             has_one_each = len(survey.gpus) == len(self._ranks)
             return _of_gpus([survey.gpus[self._ranks.index(rank)]] if has_one_each else [])
-        clients = [client for client in survey.clients if client.pid in family.pids]
+        clients = [client for client in survey.clients if client.pid in tree.pids]
         used = [gpu for gpu in survey.gpus if any(client.uuid == gpu.uuid for client in clients)]
         return {**_of_gpus(used), "gpu_memory": _total([client.memory for client in clients])}
 
@@ -94,7 +94,7 @@ def _of_pod(cgroup: Cgroup, old: _Reading, new: _Reading) -> dict[str, float | N
     return amounts
 
 
-def _of_family(old: Family | None, new: Family, seconds: float) -> dict[str, float | None]:
+def _of_tree(old: ProcessTree | None, new: ProcessTree, seconds: float) -> dict[str, float | None]:
     if old is None:
         return {}
     cpu = (new.cpu_seconds - old.cpu_seconds) / seconds

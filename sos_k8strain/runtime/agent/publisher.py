@@ -9,65 +9,65 @@ from ..protocol.events import AgentEvent, CellEnd, Done, Exited, Output, Usage
 from ..protocol.requests import Reply
 from ..protocol.timeouts import TIMEOUTS
 from .event_buffer import EventLog
-from .log_writer import Logbook
-from .run_status import Ledger
+from .log_writer import LogWriter
+from .run_status import StatusTracker
 
 
-class Chronicle:
-    def __init__(self, logbook: Logbook) -> None:
+class EventPublisher:
+    def __init__(self, log_writer: LogWriter) -> None:
         self.events = EventLog()
-        self.ledger = Ledger()
-        self.logbook = logbook
+        self.tracker = StatusTracker()
+        self.log_writer = log_writer
         self.commanded_at = 0.0
 
     def begin_run(self, run: str, ranks: list[int]) -> None:
-        self.ledger.begin_run(run, ranks, self.events.newest)
-        self.logbook.begin_run(run)
+        self.tracker.begin_run(run, ranks, self.events.newest)
+        self.log_writer.begin_run(run)
 
     def begin_cell(self, file: str, number: int) -> None:
-        self.ledger.begin_cell(file, number, self.events.newest)
-        self.logbook.withdraw_farewell()
+        self.tracker.begin_cell(file, number, self.events.newest)
+        self.log_writer.withdraw_exit_record()
 
     def add(self, event: AgentEvent, label: str) -> None:
         if isinstance(event, Usage):
             self._add_usage(event)
             return
-        is_dismissal = isinstance(event, Exited) and self.ledger.is_closed
-        self.events.append(event, accounts=not isinstance(event, Reply) and not is_dismissal)
+        is_requested_exit = isinstance(event, Exited) and self.tracker.is_closed
+        self.events.append(event, accounts=not isinstance(event, Reply) and not is_requested_exit)
         if isinstance(event, Output) and event.stream != "metrics":
-            self.logbook.add(label, event.body)
+            self.log_writer.add(label, event.body)
         elif isinstance(event, CellEnd):
-            if not is_dismissal and (failure := _failure_in(event)):
-                self.logbook.add(label, failure.encode(errors="replace"))
-            if self.ledger.hear(event) and self.logbook.keeps:
-                self.logbook.keep_farewell(self._farewell(""))
+            if not is_requested_exit and (failure := _failure_in(event)):
+                self.log_writer.add(label, failure.encode(errors="replace"))
+            if self.tracker.hear(event) and self.log_writer.keeps:
+                self.log_writer.keep_exit_record(self._exit_record(""))
 
     def recall(self) -> None:
         """The kernel that saw the endings may be gone, and they may have left the buffer since."""
-        for usage in self.ledger.samples.as_events():
+        for usage in self.tracker.samples.as_events():
             self.events.append(usage, accounts=False)
-        for event in self.ledger.endings:
+        for event in self.tracker.endings:
             self.events.append(event)
 
     def end_run(self, status: str) -> None:
-        was_running = self.ledger.state.status == "running"
-        self.ledger.close(status)
-        if was_running and self.logbook.keeps:
-            self.logbook.keep_farewell(self._farewell(""))
+        was_running = self.tracker.state.status == "running"
+        self.tracker.close(status)
+        if was_running and self.log_writer.keeps:
+            self.log_writer.keep_exit_record(self._exit_record(""))
 
     def end(self, key: str) -> None:
-        self.logbook.end(self._farewell(key))
+        self.log_writer.end(self._exit_record(key))
 
     def _add_usage(self, event: Usage) -> None:
         """Servers cannot tell when a cell is over, but a kernel that follows one keeps sending commands."""
-        self.ledger.samples.add(event)
+        self.tracker.samples.add(event)
         if event.samples[-1]["running"] or time.monotonic() - self.commanded_at < 2 * TIMEOUTS.heartbeat:
             self.events.offer(event)
 
-    def _farewell(self, key: str) -> str:
-        numbered = enumerate([*self.ledger.samples.as_events(), *self.ledger.endings], self.events.newest + 1)
+    def _exit_record(self, key: str) -> str:
+        numbered = enumerate([*self.tracker.samples.as_events(), *self.tracker.endings], self.events.newest + 1)
         endings = [event.replace(seq=seq).pack() for seq, event in numbered]
-        return exit_record.write(self.ledger.state, self.events.account_after(self.ledger.since), endings, key)
+        return exit_record.write(self.tracker.state, self.events.account_after(self.tracker.since), endings, key)
 
 
 def _failure_in(event: CellEnd) -> str:

@@ -28,13 +28,13 @@ _PIPE_BYTES = 1 << 18
 _POSTS: Parser[Output | Display | Serving] = Parser(Output, Display, Serving)
 
 
-class Outlets:
+class RankPipes:
     def __init__(self, seat: Seat, publish: Callable[[Output | Display | Serving], None]) -> None:
         self._scratch = seat.scratch
         self._publish = publish
         self._began = self._cell_began = time.monotonic()
         self._rests_until: dict[Stream, float] = {}
-        self._hurries_until: dict[Stream, float] = {}
+        self._unbatched_until: dict[Stream, float] = {}
         self._pipes: dict[Stream, int] = {}
         self._pipes["stdout"], self.stdout = os.pipe()
         self._pipes["stderr"], self.stderr = os.pipe()
@@ -69,9 +69,9 @@ class Outlets:
 
     def _read_and_rest(self, stream: Stream) -> None:
         if len(data := self._read(stream)) >= _FLOOD_BYTES:
-            self._hurries_until[stream] = max(self._hurries_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
+            self._unbatched_until[stream] = max(self._unbatched_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
         is_mid_line = not data.endswith(b"\n") and b"\r" not in data  # the kernel would not wait for its end
-        if (now := time.monotonic()) > self._hurries_until.get(stream, 0) and not is_mid_line:
+        if (now := time.monotonic()) > self._unbatched_until.get(stream, 0) and not is_mid_line:
             self._rests_until[stream] = now + min((now - self._cell_began) * _REST_SHARE, _REST_SECONDS)
 
     def _read(self, stream: Stream) -> bytes:
@@ -91,7 +91,7 @@ class Outlets:
         return data
 
     def _take_post(self, path: str) -> None:
-        self._hurries_until["metrics"] = time.monotonic() + _AFTER_POST_SECONDS
+        self._unbatched_until["metrics"] = time.monotonic() + _AFTER_POST_SECONDS
         self.drain(("stdout", "stderr"))
         reader = FrameReader()
         with contextlib.suppress(OSError, WireError):

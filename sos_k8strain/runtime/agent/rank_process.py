@@ -18,10 +18,10 @@ from ..protocol.rank_role import RankRole
 from ..protocol.requests import Reply
 from ..protocol.wire import WireError
 from ..rank.failures import STACK_SIGNAL, last_stack
-from ..system.launching import Ends, start_interpreter
+from ..system.launching import ChildFds, start_interpreter
 from ..system.polling import Peer, Turn
 from ..system.trees import write_text
-from .rank_pipes import Outlets
+from .rank_pipes import RankPipes
 
 _STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
 _REPORTS: Parser[Began | Done | Reply] = Parser(Began, Done, Reply)
@@ -34,7 +34,7 @@ class RankProcess:
         self,
         boot: str,
         seat: Seat,
-        duty: RankRole,
+        role: RankRole,
         environ: dict[str, str],
         cwd: str | None,
         publish: Callable[[RankEvent | Reply], None],
@@ -42,7 +42,7 @@ class RankProcess:
         self.environ = {**environ, **seat.as_variable}
         self._boot = boot
         self._seat = seat
-        self._duty = duty
+        self._role = role
         self._cwd = cwd
         self._publish = publish
         self.is_executing = False
@@ -54,26 +54,26 @@ class RankProcess:
         self._stuck_at: float | None = None  # set from an interrupt until the cell stops
         self._asked_for_stack = False
         self._found_stuck = False
-        self._outlets = Outlets(seat, self._pass_on)
+        self._pipes = RankPipes(seat, self._pass_on)
 
         ours, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
+        parent_pipe, self._parent_pipe = os.pipe()
         self._control = Peer(ours)
-        self.ends = Ends(theirs.detach(), self._outlets.stdout, self._outlets.stderr, lifeline)
-        self.is_unborn = True  # commands wait in its socket meanwhile
+        self.child_fds = ChildFds(theirs.detach(), self._pipes.stdout, self._pipes.stderr, parent_pipe)
+        self.awaits_process = True  # commands wait in its socket meanwhile
         self.failed_to_start = False
         self.pid = 0
 
     def adopt(self, pid: int) -> None:
         """That process now has the ends."""
-        self.pid, self.is_unborn = pid, False
-        self.ends.close()
+        self.pid, self.awaits_process = pid, False
+        self.child_fds.close()
 
-    def start_anew(self) -> None:
+    def start_new_interpreter(self) -> None:
         try:
-            self.adopt(start_interpreter(self._boot, "rank", self.ends, self.environ, self._cwd))
+            self.adopt(start_interpreter(self._boot, "rank", self.child_fds, self.environ, self._cwd))
         except OSError as error:
-            os.write(self.ends.stderr, f"The rank's process cannot be started: {error}\n".encode())
+            os.write(self.child_fds.stderr, f"The rank's process cannot be started: {error}\n".encode())
             self.adopt(0)
             self.failed_to_start = True
 
@@ -86,23 +86,23 @@ class RankProcess:
             self._press(turn, self._stuck_at)
         self._control.watch(turn, self._read_reports)
         if output:
-            self._outlets.watch(turn)
+            self._pipes.watch(turn)
 
     def execute(self, command: RunCell, cell: int) -> None:
         if self.is_serving:
             self._publish(Done(serves=True))
             return
         self.is_executing = True
-        self._outlets.begin_cell()
+        self._pipes.begin_cell()
         if cell > 0:
-            duty = self._duty
-            self._is_due_to_serve = duty.serves
-            command = command.replace(setup=duty.setup, waits=duty.waits and cell == 1, instead=duty.code)
+            role = self._role
+            self._is_due_to_serve = role.serves
+            command = command.replace(setup=role.setup, waits=role.waits and cell == 1, instead=role.code)
         self.send(command)
 
     def proceed(self) -> None:
         """Nobody waits for this rank to be ready any more, nor it for others."""
-        if self._duty.waits:
+        if self._role.waits:
             write_text(self._seat.proceed_flag, "")
         elif self._is_due_to_serve:
             self._begin_service()
@@ -113,20 +113,20 @@ class RankProcess:
         if not self.is_serving:
             self._control.send(command.pack())
 
-    def interrupt(self, patience: float | None) -> None:
-        """Stops the cell or the answer, or after `patience` seconds the process."""
-        if self.is_unborn and self.busy:
-            self.start_anew()  # rather than wait for the template's imports
-        if self.busy and patience is not None:
-            self._stuck_at = time.monotonic() + patience
+    def interrupt(self, timeout: float | None) -> None:
+        """Stops the cell or the answer, or after `timeout` seconds the process."""
+        if self.awaits_process and self.busy:
+            self.start_new_interpreter()  # rather than wait for the fork server's imports
+        if self.busy and timeout is not None:
+            self._stuck_at = time.monotonic() + timeout
         # An interpreter that is still starting would die of the signal, so it gets it when the cell begins.
         if self._takes_signals:
             self._signal(signal.SIGINT)
 
     def drain(self) -> None:
-        self._outlets.drain()
+        self._pipes.drain()
 
-    def dismiss(self) -> None:
+    def ask_to_exit(self) -> None:
         """A rank that is between cells exits tidily when its socket closes."""
         if self.busy or self._is_in_service:
             self.kill()
@@ -135,16 +135,16 @@ class RankProcess:
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
-    def bury(self, code: int) -> None:
+    def record_exit(self, code: int) -> None:
         """Reports the exit, and ends whatever the rank left running."""
-        if self.is_unborn:
+        if self.awaits_process:
             self.adopt(0)
         self.kill()
         self._read_reports()
-        self._outlets.drain()
-        self._outlets.close()
+        self._pipes.drain()
+        self._pipes.close()
         self._control.close()
-        os.close(self._lifeline)
+        os.close(self._parent_pipe)
         name = signal.Signals(-code).name if -code in set(signal.Signals) else None
         has_stack = self._found_stuck or name in ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
         place, stack = last_stack(self._seat) if has_stack else ("", "")
@@ -174,7 +174,7 @@ class RankProcess:
         """The end of its code is news only if that failed."""
         if isinstance(report, Done):
             self._is_in_service = False
-            self._outlets.drain()
+            self._pipes.drain()
             if report.error:
                 self._publish(Done(serves=True, error=report.error, late=True))
 
@@ -207,7 +207,7 @@ class RankProcess:
                     if self._stuck_at is not None:
                         self._signal(signal.SIGINT)
                     self._publish(report)
-                    if self._is_due_to_serve and not self._duty.starts_first:
+                    if self._is_due_to_serve and not self._role.starts_first:
                         self._begin_service()
                     continue
                 if isinstance(report, Done):
@@ -217,7 +217,7 @@ class RankProcess:
                     self._awaited.discard(report.to)
                 self._takes_signals = self._asked_for_stack = False
                 self._stuck_at = self._stuck_at if self.busy else None
-                self._outlets.drain()
+                self._pipes.drain()
                 self._publish(report)
         except WireError:
             self.kill()  # the cell's code wrote to our socket, so nothing more from it can be trusted

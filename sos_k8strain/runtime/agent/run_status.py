@@ -9,7 +9,7 @@ from ..protocol.run_status import Folders, RunStatus
 from .samples import SampleLog
 
 
-class Ledger:
+class StatusTracker:
     def __init__(self) -> None:
         self.run: str | None = None
         self.since = 0  # the last event before the latest cell

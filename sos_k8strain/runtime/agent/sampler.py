@@ -11,7 +11,7 @@ from typing import Any
 
 from ..protocol.commands import Start, UsageScope
 from ..protocol.events import Usage
-from ..system.background import Errands
+from ..system.background import BackgroundTasks
 from ..system.gpus import Gpus
 from ..system.polling import Turn
 from .meter import Meter
@@ -25,7 +25,7 @@ _READING_SECONDS = 0.1  # after which the result is first looked for
 class Sampler:
     def __init__(self, publish: Callable[[Usage], None]) -> None:
         self._publish = publish
-        self._errands = Errands()
+        self._tasks = BackgroundTasks()
         self._gpus = Gpus()
         self._run = ""
         self._ranks: list[int] = []
@@ -51,7 +51,7 @@ class Sampler:
             self._meter = None
         while self._results:
             self._take(*self._results.popleft())
-            turn.wake_by(0)  # for the gate to send it
+            turn.wake_by(0)  # for the control server to send it
         if self._meter is None or self._is_reading:
             return
         if (now := time.monotonic()) < self._due:
@@ -62,7 +62,7 @@ class Sampler:
         facts = {"at": round(now - self._began, 2), "running": running}
         self._due = now + min(now - self._began, _SECONDS)
         with contextlib.suppress(RuntimeError):  # the pod may have no more threads
-            self._errands.add(functools.partial(self._read, self._meter, pids, facts))
+            self._tasks.add(functools.partial(self._read, self._meter, pids, facts))
             self._is_reading = True
         turn.wake_by(now + _READING_SECONDS)
 

@@ -1,4 +1,4 @@
-"""Gives each rank its process: a fork of the template where that is the same as a new interpreter, else a new one."""
+"""Gives each rank its process: a fork where that is the same as a new interpreter, else a new interpreter."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from ..protocol.rank_context import VARIABLE
 from ..system.polling import Turn
 from ..system.subreaper import adopt_orphans
 from ..system.trees import is_site, mark
-from .forkserver_handle import Template
+from .forkserver_handle import ForkServer
 from .rank_process import RankProcess
 
-_CALM_SECONDS = 0.05  # after a cell, for its result to reach the notebook before we use the cores
+_PREPARE_DELAY_SECONDS = 0.05  # after a cell, for its result to reach the notebook before we use the cores
 _is_site = functools.cache(is_site)
 
 
-class Nursery:
+class Spawner:
     def __init__(self, boot: str) -> None:
         self.origin = ""  # how the current run's ranks were made, for the user
         self._boot = boot
-        self._template: Template | None = None
+        self._fork_server: ForkServer | None = None
         self._key: object = None
         self._plan: PreloadPlan | None = None
         self._environ: dict[str, str] = {}  # what all ranks of all such runs have in common
@@ -37,7 +37,7 @@ class Nursery:
         self._late_reads: set[str] = set()
         self._no_late = False
         self._failed: tuple[object, str] | None = None
-        self._calm_at: float | None = None
+        self._prepare_at: float | None = None
 
     @property
     def watched_modules(self) -> Sequence[str]:
@@ -54,123 +54,125 @@ class Nursery:
         self._plan = plan if adopt_orphans() else None  # or nobody would hear of a fork's exit
         if self._plan is None:
             self._discard()
-            self._start_anew("this system cannot fork them safely" if plan else "%preload=false")
+            self._start_interpreters("this system cannot fork them safely" if plan else "%preload=false")
             return
         first, *others = (rank.environ for rank in ranks)
         differing = (name for other in others for name in {*first, *other} if first.get(name) != other.get(name))
         self._varying = {VARIABLE, *self._plan.per_run, *differing}
         self._environ = {name: value for name, value in first.items() if name not in self._varying}
-        if self._template and self._template.has_changed_files():
+        if self._fork_server and self._fork_server.has_changed_files():
             self._discard()
         if refusal := self._plan.refusal or self._clash(_packages(self._plan.statements), self._plan):
-            self._start_anew(refusal)
+            self._start_interpreters(refusal)
         else:
-            self._fit_template(self._plan)
+            self._fit_fork_server(self._plan)
             self._serve(self._plan)
 
-    def learn(self, modules: Sequence[str], *, misled: bool) -> None:
-        """`misled`: a rank set a variable that a late module had read already."""
+    def learn(self, modules: Sequence[str], *, set_stale_variable: bool) -> None:
+        """`set_stale_variable`: a rank set a variable that a late module had read already."""
         self._learned.update(dict.fromkeys(modules))
-        self._no_late |= misled
+        self._no_late |= set_stale_variable
 
     def watch(self, turn: Turn, *, busy: bool) -> None:
-        self._waiting = [rank for rank in self._waiting if rank.is_unborn]
+        self._waiting = [rank for rank in self._waiting if rank.awaits_process]
         if self._plan and self._waiting:
             self._serve(self._plan)
         if busy or self._waiting:
-            self._calm_at = time.monotonic() + _CALM_SECONDS
-        elif self._plan and self._calm_at is not None:
-            self._prepare_next_run(self._plan, turn, self._calm_at)
-        if self._template:
-            self._template.pause(busy and not self._waiting)
-            self._template.watch(turn)
+            self._prepare_at = time.monotonic() + _PREPARE_DELAY_SECONDS
+        elif self._plan and self._prepare_at is not None:
+            self._prepare_next_run(self._plan, turn, self._prepare_at)
+        if self._fork_server:
+            self._fork_server.pause(busy and not self._waiting)
+            self._fork_server.watch(turn)
 
     def close(self) -> None:
         self._plan = None
         self._discard()
 
     def _serve(self, plan: PreloadPlan) -> None:
-        template = self._template
-        if template and template.problem:
-            self._give_up(template, plan)
-            self._fit_template(plan)
-            template = self._template
-        if template is None:
-            self._start_anew(self._failed[1] if self._failed else "")
-        elif template.is_ready and template.late and template.late_reads & {*plan.mentioned, *self._varying}:
-            self._fit_template(plan)  # only now is it known what they read
-        elif template.is_ready and (doubt := self._doubt(template, plan)):
-            if template.late and not self._no_late and not self._clash(template.early_names, plan):
+        fork_server = self._fork_server
+        if fork_server and fork_server.problem:
+            self._give_up(fork_server, plan)
+            self._fit_fork_server(plan)
+            fork_server = self._fork_server
+        if fork_server is None:
+            self._start_interpreters(self._failed[1] if self._failed else "")
+        elif fork_server.is_ready and fork_server.late and fork_server.late_reads & {*plan.mentioned, *self._varying}:
+            self._fit_fork_server(plan)  # only now is it known what they read
+        elif fork_server.is_ready and (fork_problem := self._fork_problem(fork_server, plan)):
+            if fork_server.late and not self._no_late and not self._clash(fork_server.early_names, plan):
                 self._no_late = True
-                self._fit_template(plan)
+                self._fit_fork_server(plan)
             else:
-                self._start_anew(doubt)
-        elif template.is_ready:
+                self._start_interpreters(fork_problem)
+        elif fork_server.is_ready:
             packages = _packages(plan.statements)
-            self.origin = f"forked, with {', '.join([*packages, *template.late]) or 'nothing'} preloaded"
+            self.origin = f"forked, with {', '.join([*packages, *fork_server.late]) or 'nothing'} preloaded"
             for rank in list(self._waiting):
                 own = {name: value for name, value in rank.environ.items() if name in self._varying}
-                if pid := template.make_rank(rank.ends, own):
+                if pid := fork_server.make_rank(rank.child_fds, own):
                     rank.adopt(pid)
                     self._waiting.remove(rank)
-            template.keep_spares(len(self._waiting))
+            fork_server.keep_spares(len(self._waiting))
 
-    def _start_anew(self, reason: str) -> None:
+    def _start_interpreters(self, reason: str) -> None:
         self.origin = f"new interpreters, because {reason}"
         while self._waiting:
-            self._waiting.pop(0).start_anew()
+            self._waiting.pop(0).start_new_interpreter()
 
-    def _prepare_next_run(self, plan: PreloadPlan, turn: Turn, calm_at: float) -> None:
-        if time.monotonic() < calm_at:
-            turn.wake_by(calm_at)
+    def _prepare_next_run(self, plan: PreloadPlan, turn: Turn, prepare_at: float) -> None:
+        if time.monotonic() < prepare_at:
+            turn.wake_by(prepare_at)
             return
-        if self._template and self._template.problem:
-            self._give_up(self._template, plan)
-        self._fit_template(plan)
-        if (template := self._template) is None:
-            self._calm_at = None
-        elif template.is_ready:
-            template.keep_spares(self._count)
-            self._calm_at = None
+        if self._fork_server and self._fork_server.problem:
+            self._give_up(self._fork_server, plan)
+        self._fit_fork_server(plan)
+        if (fork_server := self._fork_server) is None:
+            self._prepare_at = None
+        elif fork_server.is_ready:
+            fork_server.keep_spares(self._count)
+            self._prepare_at = None
 
-    def _fit_template(self, plan: PreloadPlan) -> None:
-        """Leaves a template that has been given the plan's statements and no others, unless such a one has failed."""
+    def _fit_fork_server(self, plan: PreloadPlan) -> None:
+        """Leaves a fork server with exactly the plan's statements, unless such a one has failed."""
         # Installing or removing a package changes the time of the folder that holds it.
         watched = (*filter(_is_site, (*sys.path, *self._import_folders)), *plan.files)
         marks = [mark(os.path.join(self._cwd, os.path.expanduser(path))) for path in watched]
         key = (self._environ, self._cwd, marks)
-        if template := self._template:
-            self._late_reads |= template.late_reads
-            kept = template.binding_statements
-            is_too_much = not kept <= _implied(plan.statements) or not set(template.late) <= set(self._late(plan))
-            if key != self._key or is_too_much or _settings(template.statements) != _settings(plan.statements):
+        if fork_server := self._fork_server:
+            self._late_reads |= fork_server.late_reads
+            kept = fork_server.binding_statements
+            is_too_much = not kept <= _implied(plan.statements) or not set(fork_server.late) <= set(self._late(plan))
+            if key != self._key or is_too_much or _settings(fork_server.statements) != _settings(plan.statements):
                 self._discard()
         self._key = key
-        if self._template is None and (self._failed is None or self._failed[0] != (key, plan.statements)):
-            self._template = Template(self._boot, self._environ, self._cwd)
-        if self._template and (new := [each for each in plan.statements if each not in self._template.statements]):
-            self._template.load(new)
-        if self._template and (late := [name for name in self._late(plan) if name not in self._template.late]):
-            self._template.load((), late)
+        if self._fork_server is None and (self._failed is None or self._failed[0] != (key, plan.statements)):
+            self._fork_server = ForkServer(self._boot, self._environ, self._cwd)
+        if self._fork_server and (
+            new := [each for each in plan.statements if each not in self._fork_server.statements]
+        ):
+            self._fork_server.load(new)
+        if self._fork_server and (late := [name for name in self._late(plan) if name not in self._fork_server.late]):
+            self._fork_server.load((), late)
 
     def _late(self, plan: PreloadPlan) -> list[str]:
         if self._no_late or self._late_reads & {*plan.mentioned, *self._varying}:
             return []
         return [name for name in plan.late if name in self._learned]
 
-    def _give_up(self, template: Template, plan: PreloadPlan) -> None:
-        if template.has_served:
+    def _give_up(self, fork_server: ForkServer, plan: PreloadPlan) -> None:
+        if fork_server.has_served:
             pass  # something killed it, and a new one may well work
-        elif template.failed_late:
+        elif fork_server.failed_late:
             self._no_late = True
         else:
-            self._failed = ((self._key, plan.statements), template.problem or "")
+            self._failed = ((self._key, plan.statements), fork_server.problem or "")
         self._discard()
 
-    def _doubt(self, template: Template, plan: PreloadPlan) -> str | None:
-        if read := sorted(template.reads & self._varying):
+    def _fork_problem(self, fork_server: ForkServer, plan: PreloadPlan) -> str | None:
+        if read := sorted(fork_server.reads & self._varying):
             return f"an import reads {read[0]}, which differs between ranks or runs"
-        return self._clash(template.names, plan)
+        return self._clash(fork_server.names, plan)
 
     def _clash(self, modules: Sequence[str], plan: PreloadPlan) -> str | None:
         names = set(modules)
@@ -187,9 +189,9 @@ class Nursery:
         return None
 
     def _discard(self) -> None:
-        if self._template:
-            self._template.close()
-        self._template = None
+        if self._fork_server:
+            self._fork_server.close()
+        self._fork_server = None
 
 
 def _packages(statements: Sequence[str]) -> list[str]:

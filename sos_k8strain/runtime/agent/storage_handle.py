@@ -1,4 +1,4 @@
-"""The porter's process, as the agent holds it. It starts with the first command about data."""
+"""The storage worker's process, as the agent holds it. It starts with the first command about data."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from ..system.launching import kill_group_on_close
 from ..system.polling import Peer, Turn
 
 
-class PorterHandle:
+class StorageHandle:
     def __init__(self, boot: str, publish: Callable[[Reply], None]) -> None:
         self._boot = boot
         self._publish = publish
         self._control: Peer | None = None
         self._awaited: set[int] = set()
         self._pid = 0
-        self._lifeline = -1
+        self._parent_pipe = -1
 
     def send(self, command: StorageCommand[StorageAnswer]) -> None:
         try:
@@ -53,19 +53,19 @@ class PorterHandle:
 
     def _start(self) -> Peer:
         ours, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
+        parent_pipe, self._parent_pipe = os.pipe()
         try:
             process = subprocess.Popen(
                 [sys.executable, self._boot, "storage", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), lifeline),
+                pass_fds=(theirs.fileno(), parent_pipe),
                 start_new_session=True,
             )
             process.returncode, self._pid = 0, process.pid  # the agent reaps all of its children itself
-            kill_group_on_close(lifeline, process.pid)
+            kill_group_on_close(parent_pipe, process.pid)
         finally:
             theirs.close()
-            os.close(lifeline)
+            os.close(parent_pipe)
         return Peer(ours)
 
     def _read(self) -> None:
@@ -76,7 +76,7 @@ class PorterHandle:
             self._publish(reply)
         if self._control.closed:
             self._control = None
-            os.close(self._lifeline)
+            os.close(self._parent_pipe)
             while self._awaited:
                 problem = "the process that copies data was ended, perhaps for lack of memory"
                 self._publish(Reply.of(StorageAnswer(problem=problem), self._awaited.pop()))

@@ -41,7 +41,7 @@ def checked_column(values: Any) -> Any:
 def write_labels(writer: Writer, index: Any, code_count: int) -> Any:
     """For levels and categories. pandas may spell out a range there, so one that outnumbers its codes goes in full."""
     if isinstance(index, pd.RangeIndex) and len(index) > code_count:
-        writer.check_room(8 * len(index))
+        writer.check_space(8 * len(index))
         index = pd.Index(np.arange(index.start, index.stop, index.step), name=index.name)
     return writer.tree(index)
 
@@ -69,9 +69,9 @@ def write(writer: Writer, value: Any) -> Any:
         return writer.node("column.intervals", writer.tree(value.left), writer.tree(value.right), value.closed)
     if isinstance(value.dtype, pd.StringDtype):
         in_arrow = value.dtype.storage != "python"
-        writer.check_room(2 * len(value))
+        writer.check_space(2 * len(value))
         if in_arrow:  # making Python's strings copies the text; `nbytes` has eight bytes an item besides
-            writer.check_room(value.nbytes - 9 * len(value))
+            writer.check_space(value.nbytes - 9 * len(value))
         texts = writer.items(value.to_numpy(dtype=object, na_value=None).tolist())
         return writer.node("column.strings", texts, in_arrow, value.dtype.na_value is pd.NA)
     if kind is pd.arrays.PeriodArray or isinstance(value.dtype, pd.DatetimeTZDtype):

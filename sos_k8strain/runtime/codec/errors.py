@@ -1,4 +1,4 @@
-"""Why a value cannot travel, and what to do about it."""
+"""Why a value cannot be sent, and what to do about it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ PIP_NAMES = {
 
 
 class CodecError(Exception):
-    """Its text completes the sentence "x cannot travel: ..."."""
+    """Its text completes the sentence "x cannot be sent: ..."."""
 
 
 class MissingLibrary(CodecError):

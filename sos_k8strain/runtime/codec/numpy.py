@@ -65,14 +65,14 @@ def _long_double_bits(dtype: Any) -> int | None:
 def _write_array(writer: Writer, array: Any) -> Any:
     dtype, shape = array.dtype, array.shape
     if dtype.kind == "T":
-        writer.check_room(2 * array.size)
+        writer.check_space(2 * array.size)
         options = {"coerce": dtype.coerce, **({"na_object": dtype.na_object} if hasattr(dtype, "na_object") else {})}
         items = list(map(writer.tree, array.flat))  # one by one, as `nbytes` does not count the text
         return writer.node("numpy.strings", shape, items, writer.tree(options))
     if not has_form(dtype):
         return writer.foreign(array, f"an array of the unusual dtype {dtype.name}", "Convert it with .astype()")
     if dtype.kind == "O":
-        writer.check_room(2 * array.size)
+        writer.check_space(2 * array.size)
         return writer.node("numpy.objects", shape, writer.items(array.ravel().tolist()))
     if dtype.hasobject:
         fields = writer.items([array[name] for name in dtype.names])

@@ -20,7 +20,7 @@ def write(writer: Writer, value: Any) -> Any:
     if kind is pd.DataFrame:
         return _write_frame(writer, value)
     if kind is pd.Series:
-        writer.check_room(len(value))
+        writer.check_space(len(value))
         parts = (values_of(value), value.index, value.name, value.attrs, value.flags.allows_duplicate_labels)
         return writer.node("pandas.Series", *map(writer.tree, parts))
     if kind is pd.RangeIndex:
@@ -43,14 +43,14 @@ def _bounds(index: Any) -> tuple[int, int, int]:
 
 def _write_frame(writer: Writer, frame: Any) -> Any:
     rows, width = frame.shape
-    writer.check_room(rows * width)
+    writer.check_space(rows * width)
     dtypes = frame.dtypes.tolist()
     if len(set(dtypes)) == 1 and isinstance(dtype := dtypes[0], np.dtype) and dtype.kind in "biufc":
         # As one matrix, since taking thousands of columns one by one is slow.
-        writer.check_room(rows * width * dtype.itemsize)
+        writer.check_space(rows * width * dtype.itemsize)
         body = writer.tree(frame.to_numpy())
     else:
-        writer.check_room(sum(_least_size(dtype, rows) for dtype in dtypes))
+        writer.check_space(sum(_least_size(dtype, rows) for dtype in dtypes))
         body = [writer.tree(values_of(frame.iloc[:, position])) for position in range(width)]
     parts = (frame.index, frame.columns, frame.attrs, frame.flags.allows_duplicate_labels)
     return writer.node("pandas.DataFrame", body, *map(writer.tree, parts))

@@ -43,7 +43,7 @@ class _Pickling:
         return self._output.getvalue()
 
     def write(self, chunk: Any) -> None:
-        self._writer.check_room(self._output.tell() + memoryview(chunk).nbytes)
+        self._writer.check_space(self._output.tell() + memoryview(chunk).nbytes)
         self._output.write(chunk.raw() if isinstance(chunk, pickle.PickleBuffer) else chunk)
 
     def _visit(self, value: Any) -> int | None:
@@ -51,7 +51,7 @@ class _Pickling:
         if kind in (int, float, tuple, list, dict):
             return None
         if kind is str:
-            self._writer.check_room(len(value))
+            self._writer.check_space(len(value))
         elif kind is FunctionType:
             self.has_main_functions |= value.__module__ == "__main__"
         elif issubclass(kind, type):
@@ -107,7 +107,7 @@ def write(writer: Writer, value: Any) -> Any:
         except Exception as error:
             if not by_name:
                 raise _unpicklable(value, reason(error), _OTHER_WAY.capitalize()) from None
-    if by_value and len(by_name) + len(by_value) > writer.room:
+    if by_value and len(by_name) + len(by_value) > writer.space_left:
         by_name = b""  # it is only a fallback
     return writer.node(
         "pickle.object",

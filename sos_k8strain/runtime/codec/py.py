@@ -23,11 +23,11 @@ def write(writer: Writer, value: Any) -> Any:
     if kind is tuple:
         return writer.node("py.tuple", writer.items(value))
     if kind in (set, frozenset):
-        writer.check_room(2 * len(value))
+        writer.check_space(2 * len(value))
         can_sort = set(map(type, value)) in ({str}, {int}, {bytes})  # so that equal sets give equal bytes
         return writer.node(f"py.{kind.__name__}", writer.items(sorted(value) if can_sort else value))
     if kind is str:
-        writer.check_room(len(value))
+        writer.check_space(len(value))
         text = value.encode(errors="surrogatepass")
         return writer.node("py.str", writer.blob(len(text), lambda: text))
     if kind in (bytes, bytearray):
@@ -44,7 +44,7 @@ def write(writer: Writer, value: Any) -> Any:
 
 
 def write_dict(writer: Writer, mapping: Mapping[Any, Any]) -> Any:
-    writer.check_room(4 * len(mapping))
+    writer.check_space(4 * len(mapping))
     return writer.node("py.dict", writer.items(mapping.keys()), writer.items(mapping.values()))
 
 

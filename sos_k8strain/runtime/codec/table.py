@@ -24,13 +24,13 @@ def write(writer: Writer, table: Table) -> Any:
 
 
 def _write_column(writer: Writer, cells: Sequence[Any]) -> Any:
-    writer.check_room(2 * len(cells))
+    writer.check_space(2 * len(cells))
     kinds = set(map(type, cells))
     if not kinds <= _CELLS:
         raise CodecError("a column holds more than numbers, strings and None. Convert its cells to those")
     if not kinds <= {int, float, NoneType}:
         return writer.node("table.cells", writer.items(cells), False)
-    writer.check_room(8 * len(cells))
+    writer.check_space(8 * len(cells))
     filled = [math.nan if cell is None else cell for cell in cells] if NoneType in kinds else cells
     try:
         numbers = array.array("q" if kinds == {int} else "d", filled)

@@ -41,7 +41,7 @@ def pack(value: object, *, pickles: bool, limit: int = VALUE_LIMIT, from_devices
 
 
 def pack_or_write(value: object, file: str, *, pickles: bool, inline_limit: int = 0) -> EncodedValue:
-    """A value beyond the limit goes to the file straight from its own memory, and the parcel has no `data`."""
+    """A value beyond the limit goes to the file straight from its own memory, and the result has no `data`."""
     paths: set[str] = set()
     parts = encode_parts(value, paths=paths, pickles=pickles)
     if sum(memoryview(part).nbytes for part in parts) <= inline_limit:
@@ -63,10 +63,10 @@ def _absolute(paths: set[str]) -> dict[str, str]:
     return {path: os.path.abspath(os.path.expanduser(path)) for path in paths}
 
 
-def bind(namespace: dict[str, Any], name: str, parcel: EncodedValue) -> None:
+def bind(namespace: dict[str, Any], name: str, encoded: EncodedValue) -> None:
     """`by_rank.loss` becomes an attribute of `by_rank`, so that it is spelled as it was asked for."""
     unbind(namespace, name)
-    value = decode(parcel.data, parcel.paths, pickles=parcel.pickles)
+    value = decode(encoded.data, encoded.paths, pickles=encoded.pickles)
     owner, _, attribute = name.rpartition(".")
     if owner and type(namespace.get(owner)) is not types.SimpleNamespace:
         namespace[owner] = types.SimpleNamespace()

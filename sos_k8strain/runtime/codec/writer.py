@@ -30,7 +30,7 @@ class TooDeep(CodecError):
 class Writer:
     def __init__(self, limit: int, paths: set[str] | None, pickles: bool, from_devices: bool) -> None:
         self.from_devices = from_devices
-        self.room = limit  # never less than what is really left; `finish` has the last word
+        self.space_left = limit  # never less than what is really left; `finish` has the last word
         self._limit = limit
         self._paths = paths
         self._pickles = pickles
@@ -70,7 +70,7 @@ class Writer:
         if len(values) >= _LONG_LIST:
             kinds = set(map(type, values))
             if kinds == {float}:
-                self.room += 2 * len(values)  # a blob has no commas
+                self.space_left += 2 * len(values)  # a blob has no commas
                 return self.node("py.floats", self.blob(8 * len(values), lambda: array.array("d", values)))
             if kinds == {int} and min(values) in _JSON_INTS and max(values) in _JSON_INTS:
                 return list(values)
@@ -101,13 +101,13 @@ class Writer:
     def refusal(self, what: str, advice: str) -> CodecError:
         return CodecError(f"it {'holds' if self._depth > 1 else 'is'} {what}. {advice}")
 
-    def check_room(self, size: int) -> None:
-        if size > self.room:
+    def check_space(self, size: int) -> None:
+        if size > self.space_left:
             raise too_large(self._limit)
 
     def spend(self, size: int) -> None:
-        self.room -= size
-        if self.room < 0:
+        self.space_left -= size
+        if self.space_left < 0:
             raise too_large(self._limit)
 
     def finish(self, tree: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The template: a process that imports what a run will, does nothing else, and is forked to make its ranks."""
+"""The fork server: a process that imports what a run will, does nothing else, and is forked to make its ranks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..protocol.children import BecomeRank, Fork, Forked, ForkServerCommand, Pre
 from ..protocol.messages import Parser
 from ..protocol.wire import FrameReader
 from ..rank import main as rank
-from ..system.launching import Ends, kill_group_on_close
+from ..system.launching import ChildFds, kill_group_on_close
 from .preloading import Preloader
 
 _COMMANDS: Parser[ForkServerCommand] = Parser(Preload, Fork, BecomeRank)
@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> None:
                 control.sendall(preloader.run(command.statements).pack())
             elif _fork_for_the_agent():
                 control.close()
-                os.close(int(arguments[1]))  # the template's lifeline
+                os.close(int(arguments[1]))  # the fork server's parent pipe
                 _wait_as_a_spare(socket.socket(fileno=fds[0]), preloader.unset_variables())
             else:
                 os.close(fds[0])
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> None:
 def _commands(control: socket.socket) -> Iterator[tuple[ForkServerCommand, list[int]]]:
     reader = FrameReader()
     held: list[int] = []
-    while (received := socket.recv_fds(control, 1 << 16, len(Ends._fields)))[0]:
+    while (received := socket.recv_fds(control, 1 << 16, len(ChildFds._fields)))[0]:
         reader.feed(received[0])
         held += received[1]
         for command in filter(None, map(_COMMANDS.parse, iter(reader.pop, None))):
@@ -83,20 +83,20 @@ def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
     if not isinstance(command, BecomeRank):
         os._exit(0)
     line.close()
-    ends = Ends(*fds)
-    kill_group_on_close(ends.lifeline, os.getpid())
-    for source, target in ((ends.stdout, 1), (ends.stderr, 2)):
+    child_fds = ChildFds(*fds)
+    kill_group_on_close(child_fds.parent_pipe, os.getpid())
+    for source, target in ((child_fds.stdout, 1), (child_fds.stderr, 2)):
         os.dup2(source, target)
         os.close(source)
     os.environ.update(command.environ)
     stale: set[str] = set()
     if command.reads:
         _warn_of_changes(set(command.reads) - set_again, command.late, stale)
-    rank.serve(socket.socket(fileno=ends.control), stale)
+    rank.serve(socket.socket(fileno=child_fds.control), stale)
 
 
 def _reseed() -> None:
-    """`random` does this for itself at a fork. These keep the template's state."""
+    """`random` does this for itself at a fork. These keep the fork server's state."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):

@@ -1,4 +1,4 @@
-"""Runs imports in the template, and finds out whether a fork of it would still be like a new interpreter."""
+"""Runs imports in the fork server, and finds out whether a fork of it would still be like a new interpreter."""
 
 from __future__ import annotations
 
@@ -50,9 +50,9 @@ class Preloader:
                 except Exception:  # the rank meets it again, and shows it
                     problem = f"`{statement}` failed" if len(sys.modules) > before else problem
                 if len(sys.modules) > before or statement.startswith("os."):
-                    effective.append(self._essence(statement))
+                    effective.append(self._canonical(statement))
         flush_output()
-        # What the imports made is the template's to clean up, and its other forks still use it.
+        # What the imports made is the fork server's to clean up, and its other forks still use it.
         for finalizer in list(getattr(weakref.finalize, "_registry", ())):
             finalizer.atexit = False
         loaded = self._loaded()
@@ -73,8 +73,8 @@ class Preloader:
                 os.environb[os.fsencode(name)] = value
         return set(self._set_variables)
 
-    def _essence(self, statement: str) -> str:
-        """Which function is taken from a module makes no difference to the template."""
+    def _canonical(self, statement: str) -> str:
+        """Which function is taken from a module makes no difference to the fork server."""
         words = statement.split()
         is_of_a_member = words[0] == "from" and not isinstance(self._namespace.get(words[3]), types.ModuleType)
         return f"import {words[1]}" if is_of_a_member else statement

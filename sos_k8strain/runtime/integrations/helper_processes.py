@@ -18,11 +18,11 @@ _LAST_WORDS_BYTES = 2000
 
 def remove_afterwards(patterns: Sequence[str]) -> None:
     """When the rank ends, also if it is killed. The patterns hold no spaces."""
-    lifeline, _ = os.pipe()
+    parent_pipe, _ = os.pipe()
     quiet = subprocess.DEVNULL
     command = ["/bin/sh", "-c", "read _; rm -f $*", "sh", *patterns]
-    subprocess.Popen(command, stdin=lifeline, stdout=quiet, stderr=quiet, start_new_session=True).returncode = 0
-    os.close(lifeline)
+    subprocess.Popen(command, stdin=parent_pipe, stdout=quiet, stderr=quiet, start_new_session=True).returncode = 0
+    os.close(parent_pipe)
     atexit.register(_remove, patterns)  # an agent that is leaving may kill that shell first
 
 
@@ -32,21 +32,21 @@ def _remove(patterns: Sequence[str]) -> None:
             os.unlink(path)
 
 
-class Companion:
+class HelperProcess:
     def __init__(self, name: str, command: Sequence[str], environ: Mapping[str, str] | None = None) -> None:
         self._name = name
-        self._log = os.path.join(seat().scratch, f"companion-{os.urandom(4).hex()}.log")
-        lifeline, _ = os.pipe()  # the other end stays open, whatever becomes of this object
+        self._log = os.path.join(seat().scratch, f"helper-{os.urandom(4).hex()}.log")
+        parent_pipe, _ = os.pipe()  # the other end stays open, whatever becomes of this object
         with open(self._log, "wb") as log:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _WITH_WATCHDOG, "sh", *command],
                 env={**os.environ, **(environ or {})},
-                stdin=lifeline,
+                stdin=parent_pipe,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        os.close(lifeline)
+        os.close(parent_pipe)
 
     def failure(self, *, wait: bool = False) -> str | None:
         """What ended it, with its last words; None if it runs or ended well."""

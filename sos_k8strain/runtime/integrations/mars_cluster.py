@@ -13,7 +13,7 @@ from typing import Any
 from ..peers import waiting
 from ..rank.reporting import seat
 from ..rank.serving import ready
-from .helper_processes import Companion, remove_afterwards
+from .helper_processes import HelperProcess, remove_afterwards
 
 PLAN_VARIABLE = "_K8STRAIN_MARS"
 _ANSWER_SECONDS = 10.0
@@ -73,9 +73,9 @@ def _keep_socket_paths_short() -> None:
 
 
 @functools.cache  # an interrupted wait is taken up again by the next cell
-def _supervisor() -> Companion:
+def _supervisor() -> HelperProcess:
     options = ["-e", _plan()["supervisor"], "-w", os.environ["MASTER_PORT"], "--n-process", "0", *_logging()]
-    return Companion("Mars's supervisor", [sys.executable, "-m", "xorbits.supervisor", *options])
+    return HelperProcess("Mars's supervisor", [sys.executable, "-m", "xorbits.supervisor", *options])
 
 
 def _logging() -> list[str]:

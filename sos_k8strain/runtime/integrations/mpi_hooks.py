@@ -20,33 +20,33 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from ..peers.rendezvous import FAILURE, Noticeboard
+from ..peers.rendezvous import FAILURE, RendezvousStore
 from ..rank import serving
 from ..rank.import_hooks import after_import, before_import
 from ..rank.reporting import seat
 from ..system.trees import write_text
 from . import mpi_relay
-from .helper_processes import Companion, remove_afterwards
+from .helper_processes import HelperProcess, remove_afterwards
 
 _RELAY = (sys.executable, "-S", str(Path(__file__).parents[1] / "boot.py"), "mpi_relay")
-_REMEDY = "Add %packages=mpi4py mpich to the header, or name an image that has MPICH or Open MPI with %image=."
+_ADVICE = "Add %packages=mpi4py mpich to the header, or name an image that has MPICH or Open MPI with %image=."
 _VERSION_SECONDS = 60.0
 
 
 def install() -> None:
     if seat().rank == 0:
-        Companion("the noticeboard", [*_RELAY, "board"])
+        HelperProcess("the rendezvous store", [*_RELAY, "store"])
     before_import("mpi4py.MPI", _join)
     after_import("mpi4py.MPI", _settle)
 
 
 def _join() -> None:
-    board, launcher = mpi_relay.noticeboard(), _find_launcher()
+    store, launcher = mpi_relay.rendezvous_store(), _find_launcher()
     # pip puts the library beside the launcher, where mpi4py looks only if that is Python's own folder.
     for library in sorted(glob.glob(glob.escape(str(Path(launcher).parents[1])) + "/lib/libmpi.so.*"))[:1]:
         os.environ.setdefault("MPI4PY_LIBMPI", library)
     _start_this_host(launcher)
-    variables = board.read(f"rank {seat().rank}", "every pod's first rank to import mpi4py.MPI")
+    variables = store.read(f"rank {seat().rank}", "every pod's first rank to import mpi4py.MPI")
     if "PMI_PORT" in variables:  # the host's name need not resolve
         variables["PMI_PORT"] = "127.0.0.1:" + variables["PMI_PORT"].rpartition(":")[2]
     os.environ.update(variables)
@@ -67,7 +67,7 @@ def _settle(mpi: Any) -> None:
 def _tend(mpi: Any) -> None:
     """Does what MPI_Finalize would, which waits for every rank and so is never called."""
     # What a rank sent in its cell's last line may leave only during a later call.
-    serving.chores.append(lambda: mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Iprobe())
+    serving.idle_tasks.append(lambda: mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Iprobe())
     with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
         if paths := set(re.findall(r"/dev/shm/(?:mpich|sm_segment|vader_segment)\S+$", maps.read(), re.MULTILINE)):
             remove_afterwards(sorted(paths))
@@ -79,27 +79,27 @@ def _find_launcher() -> str:
     folders = [os.path.dirname(seat().pip), *beside, os.environ.get("PATH", os.defpath)]
     if launcher := shutil.which("mpiexec", path=os.pathsep.join(folders)):
         return launcher
-    raise RuntimeError(f"mpi4py is there, but no MPI: mpiexec cannot be found. {_REMEDY}")
+    raise RuntimeError(f"mpi4py is there, but no MPI: mpiexec cannot be found. {_ADVICE}")
 
 
 @functools.cache  # an interrupted import may be tried again
 def _start_this_host(launcher: str) -> None:
-    board, hosts = mpi_relay.noticeboard(), mpi_relay.hosts()
+    store, hosts = mpi_relay.rendezvous_store(), mpi_relay.hosts()
     host_led_by = dict(zip(itertools.accumulate([0, *hosts.values()]), hosts))
     if seat().rank == 0:
-        companion = _launch(launcher, hosts)
+        helper = _launch(launcher, hosts)
     elif host := host_led_by.get(seat().rank):
-        command = board.read(f"daemon {host}", "rank 0 to import mpi4py.MPI")
+        command = store.read(f"daemon {host}", "rank 0 to import mpi4py.MPI")
         path = os.pathsep.join([os.path.dirname(launcher), os.environ.get("PATH", os.defpath)])
-        companion = Companion(
+        helper = HelperProcess(
             f"MPI's daemon on {host}", ["/bin/sh", "-c", command], {"PATH": path, "TMPDIR": seat().scratch}
         )
     else:
         return
-    threading.Thread(target=_post_failure, args=(companion, board), name="k8strain-mpi", daemon=True).start()
+    threading.Thread(target=_post_failure, args=(helper, store), name="k8strain-mpi", daemon=True).start()
 
 
-def _launch(launcher: str, hosts: dict[str, int]) -> Companion:
+def _launch(launcher: str, hosts: dict[str, int]) -> HelperProcess:
     shell = os.path.join(seat().scratch, "remote-shell")
     write_text(shell, f'#!/bin/sh\nexec {shlex.join(_RELAY)} shell "$@"\n', 0o755)
     slots = ",".join(f"{address}:{count}" for address, count in hosts.items())
@@ -115,11 +115,11 @@ def _launch(launcher: str, hosts: dict[str, int]) -> Companion:
             environ |= {f"{prefix}_agent": shell, f"{prefix}_no_tree_spawn": "1"}
             environ[f"{prefix}_num_concurrent"] = str(len(hosts))  # attached sessions beyond this many are refused
     else:
-        raise RuntimeError(f"{launcher} is neither MPICH's nor Open MPI's. It says {version[:200]!r}. {_REMEDY}")
+        raise RuntimeError(f"{launcher} is neither MPICH's nor Open MPI's. It says {version[:200]!r}. {_ADVICE}")
     command = [launcher, *options, "-wdir", "/", "-n", str(seat().world_size), *_RELAY, "rank"]
-    return Companion("mpiexec", command, environ)
+    return HelperProcess("mpiexec", command, environ)
 
 
-def _post_failure(companion: Companion, board: Noticeboard) -> None:
-    if failure := companion.failure(wait=True):
-        board.post(FAILURE, f"{failure}\nIf this MPI cannot be mended, use another. {_REMEDY}")
+def _post_failure(helper: HelperProcess, store: RendezvousStore) -> None:
+    if failure := helper.failure(wait=True):
+        store.post(FAILURE, f"{failure}\nIf this MPI cannot be fixed, use another. {_ADVICE}")

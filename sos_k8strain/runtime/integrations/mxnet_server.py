@@ -1,4 +1,4 @@
-"""What MXNet's servers run. Upstream they serve inside `import mxnet`, which a template has done already."""
+"""What MXNet's servers run. Upstream they serve inside `import mxnet`, which a fork server has done already."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-from ..peers.rendezvous import Noticeboard
+from ..peers.rendezvous import RendezvousStore
 from ..rank.import_hooks import after_import
 from ..rank.reporting import seat
 
@@ -18,12 +18,12 @@ class _Trackers:
     def __init__(self) -> None:
         self._address, self._port = os.environ["DMLC_TRACKER_URI"], int(os.environ["DMLC_TRACKER_PORT"])
         self._task = os.environ["DMLC_TASK_ID"]
-        self._board = Noticeboard(self._address, self._port)
+        self._store = RendezvousStore(self._address, self._port)
         self._calls: Counter[str] = Counter()  # by cell, so that ranks agree again after one that failed
         self._serving: list[Any] = []
         self._spent: list[Any] = []
         if seat().rank == 0:
-            self._board.open()
+            self._store.open()
 
     def adjust(self, collective: Any) -> None:
         init, finalize = collective.init, collective.finalize
@@ -38,12 +38,12 @@ class _Trackers:
             self._spent.clear()  # every rank has now left those
 
         @functools.wraps(finalize)
-        def finalize_and_retire() -> None:
+        def finalize_and_stop_tracker() -> None:
             finalize()
             if self._serving:
                 self._spent.append(self._serving.pop())
 
-        collective.init, collective.finalize = init_with_tracker, finalize_and_retire
+        collective.init, collective.finalize = init_with_tracker, finalize_and_stop_tracker
 
     def _is_for_us(self, arguments: dict[str, Any]) -> bool:
         """Code that has a tracker of its own, or federates, is left alone."""
@@ -55,7 +55,7 @@ class _Trackers:
         self._calls[cell] += 1
         name = f"tracker {self._calls[cell]} of {cell}"
         if seat().rank != 0:
-            return int(self._board.read(name, "rank 0 to enter its CommunicatorContext"))
+            return int(self._store.read(name, "rank 0 to enter its CommunicatorContext"))
         module = importlib.import_module("xgboost.tracker")
         if not hasattr(module.RabitTracker, "worker_args"):
             raise RuntimeError("K8sTrain needs XGBoost 2.1 or later. Add %packages=xgboost>=2.1, or change %image=.")
@@ -63,7 +63,7 @@ class _Trackers:
         tracker.start()
         self._serving.append(tracker)
         port = int(tracker.worker_args()["dmlc_tracker_port"])
-        self._board.post(name, port)
+        self._store.post(name, port)
         return port
 
 

@@ -16,10 +16,10 @@ from ..system.polling import Turn
 _COPIES = 3  # a datagram may be lost
 
 
-class Alarm:
+class AbortSignal:
     def __init__(self, key: str = "", own: Sequence[Any] | None = None, every: Sequence[Sequence[Any]] = ()) -> None:
         """Each is an address and a UDP port."""
-        self._word = hmac.digest(key.encode(), b"alarm", "sha256")
+        self._datagram = hmac.digest(key.encode(), b"alarm", "sha256")
         self._others = [tuple(each) for each in every if each != own]
         self._socket: socket.socket | None = None
         if own and self._others:
@@ -28,20 +28,20 @@ class Alarm:
             with contextlib.suppress(OSError):
                 self._socket.bind(tuple(own))
 
-    def watch(self, turn: Turn, on_alarm: Callable[[], None]) -> None:
+    def watch(self, turn: Turn, on_abort: Callable[[], None]) -> None:
         def hear() -> None:
             with contextlib.suppress(OSError):
-                if self._socket and hmac.compare_digest(self._socket.recv(len(self._word) + 1), self._word):
-                    on_alarm()
+                if self._socket and hmac.compare_digest(self._socket.recv(len(self._datagram) + 1), self._datagram):
+                    on_abort()
 
         if self._socket:
             turn.when_ready(self._socket.fileno(), hear)
 
-    def sound(self) -> None:
+    def broadcast(self) -> None:
         for other in self._others * _COPIES:
             with contextlib.suppress(OSError):
                 if self._socket:
-                    self._socket.sendto(self._word, other)
+                    self._socket.sendto(self._datagram, other)
 
     def close(self) -> None:
         if self._socket:

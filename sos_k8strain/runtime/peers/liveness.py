@@ -1,6 +1,6 @@
 """Keeps a server's pod alive for as long as the pods that it serves, when no kernel is there to do so.
 
-Each of those listens on a port, its pulse, and never answers. A connection to it lasts until that pod has done.
+Each of those listens on a port, and never answers. A connection to it lasts until that pod has done.
 """
 
 from __future__ import annotations
@@ -17,16 +17,16 @@ _BACKLOG = 1024  # holds a connection from each other pod
 _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 8}
 
 
-class Vigil:
-    def __init__(self, own: Sequence[Any] | None = None, pulses: Sequence[Sequence[Any]] = ()) -> None:
+class PeerLiveness:
+    def __init__(self, own: Sequence[Any] | None = None, addresses: Sequence[Sequence[Any]] = ()) -> None:
         """Each is an address and a port."""
-        self._others = [tuple(each) for each in pulses if each != own]
+        self._others = [tuple(each) for each in addresses if each != own]
         self._watchers: list[threading.Thread] | None = None
-        self._pulse = listen(own[0], own[1], _BACKLOG) if own and pulses else None
+        self._listener = listen(own[0], own[1], _BACKLOG) if own and addresses else None
 
     def close(self) -> None:
-        if self._pulse:
-            self._pulse.close()
+        if self._listener:
+            self._listener.close()
 
     def is_kept(self) -> bool:
         """Whether another pod still works. This one no longer does, or two servers would keep each other."""

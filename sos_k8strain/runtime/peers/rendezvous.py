@@ -1,4 +1,4 @@
-"""A noticeboard beside the lead rank, through which a run's processes tell each other what is known only once it runs.
+"""A key-value store beside the lead rank, where a run's processes exchange what is known only once it runs.
 
 A notice may be a command, and others can reach the port. So each message is signed with the run's key.
 """
@@ -20,10 +20,10 @@ from .liveness import listen
 FAILURE = "failure"  # the notice that ends every wait for a missing one, with its text
 _LINE_LIMIT = 1 << 20
 _ANSWER_SECONDS = 10.0
-_HOLD_SECONDS = 1.0  # for which the board keeps a reader waiting, before that asks again
+_HOLD_SECONDS = 1.0  # for which the store keeps a reader waiting, before that asks again
 
 
-class Noticeboard:
+class RendezvousStore:
     def __init__(self, address: str, port: int) -> None:
         self._place = (address, port)
         self._seat = Seat.current()

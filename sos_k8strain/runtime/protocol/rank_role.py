@@ -3,7 +3,7 @@
 from typing import NamedTuple, Optional
 
 # After this, ranks begin whether or not the servers are ready: a server's code may be waiting for them.
-START_PATIENCE_SECONDS = 60.0
+SERVER_START_SECONDS = 60.0
 
 
 class RankRole(NamedTuple):

@@ -14,7 +14,7 @@ class StorageAnswer(Answer):
 
     problem: Annotated[Optional[str], Spelled("trouble"), OMIT_DEFAULT] = None
     kind: Optional[ProblemKind] = None  # of the problem
-    # Where that is "room": amounts in bytes, and the datasets that cannot be evicted.
+    # Where that is "space": amounts in bytes, and the datasets that cannot be evicted.
     need: int = 0
     kept: int = 0
     quota: int = 0

@@ -55,7 +55,7 @@ class Rank:
         after_import("multiprocessing.spawn", self._adjust_spawning)
         after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
 
-    def obey(self, command: Message) -> None:
+    def handle(self, command: Message) -> None:
         if isinstance(command, Bind):
             variables.unbind(self._namespace, command.name)
             self._inputs[command.name] = command
@@ -120,13 +120,13 @@ class Rank:
             os._exit(error.code if error else 0)
         saved = save_values(self._namespace) if cell.lead else {}
         return Done(
-            body=b"".join(parcel.data for parcel in saved.values()),
+            body=b"".join(encoded.data for encoded in saved.values()),
             error=error,
             refused=refused,
             pip_lines=_take_pip_lines(),
             imported=[name for name in cell.watched if name in sys.modules],
             set_stale_variable=bool(self._stale_variables),
-            saved={name: (len(parcel.data), parcel.paths) for name, parcel in saved.items()},
+            saved={name: (len(encoded.data), encoded.paths) for name, encoded in saved.items()},
             names=user_names(self._namespace) if cell.lead else None,
         )
 
@@ -194,7 +194,7 @@ def main(arguments: list[str]) -> None:
 
 
 def prepare_interpreter() -> None:
-    """All that is alike in every rank, and that an import could depend on. A template does this before its own."""
+    """All that is alike in every rank, and that an import could depend on. A fork server does this before its own."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     streams.set_up()
     site.addsitedir(os.environ["PYTHONPATH"].partition(os.pathsep)[0])  # pip's, which may hold .pth files
@@ -209,5 +209,5 @@ def serve(control: socket.socket, stale_variables: set[str]) -> NoReturn:
         while data := serving.await_command(control):
             reader.feed(data)
             for command in filter(None, map(_COMMANDS.parse, iter(reader.pop, None))):
-                rank.obey(command)
+                rank.handle(command)
     leave()

@@ -32,10 +32,10 @@ def answer(namespace: dict[str, Any], query: queries.Query[queries.RankAnswer]) 
 
 def _value(namespace: dict[str, Any], query: queries.AskValue) -> queries.Value:
     value, file = look_up(namespace, query.text), os.path.join(seat().scratch, "value")
-    parcel = pack_or_write(value, file, pickles=query.pickles, inline_limit=INLINE_LIMIT)
-    if parcel.file:
-        return queries.Value(paths=parcel.paths, file=file, size=os.path.getsize(file))
-    return queries.Value(body=bytes(parcel.data), paths=parcel.paths)
+    encoded = pack_or_write(value, file, pickles=query.pickles, inline_limit=INLINE_LIMIT)
+    if encoded.file:
+        return queries.Value(paths=encoded.paths, file=file, size=os.path.getsize(file))
+    return queries.Value(body=bytes(encoded.data), paths=encoded.paths)
 
 
 def _preview(namespace: dict[str, Any], query: queries.AskPreview) -> queries.Preview:

@@ -19,17 +19,19 @@ def user_names(namespace: dict[str, Any]) -> list[str]:
 
 def save_values(namespace: dict[str, Any]) -> dict[str, EncodedValue]:
     saved = {}
-    room = SAVED_IN_ALL
+    space_left = SAVED_IN_ALL
     values = dict(namespace)
-    # Where room runs out, numbers and then the newest names are the likeliest results.
+    # Where space runs out, numbers and then the newest names are the likeliest results.
     newest_first = user_names(values)[::-1]
     for name in sorted(newest_first, key=lambda name: type(values[name]) not in (bool, int, float)):
         if type(values[name]) in _NEVER_DATA:
             continue
         try:
             # Reading from a GPU waits for its work, which after a failed collective never ends.
-            saved[name] = pack(values[name], pickles=False, limit=min(SAVED_EACH, room - len(name)), from_devices=False)
+            saved[name] = pack(
+                values[name], pickles=False, limit=min(SAVED_EACH, space_left - len(name)), from_devices=False
+            )
         except (CodecError, RuntimeError, OSError):  # a thread may change a value as we read it
             continue
-        room -= len(name) + len(saved[name].data) + sum(map(len, saved[name].paths.values()))
+        space_left -= len(name) + len(saved[name].data) + sum(map(len, saved[name].paths.values()))
     return saved

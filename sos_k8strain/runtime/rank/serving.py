@@ -14,8 +14,8 @@ from .reporting import post, seat
 
 # Tracebacks leave out the files of this folder.
 _FILE = os.path.join(os.path.dirname(__file__), "framework_code.py")
-_CHORE_SECONDS = 0.02
-chores: list[Callable[[], object]] = []  # done again and again between cells
+_IDLE_TASK_SECONDS = 0.02
+idle_tasks: list[Callable[[], object]] = []  # done again and again between cells
 
 
 def ready() -> None:
@@ -30,10 +30,10 @@ def run(code: str) -> None:
 def await_command(control: socket.socket) -> bytes:
     poll = select.poll()
     poll.register(control, select.POLLIN)
-    while chores and not poll.poll(_CHORE_SECONDS * 1000):
-        for chore in chores:
+    while idle_tasks and not poll.poll(_IDLE_TASK_SECONDS * 1000):
+        for task in idle_tasks:
             with contextlib.suppress(Exception):  # a cell would meet the same error, and show it
-                chore()
+                task()
     return control.recv(1 << 20)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from .import_hooks import after_import
 
-_PATIENCE_SECONDS = 10.0  # after which PyTorch's own retries take over
+_CONNECT_SECONDS = 10.0  # after which PyTorch's own retries take over
 
 
 def install() -> None:
@@ -44,7 +44,7 @@ def _connect_promptly(rendezvous: Any) -> None:
 
 def _await_listener(host: str, port: int) -> None:
     began = time.monotonic()
-    while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
+    while (waited := time.monotonic() - began) < _CONNECT_SECONDS:
         try:
             socket.create_connection((host, port), timeout=1).close()
             return

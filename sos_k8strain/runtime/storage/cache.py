@@ -13,14 +13,14 @@ from collections.abc import Iterator, Sequence
 from ..protocol.storage import Begin, Find, Freed, Seal
 from ..system.trees import inside
 from . import eviction
-from .downloading import File, Filling
+from .downloading import Download, File
 from .snapshot import DRAFT, Snapshot, cost_of
 
 FORMAT_FOLDER = "v1"
 KERNEL = ""  # in place of a run: holds a copy until the kernel ends, or frees it
 
 
-class Shelf:
+class Cache:
     def __init__(self, root: str) -> None:
         os.makedirs(root, mode=0o700, exist_ok=True)
         if os.stat(root).st_uid != os.getuid():
@@ -33,24 +33,24 @@ class Shelf:
         snapshot = self._snapshot(request)
         with self._locked():
             self.pin(request.source, request.pinned)
-            if not snapshot.sound_files()[1]:
+            if not snapshot.intact_files()[1]:
                 return None
             self._hold(snapshot, request.run)
         return snapshot.files
 
-    def begin(self, request: Begin, files: Sequence[File]) -> Filling:
+    def begin(self, request: Begin, files: Sequence[File]) -> Download:
         """Files that an earlier version has are linked. Nothing is removed if the rest cannot fit."""
         with self._locked():
             present = self._snapshots()
             earlier = [each for each in present if each.source == request.source]
-            donors = {file[:3]: (each, file) for each in earlier for file in each.sound_files()[0].values()}
-            wanted = [index for index, file in enumerate(files) if file[:3] not in donors]
-            linked = [donors[file[:3]] for file in files if file[:3] in donors]
+            reusable = {file[:3]: (each, file) for each in earlier for file in each.intact_files()[0].values()}
+            wanted = [index for index, file in enumerate(files) if file[:3] not in reusable]
+            linked = [reusable[file[:3]] for file in files if file[:3] in reusable]
             draft = Snapshot(inside(self._root, f"{request.source}/{DRAFT}{os.urandom(4).hex()}"))
             self._hold(draft, None)
             try:
-                for donor, file in linked:
-                    _link(os.path.join(donor.files, file.name), inside(draft.files, file.name))
+                for older, file in linked:
+                    _link(os.path.join(older.files, file.name), inside(draft.files, file.name))
                 draft.record(file for _, file in linked)
                 about = {"name": request.name, "made": time.time(), "cost": cost_of(file for _, file in linked)}
                 draft.describe(about)
@@ -61,30 +61,30 @@ class Shelf:
                 ):
                     self._remove(snapshot)
                 draft.describe({**about, "cost": cost_of(files), "fresh": need})
-                return Filling(draft.files, files, wanted)
+                return Download(draft.files, files, wanted)
             except BaseException:
                 self._remove(draft)
                 raise
 
-    def seal(self, request: Seal, filling: Filling) -> str:
-        filling.require_whole()
+    def seal(self, request: Seal, download: Download) -> str:
+        download.require_whole()
         snapshot = self._snapshot(request)
         with self._locked():
-            draft = self._record(filling)
+            draft = self._record(download)
             self._hold(snapshot, request.run)
-            if not snapshot.sound_files()[1]:  # or another process has been quicker
+            if not snapshot.intact_files()[1]:  # or another process has been quicker
                 snapshot.take_over(draft)
             self._remove(draft)
             self._prune(snapshot)
         return snapshot.files
 
-    def set_aside(self, filling: Filling, *, keep: bool) -> None:
+    def abort_download(self, download: Download, *, keep: bool) -> None:
         """The files that are whole need not be fetched again."""
-        draft = Snapshot(os.path.dirname(filling.folder))
+        draft = Snapshot(os.path.dirname(download.folder))
         with self._locked():
             self._let_go(draft)
             with contextlib.suppress(OSError):
-                if keep and self._record(filling).about["bytes"]:
+                if keep and self._record(download).about["bytes"]:
                     return
             self._remove(draft)
 
@@ -128,18 +128,18 @@ class Shelf:
             each.source: each.about["bytes"] for each in sorted(self._snapshots(), key=lambda it: it.about["bytes"])
         }
 
-    def _record(self, filling: Filling) -> Snapshot:
-        draft = Snapshot(os.path.dirname(filling.folder))
-        whole, about = filling.whole, draft.about
-        files = [*draft.sound_files()[0].values(), *whole]
-        filling.drop_parts()
+    def _record(self, download: Download) -> Snapshot:
+        draft = Snapshot(os.path.dirname(download.folder))
+        whole, about = download.whole, draft.about
+        files = [*draft.intact_files()[0].values(), *whole]
+        download.drop_parts()
         draft.record(files)
         size = sum(file.size for file in files)
         draft.describe({**about, "bytes": size, "cost": cost_of(files), "fresh": cost_of(whole)})
         return draft
 
     def _spare(self, present: Sequence[Snapshot], request: Begin) -> list[Snapshot]:
-        """What may make room, the first to go first. The last is what the run that is being replaced still uses."""
+        """What may make space, the first to go first. The last is what the run that is being replaced still uses."""
 
         def may_go(snapshot: Snapshot) -> bool:
             is_pinned = os.path.exists(os.path.join(self._root, f"{snapshot.source}.pinned"))

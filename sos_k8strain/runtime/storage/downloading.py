@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..system.trees import inside
-from .web import Link, Web, WebError, chunks_of, patiently
+from .web import Link, Web, WebError, chunks_of, with_retries
 
 _CHANGED_STATUSES = (404, 410, 412, 416)
 _READ_BYTES = 1 << 17  # each of the threads holds this much
@@ -57,7 +57,7 @@ def read_part(web: Web, file: File, link: Link, size: int) -> Iterator[bytes]:
         raise SourceChanged(file.name)
 
 
-class Filling:
+class Download:
     """Threads may fill different parts at once."""
 
     def __init__(self, folder: str, files: Sequence[File], wanted: Iterable[int]) -> None:
@@ -87,7 +87,7 @@ class Filling:
                 os.unlink(self._path(index))
 
     def fetch(self, web: Web, index: int, offset: int, size: int, link: Link) -> None:
-        patiently(lambda: self.write(index, offset, size, read_part(web, self.files[index], link, size)))
+        with_retries(lambda: self.write(index, offset, size, read_part(web, self.files[index], link, size)))
 
     def write(self, index: int, offset: int, size: int, chunks: Iterable[bytes | memoryview]) -> None:
         self._go_on()

@@ -13,9 +13,9 @@ from .snapshot import Snapshot
 _RESERVE = 0.02  # of what is free, for folders and listings
 
 
-class NoRoom(OSError):
+class NoSpace(OSError):
     def __init__(self, **figures: Any) -> None:
-        super().__init__("there is no room")
+        super().__init__("there is no space")
         self.figures = figures
 
 
@@ -31,7 +31,7 @@ def usage(snapshots: Iterable[Snapshot]) -> int:
 def to_evict(
     root: str, present: Sequence[Snapshot], spare: Sequence[Snapshot], need: int, quota: int | None, in_memory: bool
 ) -> list[Snapshot]:
-    """The first few of `spare`, without which `need` more bytes fit. Raises NoRoom if all of them would not do."""
+    """The first few of `spare`, without which `need` more bytes fit. Raises NoSpace if all of them would not do."""
     used = usage(present)
     capacity = used + int(shutil.disk_usage(root).free * (1 - _RESERVE))
     memory = (machine.memory_limit() or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")) if in_memory else None
@@ -44,4 +44,4 @@ def to_evict(
         if not need or kept + need <= min(quota, capacity):
             return list(spare[:count])
     holders = sorted({each.about["name"] for each in present if each not in spare})
-    raise NoRoom(need=need, kept=kept, quota=quota, capacity=capacity, holders=holders)
+    raise NoSpace(need=need, kept=kept, quota=quota, capacity=capacity, holders=holders)

@@ -65,12 +65,12 @@ class _Handler(BaseHTTPRequestHandler):
             far.settimeout(_SILENCE_SECONDS)
             far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.wfile.write(b"\n")
-            ends = {far: self.connection, self.connection: far}
-            while ready := select.select(list(ends), [], [], _SILENCE_SECONDS)[0]:
+            child_fds = {far: self.connection, self.connection: far}
+            while ready := select.select(list(child_fds), [], [], _SILENCE_SECONDS)[0]:
                 for end in ready:
                     if not (data := end.recv(CHUNK_BYTES)):
                         return
-                    ends[end].sendall(data)
+                    child_fds[end].sendall(data)
 
     def do_GET(self) -> None:
         with self._answering() as (operation, path, *rest):

@@ -1,4 +1,4 @@
-"""The porter: moves data between stores and this disk. It is a process, so that the agent never waits for it."""
+"""The storage worker moves data between stores and this disk. It is a process, so the agent never waits for it."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from ..protocol.messages import Parser
 from ..protocol.requests import Reply
 from ..protocol.storage import StorageAnswer, StorageCommand
 from ..protocol.wire import FrameReader
-from .cache import Shelf
-from .downloading import File, Filling, SourceChanged
-from .eviction import NoRoom
+from .cache import Cache
+from .downloading import Download, File, SourceChanged
+from .eviction import NoSpace
 from .mirror import Mirror
 from .web import Link, Unreachable, Web
 
@@ -31,18 +31,18 @@ _COMMANDS: Parser[StorageCommand[Any]] = Parser(*storage.STORAGE_COMMANDS)
 _Respond = Callable[[StorageAnswer], None]
 
 
-class Porter:
+class StorageWorker:
     """Takes `data` commands, one after another. docs/internals/protocol.md lists them."""
 
     def __init__(self) -> None:
         self._web = Web()
         self._threads = ThreadPoolExecutor(_THREADS)
-        self._shelves: dict[str, Shelf] = {}
+        self._caches: dict[str, Cache] = {}
         self._in_memory: set[str] = set()
         self._mirrors: dict[str, Mirror] = {}
         self._listing: list[File] = []
-        self._filling: Filling | None = None
-        self._filled: Shelf | Mirror | None = None
+        self._download: Download | None = None
+        self._download_target: Cache | Mirror | None = None
         self._fetching = threading.Condition()
         self._fetchers = 0
         self._handlers: dict[type, Callable[[Any], StorageAnswer | None]] = {
@@ -62,7 +62,7 @@ class Porter:
             storage.OpenGateway: self._open_gateway,
         }
 
-    def obey(self, command: StorageCommand[Any], send: Callable[[Reply], None]) -> None:
+    def handle(self, command: StorageCommand[Any], send: Callable[[Reply], None]) -> None:
         """Another thread may send the reply, and later."""
 
         def reply(answer: StorageAnswer) -> None:
@@ -74,17 +74,17 @@ class Porter:
             else:
                 reply(self._handlers[type(command)](command) or StorageAnswer())
         except Exception as error:  # the kernel must hear of any fault, or it would wait
-            reply(_trouble(error))
+            reply(_problem(error))
 
     def close(self) -> None:
         """Sends what output is left, and gives back the memory that nobody else uses."""
         self._abort(storage.Abort(keep=True))
         for root in self._in_memory:
             with contextlib.suppress(OSError):
-                self._shelves[root].free(None)
-        for shelf in self._shelves.values():
+                self._caches[root].free(None)
+        for cache in self._caches.values():
             with contextlib.suppress(OSError):
-                shelf.release(None)
+                cache.release(None)
         self._web.close()
         self._threads.shutdown(wait=False)
         for mirror in (each for each in self._mirrors.values() if each.run):
@@ -95,16 +95,16 @@ class Porter:
                 sent, moved_at = state.sent, moved_at if sent == state.sent else time.monotonic()
                 time.sleep(0.01)
 
-    def _shelf(self, command: storage.Destination) -> Shelf:
+    def _cache(self, command: storage.Destination) -> Cache:
         root = command.root
-        if root not in self._shelves:
-            self._shelves[root] = Shelf(root)
+        if root not in self._caches:
+            self._caches[root] = Cache(root)
         if command.in_memory:
             self._in_memory.add(root)
-        return self._shelves[root]
+        return self._caches[root]
 
     def _find(self, command: storage.Find) -> storage.Located:
-        return storage.Located(folder=self._shelf(command).find(command))
+        return storage.Located(folder=self._cache(command).find(command))
 
     def _add_listing(self, command: storage.AddListing) -> None:
         self._listing[0 if command.first else len(self._listing) :] = (File(*each) for each in json.loads(command.body))
@@ -113,15 +113,15 @@ class Porter:
         self._abort(storage.Abort(keep=True))
         files, self._listing = self._listing, []
         if folder := command.output:
-            self._filled = mirror = self._mirrors.setdefault(folder, Mirror(folder))
-            self._filling = mirror.begin(files)
+            self._download_target = mirror = self._mirrors.setdefault(folder, Mirror(folder))
+            self._download = mirror.begin(files)
         else:
-            self._filled = shelf = self._shelf(command)
-            self._filling = shelf.begin(command, files)
-        return storage.Missing(indexes=self._filling.wanted)
+            self._download_target = cache = self._cache(command)
+            self._download = cache.begin(command, files)
+        return storage.Missing(indexes=self._download.wanted)
 
     def _fetch(self, command: storage.Fetch, reply: _Respond) -> None:
-        filling, parts = self._open_filling(), collections.deque(json.loads(command.body))
+        download, parts = self._open_download(), collections.deque(json.loads(command.body))
         errors: list[Exception] = []
         left = min(len(parts), _THREADS)
 
@@ -133,14 +133,14 @@ class Porter:
                         index, offset, size, url, headers = parts.popleft()
                     except IndexError:
                         break
-                    filling.fetch(self._web, index, offset, size, Link(url, headers))
+                    download.fetch(self._web, index, offset, size, Link(url, headers))
             except Exception as error:
                 errors.append(error)
             with self._fetching:
                 left, self._fetchers = left - 1, self._fetchers - 1
                 self._fetching.notify_all()
                 if not left:
-                    reply(_trouble(errors[0]) if errors else StorageAnswer())
+                    reply(_problem(errors[0]) if errors else StorageAnswer())
 
         with self._fetching:
             self._fetchers += left
@@ -148,44 +148,44 @@ class Porter:
                 self._threads.submit(work)
 
     def _write(self, command: storage.Write) -> None:
-        filling, rest = self._open_filling(), memoryview(command.body)
+        download, rest = self._open_download(), memoryview(command.body)
         for index, offset, size in command.pieces:
-            filling.write(index, offset, len(rest[:size]), [rest[:size]])
+            download.write(index, offset, len(rest[:size]), [rest[:size]])
             rest = rest[size:]
 
     def _progress(self, _: storage.AskProgress) -> storage.Received:
-        return storage.Received(received=self._open_filling().received)
+        return storage.Received(received=self._open_download().received)
 
     def _seal(self, command: storage.Seal) -> storage.Located:
-        filling = self._open_filling()
-        assert self._filled is not None
-        folder, self._filling = self._filled.seal(command, filling), None
+        download = self._open_download()
+        assert self._download_target is not None
+        folder, self._download = self._download_target.seal(command, download), None
         self._web.close()
         return storage.Located(folder=folder)
 
     def _abort(self, command: storage.Abort) -> None:
-        filling, self._filling = self._filling, None
-        if filling and self._filled:
-            filling.is_stopped = True
+        download, self._download = self._download, None
+        if download and self._download_target:
+            download.is_stopped = True
             with self._fetching:
                 has_stopped = self._fetching.wait_for(lambda: not self._fetchers, timeout=2)
-            self._filled.set_aside(filling, keep=command.keep and has_stopped)
+            self._download_target.abort_download(download, keep=command.keep and has_stopped)
 
     def _release(self, command: storage.Release) -> None:
-        for shelf in self._shelves.values():
-            shelf.release(command.run)
+        for cache in self._caches.values():
+            cache.release(command.run)
         for mirror in self._mirrors.values():
             mirror.stop()
             mirror.run = ""
 
     def _free(self, command: storage.Free) -> storage.Freed:
-        return self._shelf(command).free(command.source, command.path)
+        return self._cache(command).free(command.source, command.path)
 
     def _pin(self, command: storage.Pin) -> None:
-        self._shelf(command).pin(command.source, command.pinned)
+        self._cache(command).pin(command.source, command.pinned)
 
     def _cache_sizes(self, command: storage.AskCacheSizes) -> storage.CacheSizes:
-        return storage.CacheSizes(by_source=self._shelf(command).contents())
+        return storage.CacheSizes(by_source=self._cache(command).contents())
 
     def _check_volume(self, command: storage.CheckVolume) -> storage.VolumeState:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(command.path) as entries:
@@ -206,14 +206,14 @@ class Porter:
         port, token = open_gateway()
         return storage.GatewayOpened(port=port, token=token)
 
-    def _open_filling(self) -> Filling:
-        if self._filling is None:
+    def _open_download(self) -> Download:
+        if self._download is None:
             raise OSError("the copy was stopped")
-        return self._filling
+        return self._download
 
 
-def _trouble(error: Exception) -> StorageAnswer:
-    if isinstance(error, NoRoom):
+def _problem(error: Exception) -> StorageAnswer:
+    if isinstance(error, NoSpace):
         return StorageAnswer(problem=str(error), kind="room", **error.figures)
     is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     kinds: dict[storage.ProblemKind, bool] = {
@@ -227,7 +227,7 @@ def _trouble(error: Exception) -> StorageAnswer:
 
 def main(arguments: list[str]) -> None:
     control, sending = socket.socket(fileno=int(arguments[0])), threading.Lock()
-    porter, reader = Porter(), FrameReader()
+    worker, reader = StorageWorker(), FrameReader()
 
     def send(reply: Reply) -> None:
         if reply.to:  # the agent's own commands have no id, and get no reply
@@ -238,6 +238,6 @@ def main(arguments: list[str]) -> None:
         while data := control.recv(1 << 20):
             reader.feed(data)
             for command in filter(None, map(_COMMANDS.parse, iter(reader.pop, None))):
-                porter.obey(command, send)
-    porter.close()
+                worker.handle(command, send)
+    worker.close()
     os._exit(0)  # rather than wait for a thread that a store holds up

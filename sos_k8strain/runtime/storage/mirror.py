@@ -15,17 +15,17 @@ from typing import NamedTuple
 from ..protocol.paths import KEPT_FOLDER
 from ..protocol.storage import Seal, UploadState
 from ..system.trees import inside, mark, marks_below, remove_tree
-from .downloading import File, Filling, Stopped
-from .eviction import NoRoom
+from .downloading import Download, File, Stopped
+from .eviction import NoSpace
 from .signatures import Signatures
 from .sinks import Sink, sink_for
 from .snapshot import cost_of
-from .web import CHUNK_BYTES, Web, patiently
+from .web import CHUNK_BYTES, Web, with_retries
 
 LOOK_SECONDS = 1.0
-_RESTLESS_SECONDS = 30.0  # a file that is always being added to, as a log is, goes this often
+_GROWING_FILE_SECONDS = 30.0  # a file that is always being added to, as a log is, goes this often
 _HELD_BYTES = 16 << 20  # a smaller file is read at one go, so that a writer can hardly spoil its upload
-_TROUBLE_SECONDS = 10.0
+_RETRY_SECONDS = 10.0
 _DISK_SHARE = 0.8
 _Mark = tuple[int, int]
 
@@ -48,9 +48,9 @@ class Mirror:
         self._sent: dict[str, _Sent] = {}
         self._unsent: dict[str, tuple[_Mark, float]] = {}  # the mark at the last look, and since when it has been due
         self._bytes = 0
-        self._trouble = ""
+        self._problem = ""
         self._asked = self._flushed = 0
-        self._alarm = threading.Event()
+        self._wakeup = threading.Event()
         self._is_stopped = False
         self._thread: threading.Thread | None = None
 
@@ -59,13 +59,13 @@ class Mirror:
         flushed = self._flushed == self._asked  # first, so that the problem is at least that pass's
         return UploadState(
             sent=self._bytes,
-            problem=self._trouble,
+            problem=self._problem,
             left=len(self._unsent),
             flushed=flushed,
             unsigned=self.signatures.wanted,
         )
 
-    def begin(self, files: Sequence[File]) -> Filling:
+    def begin(self, files: Sequence[File]) -> Download:
         """Of the store's files, those that are not here. What has not gone there yet stays, if it is newer."""
         self.stop()
         marks = marks_below(self.folder)
@@ -88,23 +88,23 @@ class Mirror:
         ]
         remove_tree(draft := f"{self.folder}.partial")
         os.makedirs(self.folder, exist_ok=True)
-        need, room = cost_of(files[at] for at in wanted), int(shutil.disk_usage(self.folder).free * _DISK_SHARE)
-        if need > room:
-            raise NoRoom(need=need, kept=0, quota=room, capacity=room, holders=[])
-        return Filling(draft, files, wanted)
+        need, space_left = cost_of(files[at] for at in wanted), int(shutil.disk_usage(self.folder).free * _DISK_SHARE)
+        if need > space_left:
+            raise NoSpace(need=need, kept=0, quota=space_left, capacity=space_left, holders=[])
+        return Download(draft, files, wanted)
 
-    def seal(self, request: Seal, filling: Filling) -> str:
-        filling.require_whole()
-        for file in filling.whole:
+    def seal(self, request: Seal, download: Download) -> str:
+        download.require_whole()
+        for file in download.whole:
             os.makedirs(os.path.dirname(path := inside(self.folder, file.name)), exist_ok=True)
-            os.replace(inside(filling.folder, file.name), path)
+            os.replace(inside(download.folder, file.name), path)
             os.chmod(path, 0o644)
             self._sent[file.name] = _Sent(mark(path) or file.mark, file.version)
-        for file in filling.files:
+        for file in download.files:
             if file.name in self._sent:
                 self._sent[file.name] = self._sent[file.name]._replace(found_at=file.modified)
-        remove_tree(filling.folder)
-        self.run, self._is_stopped, self._trouble = request.run or "", False, ""
+        remove_tree(download.folder)
+        self.run, self._is_stopped, self._problem = request.run or "", False, ""
         self.signatures = Signatures()
         sink = sink_for(request.target, Web(), self.signatures.link)
         is_signed_for = request.target["kind"] == "objects" and "keys" not in request.target
@@ -112,25 +112,25 @@ class Mirror:
         self._thread.start()
         return self.folder
 
-    def set_aside(self, filling: Filling, *, keep: bool) -> None:
-        remove_tree(filling.folder)
+    def abort_download(self, download: Download, *, keep: bool) -> None:
+        remove_tree(download.folder)
 
     def flush(self) -> None:
         """The state says when all that is here now has been tried."""
         self._asked += 1
-        self._alarm.set()
+        self._wakeup.set()
 
     def stop(self) -> None:
         self._is_stopped = True
         self.signatures.close()
-        self._alarm.set()
+        self._wakeup.set()
         if self._thread:
             self._thread.join()
         self._thread, self._flushed = None, self._asked
 
     def _serve(self, sink: Sink, is_signed_for: bool) -> None:
         while not self._is_stopped:
-            self._alarm.clear()
+            self._wakeup.clear()
             asked, began = self._asked, time.monotonic()
             try:
                 due, gone = self._look(everything=asked > self._flushed)
@@ -142,13 +142,13 @@ class Mirror:
                             *((verb, name) for name in gone for verb in ("HEAD", "DELETE")),
                         ]
                     )
-                trouble = self._send(sink, due, gone)
+                problem = self._send(sink, due, gone)
             except (OSError, ValueError) as error:
-                trouble, looking = str(error), 0
-            if trouble and trouble != self._trouble and not self._is_stopped:
-                print(f"output_dir is not reaching its store: {trouble}", file=sys.stderr, flush=True)
-            self._trouble, self._flushed = trouble, asked
-            self._alarm.wait(_TROUBLE_SECONDS if trouble else max(LOOK_SECONDS, 20 * looking))
+                problem, looking = str(error), 0
+            if problem and problem != self._problem and not self._is_stopped:
+                print(f"output_dir is not reaching its store: {problem}", file=sys.stderr, flush=True)
+            self._problem, self._flushed = problem, asked
+            self._wakeup.wait(_RETRY_SECONDS if problem else max(LOOK_SECONDS, 20 * looking))
 
     def _look(self, *, everything: bool) -> tuple[dict[str, _Mark], list[str]]:
         """What is due, the oldest first, so that a file that names a checkpoint never arrives before it."""
@@ -161,31 +161,33 @@ class Mirror:
         due = {}
         for name, (found, since) in sorted(self._unsent.items(), key=lambda each: each[1][0][1]):
             has_settled = name in before and before[name][0] == found and not (_is_kept(name) and name.endswith(".log"))
-            if everything or has_settled or (now - since > _RESTLESS_SECONDS and found[0] <= _HELD_BYTES):
+            if everything or has_settled or (now - since > _GROWING_FILE_SECONDS and found[0] <= _HELD_BYTES):
                 due[name] = found
         # An old checkpoint stays until what may be the new one has gone up.
         is_waiting = any(
-            now - self._unsent[name][1] <= _RESTLESS_SECONDS for name in self._unsent.keys() - due if not _is_kept(name)
+            now - self._unsent[name][1] <= _GROWING_FILE_SECONDS
+            for name in self._unsent.keys() - due
+            if not _is_kept(name)
         )
         is_waiting |= any(self._unsent[name][0][0] > _HELD_BYTES for name in self._unsent.keys() - due)
         return due, [name for name in self._sent if name not in marks and (not is_waiting or _is_kept(name))]
 
     def _send(self, sink: Sink, due: Mapping[str, _Mark], gone: Sequence[str]) -> str:
-        trouble, is_all_sent = "", True
+        problem, is_all_sent = "", True
         for name, found in due.items():
             try:
-                self._sent[name] = patiently(functools.partial(self._put, sink, name, found))
+                self._sent[name] = with_retries(functools.partial(self._put, sink, name, found))
                 del self._unsent[name]
             except (_StillWritten, FileNotFoundError):
                 is_all_sent = False
             except (OSError, ValueError) as error:
-                trouble = trouble or f"{name}: {error}"
+                problem = problem or f"{name}: {error}"
                 if isinstance(error, Stopped) or getattr(error, "may_pass", False):
                     break
-        for name in gone if is_all_sent and not trouble else ():
-            patiently(functools.partial(self._delete, sink, name))
+        for name in gone if is_all_sent and not problem else ():
+            with_retries(functools.partial(self._delete, sink, name))
             del self._sent[name]
-        return trouble
+        return problem
 
     def _delete(self, sink: Sink, name: str) -> None:
         """Every pod starts with all of the files, and another may have written this one anew."""

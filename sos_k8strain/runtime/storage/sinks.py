@@ -18,7 +18,7 @@ from .web import Link, Web, WebError, reason_in, unless_missing
 PART_BYTES = 256 << 20
 PARTIAL_SUFFIX = ".k8strain-partial"  # listings leave these out
 # Without this, Alluxio goes by what it first saw of a source: it serves old bytes, or cuts a longer file short.
-AFRESH = {"commonOptions": {"syncIntervalMs": 0}}
+SYNC_METADATA = {"commonOptions": {"syncIntervalMs": 0}}
 _ONE_REQUEST_BYTES = 5000 << 20
 _REPLACED_SUFFIX = ".replaced"
 
@@ -189,8 +189,8 @@ class AlluxioSink:
     def _status(self, path: str) -> dict[str, Any]:
         """Empty if nothing is there."""
         return (
-            dict(json.loads(self._act(path, "get-status", AFRESH)))
-            if self._act(path, "exists", AFRESH) == b"true"
+            dict(json.loads(self._act(path, "get-status", SYNC_METADATA)))
+            if self._act(path, "exists", SYNC_METADATA) == b"true"
             else {}
         )
 

@@ -45,12 +45,12 @@ class Snapshot:
     def record(self, files: Iterable[File]) -> None:
         replace_text(os.path.join(self.folder, "listing.json"), json.dumps(list(files)))
 
-    def sound_files(self) -> tuple[dict[str, File], bool]:
+    def intact_files(self) -> tuple[dict[str, File], bool]:
         """Those that are as they were written, and whether the copy is exactly what was listed."""
         listed = [File(*each) for each in self._read("listing.json", [])]
         marks = marks_below(self.files)
-        sound = {file.name: file for file in listed if marks.get(file.name) == file.mark}
-        return sound, 0 < len(sound) == len(listed) == len(marks)
+        intact = {file.name: file for file in listed if marks.get(file.name) == file.mark}
+        return intact, 0 < len(intact) == len(listed) == len(marks)
 
     def hold(self) -> int:
         """Until the descriptor is closed."""
@@ -84,8 +84,8 @@ class Snapshot:
 
     def drop_files(self, path: str) -> int:
         """Those at or below the path. Returns their bytes."""
-        sound, _ = self.sound_files()
-        dropped = [file for file in sound.values() if f"{file.name}/".startswith(f"{path}/")]
+        intact, _ = self.intact_files()
+        dropped = [file for file in intact.values() if f"{file.name}/".startswith(f"{path}/")]
         for file in dropped:
             place = os.path.join(self.files, file.name)
             os.chmod(os.path.dirname(place), 0o755)

@@ -46,7 +46,7 @@ class Unreachable(WebError):
     pass
 
 
-def patiently(attempt: Callable[[], T]) -> T:
+def with_retries(attempt: Callable[[], T]) -> T:
     for pause in _PAUSES:
         try:
             return attempt()

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 
-class Errands:
+class BackgroundTasks:
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -16,12 +16,12 @@ class Errands:
     def is_idle(self) -> bool:
         return self._queue.empty()
 
-    def add(self, errand: Callable[[], object]) -> None:
+    def add(self, task: Callable[[], object]) -> None:
         if self._thread is None:
             thread = threading.Thread(target=self._serve, daemon=True)
             thread.start()
             self._thread = thread
-        self._queue.put(errand)
+        self._queue.put(task)
 
     def finish(self, seconds: float) -> None:
         if self._thread:

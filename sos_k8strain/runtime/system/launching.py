@@ -1,4 +1,4 @@
-"""Starts a rank or a template as a new interpreter, and holds the descriptors that either is given."""
+"""Starts a rank or a fork server as a new interpreter, and holds the descriptors that either is given."""
 
 from __future__ import annotations
 
@@ -11,33 +11,35 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Ends(NamedTuple):
+class ChildFds(NamedTuple):
     """A child's ends of its connections to the agent."""
 
     control: int
     stdout: int
     stderr: int
-    lifeline: int  # a pipe that the agent holds open for as long as the child may live
+    parent_pipe: int  # a pipe that the agent holds open for as long as the child may live
 
     def close(self) -> None:
         for fd in self:
             os.close(fd)
 
 
-def start_interpreter(boot: str, role: str, ends: Ends, environ: Mapping[str, str], cwd: str | None = None) -> int:
+def start_interpreter(
+    boot: str, role: str, child_fds: ChildFds, environ: Mapping[str, str], cwd: str | None = None
+) -> int:
     """Returns its process id, which is also its group's."""
     process = subprocess.Popen(
-        [sys.executable, boot, role, str(ends.control), str(ends.lifeline)],
+        [sys.executable, boot, role, str(child_fds.control), str(child_fds.parent_pipe)],
         env=environ,
         cwd=cwd,
         stdin=subprocess.DEVNULL,
-        stdout=ends.stdout,
-        stderr=ends.stderr,
-        pass_fds=(ends.control, ends.lifeline),
+        stdout=child_fds.stdout,
+        stderr=child_fds.stderr,
+        pass_fds=(child_fds.control, child_fds.parent_pipe),
         start_new_session=True,
     )
     process.returncode = 0  # the agent reaps all of its children itself
-    kill_group_on_close(ends.lifeline, process.pid)
+    kill_group_on_close(child_fds.parent_pipe, process.pid)
     return process.pid
 
 

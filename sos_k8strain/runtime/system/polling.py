@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ..protocol.wire import FRAME_LIMIT, Frame, FrameReader
 
 READ_SIZE = 1 << 18
-_LONGEST_TURN = 1.0  # heartbeats and other coarse timers need no alarm of their own
+_LONGEST_TURN = 1.0  # heartbeats and other coarse timers need no wake-up of their own
 
 
 class Turn:

@@ -1,4 +1,4 @@
-"""What each rank's processes have used, from /proc. A system without it has no families."""
+"""What each rank's processes have used, from /proc. A system without it gives no process trees."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Process(NamedTuple):
     cpu_seconds: float  # with those of the children that it has waited for
 
 
-class Family(NamedTuple):
+class ProcessTree(NamedTuple):
     """A rank's process and all that it started."""
 
     pids: list[int]
@@ -33,28 +33,28 @@ def processes(proc: str = "/proc") -> dict[int, Process]:
     return found
 
 
-def families(heads: Collection[int], proc: str = "/proc") -> dict[int, Family]:
+def process_trees(roots: Collection[int], proc: str = "/proc") -> dict[int, ProcessTree]:
     """Each head leads a session, by which its orphans are known. A child may lead another."""
     everyone = processes(proc)
     children: dict[int, list[int]] = {}
     for pid, process in everyone.items():
         children.setdefault(process.parent, []).append(pid)
     found = {}
-    for head in everyone.keys() & heads:
-        members, unseen = set(), [pid for pid, process in everyone.items() if head in (pid, process.session)]
+    for root in everyone.keys() & roots:
+        members, unseen = set(), [pid for pid, process in everyone.items() if root in (pid, process.session)]
         while unseen:
             if (pid := unseen.pop()) not in members:
                 members.add(pid)
                 unseen += children.get(pid, [])
         threads = dict(thread for pid in members for thread in _threads(f"{proc}/{pid}/task"))
-        found[head] = Family(sorted(members), sum(everyone[pid].cpu_seconds for pid in members), threads)
+        found[root] = ProcessTree(sorted(members), sum(everyone[pid].cpu_seconds for pid in members), threads)
     return found
 
 
-def memory_of(family: Family, proc: str = "/proc") -> int | None:
+def memory_of(tree: ProcessTree, proc: str = "/proc") -> int | None:
     """A page that several processes share is divided among them. Slow, because Linux walks every page."""
     sizes = []
-    for pid in family.pids:
+    for pid in tree.pids:
         rows = (line.split() for line in _read(f"{proc}/{pid}/smaps_rollup").splitlines())
         kib = {row[0]: int(row[1]) for row in rows if len(row) == 3 and row[1].isdigit()}
         if b"Pss_Anon:" in kib:

@@ -38,9 +38,9 @@ class LocalStorageWorker:
     """For work on this machine's cache that no run is waiting for."""
 
     def __init__(self) -> None:
-        from sos_k8strain.runtime.storage.main import Porter
+        from sos_k8strain.runtime.storage.main import StorageWorker
 
-        self._worker = Porter()
+        self._worker = StorageWorker()
         self._thread = Background()
         self._numbers = itertools.count()
         self._replies: dict[int, Reply] = {}
@@ -48,7 +48,7 @@ class LocalStorageWorker:
 
     def send(self, pod: str, command: StorageCommand[S_co]) -> Ticket[S_co]:
         number = next(self._numbers)
-        self._thread.submit(lambda: self._worker.obey(command.replace(id=number), self._take))
+        self._thread.submit(lambda: self._worker.handle(command.replace(id=number), self._take))
         return Ticket(command, number)
 
     def _take(self, reply: Reply) -> None:

@@ -11,7 +11,7 @@ _OVERHEAD = 1000  # memory that an event takes beside its body
 
 
 class Inbox:
-    """Putting never blocks. Links stop reading while it is `full`, which leaves the rest in the agents' logs."""
+    """Putting never blocks. Links stop reading while it is `full`, which leaves the rest in the agents' buffers."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

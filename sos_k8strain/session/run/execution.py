@@ -10,7 +10,7 @@ from sos_k8strain.core.lifecycle import Event, Lifecycle, Outcome
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.protocol.commands import Interrupt, Proceed
 from sos_k8strain.runtime.protocol.lifetimes import STRAGGLER_SECONDS
-from sos_k8strain.runtime.protocol.rank_role import START_PATIENCE_SECONDS
+from sos_k8strain.runtime.protocol.rank_role import SERVER_START_SECONDS
 from sos_k8strain.runtime.protocol.requests import Answer, Ticket
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS
 from sos_k8strain.session.base.call import Call
@@ -103,7 +103,7 @@ class Execution:
         """For a cell that will not be followed. Returns whether all ranks could begin."""
         for each in asked:
             self._pool.collect(call, "the pods to take the cell", each)
-        with call.wait("the servers", START_PATIENCE_SECONDS + ANSWER_SECONDS, NO_ANSWER) as wait:
+        with call.wait("the servers", SERVER_START_SECONDS + ANSWER_SECONDS, NO_ANSWER) as wait:
             while awaited := self._let_the_rest_begin():
                 if self.has_trouble or self.is_cut_short:
                     return False
