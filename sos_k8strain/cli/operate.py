@@ -18,4 +18,4 @@ def operate(*, print_crd: bool, port: int | None) -> None:
         raise CellError(f"The operator needs {missing}. Run `pip install 'sos-k8strain[operator]'`.")
     from sos_k8strain.operator.watching import serve
 
-    serve(Project(Path.cwd()).sound_spec(Layer()).supervisor_image or FRAMEWORKS["python"].image, port)
+    serve(Project(Path.cwd()).valid_spec(Layer()).supervisor_image or FRAMEWORKS["python"].image, port)

@@ -14,7 +14,7 @@ from sos_k8strain.session.base.project import Project
 
 
 def cluster_page() -> Response:
-    spec = Project(Path.cwd()).sound_spec(Layer())
+    spec = Project(Path.cwd()).valid_spec(Layer())
     if spec.backend == "local":
         return page("cluster", target=None)
     from sos_k8strain.kube.capacity import RESOURCES, ClusterCapacity  # they load the Kubernetes client

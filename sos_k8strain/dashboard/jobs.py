@@ -48,7 +48,7 @@ class Job:
     def is_active(self) -> bool:
         return not self.ended.is_set()
 
-    def news(self, known: Collection[str]) -> str:
+    def messages(self, known: Collection[str]) -> str:
         """What it has to say on its run's page, which shows the `known` lines already."""
         screen = self.screen
         lines = [line for line in screen.notes.splitlines() if line not in known]
@@ -76,7 +76,7 @@ class Job:
             session.execute(self.text, self.call)
         finally:
             if session.run and not session.run.pool.closed:  # no cell can follow, and exit handlers get their turn
-                with self.call.tidying():
+                with self.call.cleaning_up():
                     session.execute("%release", self.call)
 
 

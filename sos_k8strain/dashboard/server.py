@@ -29,7 +29,7 @@ _BODY_LIMIT = 8 << 20  # the longest cell, quoted, with room to be told that it 
 def serving(port: int | None, url: str | None) -> Iterator[list[str]]:
     """Yields the addresses to open, with the token. Its threads end with the process."""
     address = None if url is None else Address.of(url)
-    location = HistoryLocation.of(Project(Path.cwd()).sound_spec(Layer()))
+    location = HistoryLocation.of(Project(Path.cwd()).valid_spec(Layer()))
     listener = _listen(port)
     port = int(listener.getsockname()[1])
     auth = Authenticator(port, address)

@@ -115,7 +115,7 @@ class Session:
     def data(self, commands: Sequence[DataCommand], header: Layer, call: Call, script: Path | None = None) -> None:
         cwd = _working_folder()
         project = Project.of(cwd, script)
-        spec = project.sound_spec(header)
+        spec = project.valid_spec(header)
         for command in commands:
             with self._slot.store_context(spec, project.mounts, call) as stores:
                 answer = self._datasets.carry_out(command, cwd, stores, runs_here=spec.backend == "local")
@@ -140,7 +140,7 @@ class Session:
             run.bindings.recognise([mount], run.results.saved)
             if run.bindings.is_the_runs_own(name, run.results.names):
                 return None
-        with self._slot.store_context(project.sound_spec(Layer()), project.mounts, call) as stores:
+        with self._slot.store_context(project.valid_spec(Layer()), project.mounts, call) as stores:
             return self._datasets.local_copy(mount, stores)
 
     def _command(self, cell: Cell, call: Call) -> str | None:
@@ -247,7 +247,7 @@ class Session:
 def _recorded_runs(run: Run | None, call: Call) -> EncodedValue:
     """From the history that the last run went to, which its header may have chosen."""
     try:
-        reader = HistoryReader(run.spec if run else Project(_working_folder()).sound_spec(Layer()), call)
+        reader = HistoryReader(run.spec if run else Project(_working_folder()).valid_spec(Layer()), call)
         if not reader.location:
             raise TransferError("the history is off")
         entries: list[Entry] = reader.require(lambda history: history.entries(Query(), presenting.MOST_ROWS), [])

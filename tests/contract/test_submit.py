@@ -44,7 +44,7 @@ def start(backend, project):
     with contextlib.ExitStack() as stack:
 
         def submitted(header, code, slot=None, **inputs):
-            spec = Project(project).sound_spec(parse_cell(header).header)
+            spec = Project(project).valid_spec(parse_cell(header).header)
             values = {name: pack(value, pickles=False) for name, value in inputs.items()}
             return stack.enter_context(contextlib.closing(submit(RunRequest(spec, code, project, values), slot)))
 

@@ -71,6 +71,9 @@ def test_a_notebook_s_run_is_logged_without_its_values(backend, open_notebook, m
     assert_logged(
         f"k8strain_send_request: done {SECONDS}",
         f"k8strain_fetch_request: done {SECONDS}",
+        rf"run \S+: pods and inputs: done {SECONDS}",
+        r"to worker-0: Bind, \d+ bytes",
+        r"from worker-0: Output, \d+ bytes",
         rf"run \S+: \w+ -> RUNNING on .*{SECONDS}",
         rf"run \S+: \w+ -> IDLE on \w+, cell FAILED, {SECONDS}",
         r"run \S+: \w+ -> ENDED",

@@ -102,7 +102,7 @@ def curve(name, *lines, axis="step"):
 
 def record(batches):
     """In this folder's history."""
-    database = Database(HistoryLocation.of(Project(Path.cwd()).sound_spec(Layer())))
+    database = Database(HistoryLocation.of(Project(Path.cwd()).valid_spec(Layer())))
     with contextlib.closing(database), database.writing() as connection:
         for batch in batches:
             write(connection, batch)

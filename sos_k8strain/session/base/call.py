@@ -30,7 +30,7 @@ class Call:
         self.interrupts += 1
 
     @contextlib.contextmanager
-    def tidying(self) -> Iterator[None]:
+    def cleaning_up(self) -> Iterator[None]:
         """For work that follows an interrupt, and that only a further one stops."""
         earlier, self.interrupts = self.interrupts, 0
         try:

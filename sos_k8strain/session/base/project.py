@@ -55,7 +55,7 @@ class Project:
         output = spec.output and self._in_a_mount(spec.output, problems)
         return dataclasses.replace(spec, output=output)
 
-    def sound_spec(self, header: Layer) -> RunSpec:
+    def valid_spec(self, header: Layer) -> RunSpec:
         problems: list[str] = []
         spec = self.spec(header, problems)
         if problems:

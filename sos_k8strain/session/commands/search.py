@@ -55,7 +55,7 @@ class Search:
 
     @functools.cached_property
     def spec(self) -> RunSpec:
-        return Project(self.cwd).sound_spec(self._header)
+        return Project(self.cwd).valid_spec(self._header)
 
     @functools.cached_property
     def history(self) -> HistoryReader:

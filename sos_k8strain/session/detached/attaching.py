@@ -106,7 +106,7 @@ def let_go(run: Run, call: Call, *, keep_warm: bool = False) -> None:
     pool = run.pool
     try:
         if not (keep_warm or run.record.stay_warm or pool.down or run.status.state is RunState.TAKEN):
-            with contextlib.suppress(PoolError, Interrupted), call.tidying():
+            with contextlib.suppress(PoolError, Interrupted), call.cleaning_up():
                 pool.ask_the_living(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
     finally:
         run.detach()

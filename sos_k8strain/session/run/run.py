@@ -364,7 +364,7 @@ class Run:
         """They run their exit handlers and close their files."""
         if self.pool.down:
             return
-        with contextlib.suppress(PoolError, Interrupted), call.tidying():
+        with contextlib.suppress(PoolError, Interrupted), call.cleaning_up():
             asked = self.pool.send_all(End(grace=grace))
             for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
                 self.home.notice(pod, answer.has_output)

@@ -37,7 +37,7 @@ def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call
         is_this_one = standing.phase == RUNNING and standing.attempt == run.record.attempt
         return verdict(standing, error, run.fault, results, run.recorder.redactor) if is_this_one else standing
 
-    with call.tidying():
+    with call.cleaning_up():
         if run.is_busy:  # nothing else would stop the ranks of the pods that are left
             with contextlib.suppress(PoolError, Interrupted):
                 run.pool.send_all(Interrupt(cause="failure"))

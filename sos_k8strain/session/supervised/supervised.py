@@ -94,5 +94,5 @@ class Supervised:
             if isinstance(run.pool.group, Ownable):
                 run.pool.group.set_owner(None)
 
-        with self._call.tidying():
+        with self._call.cleaning_up():
             run.pool.request(self._call, "the supervisor to give up the pods", take)

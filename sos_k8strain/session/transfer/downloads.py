@@ -178,13 +178,13 @@ class Downloads:
         problem = ""
         if self._stored:
             try:
-                with call.tidying():
+                with call.cleaning_up():
                     return self._stored.flush(call, briefly=limit == _AFTER_INTERRUPT_LIMIT)
             except (PoolError, Interrupted) as error:
                 return _as_a_clause(error)
         for pod in sorted((self._pending & self.lead_pods) - self._given_up):
             try:
-                with call.tidying():
+                with call.cleaning_up():
                     self.fetch(pod, self._pool.folders[pod].output, "output_dir", call, limit)
             except tolerated:
                 continue

@@ -78,7 +78,7 @@ class Syncer:
     def download_logs(self, call: Call) -> None:
         pool, self._logs_due = self._pool, time.monotonic() + _LOG_SECONDS
         for pod in (pod for pod in pool.labels if self._keeps_log and pod not in {*pool.lost, *pool.down}):
-            with contextlib.suppress(K8sTrainError), call.tidying():
+            with contextlib.suppress(K8sTrainError), call.cleaning_up():
                 self._retriever.pull(
                     pod, PurePosixPath(pool.folders[pod].root, KEPT), self._kept, None, call, mirror=False
                 )
