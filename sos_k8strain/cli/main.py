@@ -80,9 +80,9 @@ def _dispatch(options: argparse.Namespace) -> int:
 
         operate(print_crd=options.print_crd, port=options.port)
     elif options.supervise or options.trial:
-        from sos_k8strain.cli.supervise import supervise_order
+        from sos_k8strain.cli.supervise import supervise_job
 
-        return supervise_order(options.file, is_trial=options.trial)
+        return supervise_job(options.file, is_trial=options.trial)
     elif options.file.suffix.lower() == ".ipynb":
         from sos_k8strain.cli.run_notebook import run_notebook
 

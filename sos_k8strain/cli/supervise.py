@@ -8,7 +8,7 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.supervisor import supervise
 
 
-def supervise_order(folder: Path, *, is_trial: bool) -> int:
+def supervise_job(folder: Path, *, is_trial: bool) -> int:
     call = Call(TerminalScreen())
     on_stop(call.interrupt)
     return supervise(folder, call, is_trial=is_trial)

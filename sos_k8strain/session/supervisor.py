@@ -34,9 +34,9 @@ from sos_k8strain.session.run.launch import REFUSED_PAUSE_SECONDS, Launch
 from sos_k8strain.session.run.request import AttemptPlan, RunRequest
 from sos_k8strain.session.run.slot import RunSlot
 from sos_k8strain.session.submit import submit
-from sos_k8strain.session.supervised.attempt_result import verdict
+from sos_k8strain.session.supervised.attempt_result import after_attempt
 from sos_k8strain.session.supervised.attempts import conclude, find_attempt
-from sos_k8strain.session.supervised.job_spec import Unpacked, read_order
+from sos_k8strain.session.supervised.job_spec import Unpacked, read_job_spec
 
 _LOOK_SECONDS = 2.0
 _REMOVAL_SECONDS = 60.0  # the pods of a dead node never go
@@ -55,34 +55,34 @@ def supervise(folder: Path, call: Call, *, is_trial: bool) -> int:
     pod = os.environ[manifests.POD_VARIABLE]
     redactor = Redactor()
     try:
-        order = read_order(folder, Path(supervisor.folder), Path.cwd())
-        redactor = order.redactor
-        with contextlib.closing(_Duty(supervisor, pod, order, call)) as duty:
-            duty.try_out() if is_trial else duty.see_through()
+        unpacked = read_job_spec(folder, Path(supervisor.folder), Path.cwd())
+        redactor = unpacked.redactor
+        with contextlib.closing(_Supervision(supervisor, pod, unpacked, call)) as supervision:
+            supervision.run_trial() if is_trial else supervision.run_to_the_end()
     except Interrupted:
         pass
     except K8sTrainError as error:
         if isinstance(error, ApiError) and error.is_transient:
             raise  # to be replaced
-        supervisor.update_status(lambda standing, error=error: standing.failed_with(error, redactor))  # type: ignore[misc]
+        supervisor.update_status(lambda status, error=error: status.failed_with(error, redactor))  # type: ignore[misc]
     finally:
         writer.flush_all()
-    standing = supervisor.refresh()
-    if not standing.is_final:
+    status = supervisor.refresh()
+    if not status.is_final:
         return _EXIT_ENDED
-    call.screen.note(f"{standing.phase}. {standing.report or standing.message}".rstrip())
-    if standing.phase != FAILED:
+    call.screen.note(f"{status.phase}. {status.report or status.message}".rstrip())
+    if status.phase != FAILED:
         return 0
     supervisor.disable_restarts()
     return _EXIT_FAILED
 
 
-class _Duty:
-    def __init__(self, supervisor: Supervisor, pod: str, order: Unpacked, call: Call) -> None:
+class _Supervision:
+    def __init__(self, supervisor: Supervisor, pod: str, unpacked: Unpacked, call: Call) -> None:
         self._supervisor = supervisor
         self._pod = pod
-        self._order = order
-        self._spec = order.request.spec
+        self._job = unpacked
+        self._spec = unpacked.request.spec
         self._call = call
         self._datasets = Datasets()
         self._is_over = threading.Event()
@@ -91,29 +91,29 @@ class _Duty:
         self._is_over.set()
         self._datasets.close()
 
-    def try_out(self) -> None:
+    def run_trial(self) -> None:
         if fault := next(
             (each for each in load_backend(self._spec.backend).check(self._spec) if each.is_failure), None
         ):
             raise ClusterError(f"As {manifests.ACCOUNT}: {fault.text}. {fault.remedy}")
         with contextlib.closing(RunSlot()) as slot:
             Launch(self._request(0, "", ""), slot, self._call).check()
-        self._supervisor.update_status(lambda standing: standing.but(phase=SUCCEEDED))
+        self._supervisor.update_status(lambda status: status.but(phase=SUCCEEDED))
 
-    def see_through(self) -> None:
-        def take_up(standing: JobStatus) -> JobStatus:
-            phase = STARTING if standing.phase == PENDING else standing.phase
-            return standing.but(phase=phase, pod=self._pod, retries=self._spec.retries)
+    def run_to_the_end(self) -> None:
+        def claim(status: JobStatus) -> JobStatus:
+            phase = STARTING if status.phase == PENDING else status.phase
+            return status.but(phase=phase, pod=self._pod, retries=self._spec.retries)
 
-        self._supervisor.update_status(take_up)
-        threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        self._supervisor.update_status(claim)
+        threading.Thread(target=self._sync_status, daemon=True).start()
         refused_since: float | None = None
         while True:
             try:
-                standing = self._amend(lambda standing: standing)
-                self._start(standing) if standing.phase == STARTING else self._follow(standing)
+                status = self._update(lambda status: status)
+                self._start(status) if status.phase == STARTING else self._follow(status)
                 refused_since = None
-            except (ApiError, PoolError) as error:  # a start's own failures are verdicts, so the run may be going on
+            except (ApiError, PoolError) as error:  # `_start` records its own failures, so the run may be going on
                 is_refusal = isinstance(error, ApiError) and not error.is_transient
                 refused_since = (refused_since or time.monotonic()) if is_refusal else None
                 if refused_since and time.monotonic() - refused_since > _REFUSAL_SECONDS:
@@ -121,56 +121,56 @@ class _Duty:
                 self._call.screen.note(f"{error} Trying again.")
                 self._pause(_LOOK_SECONDS)
 
-    def _amend(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
+    def _update(self, change: Callable[[JobStatus], JobStatus]) -> JobStatus:
         """Raises Interrupted once there is no more for this pod to do."""
-        standing = self._supervisor.update_status(lambda old: change(old) if old.pod == self._pod else old)
-        if standing.is_final or standing.pod != self._pod or self._call.interrupted:
+        status = self._supervisor.update_status(lambda old: change(old) if old.pod == self._pod else old)
+        if status.is_final or status.pod != self._pod or self._call.interrupted:
             raise Interrupted("The supervisor's work has ended.")
-        return standing
+        return status
 
-    def _keep_in_touch(self) -> None:
+    def _sync_status(self) -> None:
         """Tells what a start is waiting for, and hears of a stop."""
         own = Supervisor(self._supervisor.api, self._supervisor.job)
 
-        def tell(standing: JobStatus) -> JobStatus:
-            is_news = standing.phase == STARTING and standing.pod == self._pod and (what := self._call.waiting_for)
-            return standing.but(message=f"Waiting for {what}", waiting_for=what) if is_news else standing
+        def tell(status: JobStatus) -> JobStatus:
+            is_news = status.phase == STARTING and status.pod == self._pod and (what := self._call.waiting_for)
+            return status.but(message=f"Waiting for {what}", waiting_for=what) if is_news else status
 
         while not self._is_over.wait(_LOOK_SECONDS):
             with contextlib.suppress(K8sTrainError):
-                if (standing := own.update_status(tell)).is_final or standing.pod != self._pod:
+                if (status := own.update_status(tell)).is_final or status.pod != self._pod:
                     self._call.interrupt()
                     return
 
-    def _start(self, standing: JobStatus) -> None:
-        attempt = standing.attempt
-        if standing.pool:
+    def _start(self, status: JobStatus) -> None:
+        attempt = status.attempt
+        if status.pool:
             found = find_attempt(self._supervisor.name, attempt, self._spec, self._call)
             if found and all(state.cell for state in found.states.values()):  # a predecessor got that far
-                self._amend(lambda old: old.but(phase=RUNNING, message=""))
+                self._update(lambda old: old.but(phase=RUNNING, message=""))
                 return
-            self._remove(standing.pool)
+            self._remove(status.pool)
         if attempt:
-            self._call.screen.note(standing.restart_note)
+            self._call.screen.note(status.restart_note)
         pool = unique_name("k8strain")
-        self._amend(lambda old: old.but(pool=pool))
-        slot = RunSlot(self._order.earlier_pip_lines)
-        handle = submit(self._request(attempt, pool, standing.restart_note * bool(attempt)), slot, self._call)
+        self._update(lambda old: old.but(pool=pool))
+        slot = RunSlot(self._job.earlier_pip_lines)
+        handle = submit(self._request(attempt, pool, status.restart_note * bool(attempt)), slot, self._call)
         try:
             with contextlib.closing(slot):
                 handle.wait()
         except K8sTrainError as error:
             if self._call.interrupted or (isinstance(error, ApiError) and error.is_transient):
                 raise
-            self._amend(lambda old, error=error: verdict(old, error, handle.fault, {}, self._order.redactor))  # type: ignore[misc]
+            self._update(lambda old, error=error: after_attempt(old, error, handle.fault, {}, self._job.redactor))  # type: ignore[misc]
             self._pause(0 if handle.run else REFUSED_PAUSE_SECONDS)
             return
-        self._amend(lambda old: old.but(phase=RUNNING, message=""))
+        self._update(lambda old: old.but(phase=RUNNING, message=""))
 
     def _request(self, attempt: int, pool: str, restart_note: str) -> RunRequest:
         owner = reference_to(self._supervisor.job)
-        plan = AttemptPlan(self._supervisor.name, attempt, pool, owner, self._order.shipment(), restart_note)
-        return dataclasses.replace(self._order.request, plan=plan)
+        plan = AttemptPlan(self._supervisor.name, attempt, pool, owner, self._job.shipment(), restart_note)
+        return dataclasses.replace(self._job.request, plan=plan)
 
     def _remove(self, pool: str) -> None:
         """And waits, so that two attempts never write one checkpoint."""
@@ -186,22 +186,22 @@ class _Duty:
                 wait.tick()
                 time.sleep(0.25)
 
-    def _follow(self, standing: JobStatus) -> None:
+    def _follow(self, status: JobStatus) -> None:
         call = self._call
-        if not (found := find_attempt(self._supervisor.name, standing.attempt, self._spec, call)):
+        if not (found := find_attempt(self._supervisor.name, status.attempt, self._spec, call)):
             loss = RunLost("Its pods went while no supervisor ran. It may have finished, so it is not started again.")
-            self._amend(lambda old: old.failed_with(loss, str) if old == standing else old)
+            self._update(lambda old: old.failed_with(loss, str) if old == status else old)
         elif found.is_watched:
-            self._give_way(found)
+            self._yield_to_kernel(found)
         else:
             self._follow_to_the_end(found)
 
     def _follow_to_the_end(self, found: DiscoveredRun) -> None:
         call = self._call
         error: K8sTrainError | None = None
-        run = attaching.take_over(found, self._order.request.cwd, call, gives_way=True)
+        run = attaching.watch(found, self._job.request.cwd, call, yields=True)
         try:
-            is_stored = attaching.keep_uploading(run, found, self._desk, call)
+            is_stored = attaching.keep_uploading(run, found, self._store_context, call)
             try:
                 run.follow(call, [])
             except RunLost as cause:
@@ -213,19 +213,19 @@ class _Duty:
                 error = failure
             if run.status.state is RunState.TAKEN or call.interrupted:
                 return
-            if is_stored and not run.home.download_remaining(call):
+            if is_stored and not run.downloads.download_remaining(call):
                 error = error or PoolError(f"The cell has ended, but output_dir is not all in {found.record.output}.")
             conclude(self._supervisor, run, error, call)
         finally:
-            attaching.let_go(run, call)
+            attaching.disconnect(run, call)
             writer.flush_all()
-            if trouble := run.recorder.unreported_error():
-                call.screen.note(trouble)
+            if problem := run.recorder.unreported_error():
+                call.screen.note(problem)
 
-    def _desk(self) -> "contextlib.closing[StoreContext]":
-        return self._datasets.store_context(self._spec, self._order.request.project.mounts, None, self._call)
+    def _store_context(self) -> "contextlib.closing[StoreContext]":
+        return self._datasets.store_context(self._spec, self._job.request.project.mounts, None, self._call)
 
-    def _give_way(self, found: DiscoveredRun) -> None:
+    def _yield_to_kernel(self, found: DiscoveredRun) -> None:
         """For as long as a kernel follows the run."""
         group, pod = found.pool.group, next(label for label, state in found.states.items() if state.watched)
         token = group.token()

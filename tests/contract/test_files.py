@@ -1,4 +1,4 @@
-"""Files that come home: output_dir, Paths and %fetch."""
+"""Files that are copied back: output_dir, Paths and %fetch."""
 
 from pathlib import Path
 

@@ -107,7 +107,7 @@ def test_no_rights_and_no_controller_are_told_apart(defined, namespace, driver, 
     line = "%data mount data hdfs://namenode.invalid:8020/set --cache fluid"
     assert "deploy/fluid-role.yaml" in str(driver.fail(line))
     request.getfixturevalue("allowed")
-    eventually(lambda: namespace.may("create", NAMES[0]), "the rights to apply")
+    eventually(lambda: namespace.may("create", NAMES[0]), "the Role to apply")
     driver.run(line)
     shorten(controller=1)
     assert "no controller answers" in str(driver.fail("data"))
@@ -116,6 +116,6 @@ def test_no_rights_and_no_controller_are_told_apart(defined, namespace, driver, 
 def test_a_cluster_without_it_says_so(allowed, driver):
     line = "%data mount data hdfs://namenode.invalid:8020/set --cache fluid"
     refusal = eventually(
-        lambda: (text := str(driver.fail(line))) and "may not" not in text and text, "the rights to apply"
+        lambda: (text := str(driver.fail(line))) and "may not" not in text and text, "the Role to apply"
     )
     assert "this cluster has no Fluid" in refusal

@@ -125,7 +125,7 @@ def test_checkpoints_land_as_they_are_made_and_a_retry_resumes_from_them(cluster
 
 def test_a_pod_is_signed_nothing_outside_its_output(cluster_bucket, driver):
     driver.run(f"%data mount out {cluster_bucket.mount} --create\n%output=out/run\npass")
-    sign = driver.session.run.home._stored._signed
+    sign = driver.session.run.downloads._stored._signed
     assert "/set/run/a?" in sign(json.dumps(["PUT", "a", {}])).url
     for request in (["PUT", "../a", {}], ["GET", "a", {}], ["PUT", "", {}], ["PUT", "a", {"acl": ""}], "junk"):
         assert sign(json.dumps(request)).url == ""

@@ -176,9 +176,9 @@ def test_a_full_disk_warns_and_loses_nothing_once_there_is_room(history, driver,
         pytest.skip("a disk that can be filled needs the right to mount")
     try:
         monkeypatch.setenv("K8STRAIN_HISTORY", f"{disk}/runs.sqlite")
-        (disk / "ballast").write_bytes(bytes(900 << 10))
+        (disk / "filler").write_bytes(bytes(900 << 10))
         assert "disk is full. Check that its disk has free space" in warnings_of(driver)[0]
-        (disk / "ballast").unlink()
+        (disk / "filler").unlink()
         eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
         assert len("".join(history().whole_log(driver.run_name))) == 200_001
     finally:

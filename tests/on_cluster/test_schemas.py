@@ -1,4 +1,4 @@
-"""Every object that we make, under strict validation, with no more rights than the shipped Roles give.
+"""Every object that we make, under strict validation, with no more permissions than the shipped Roles give.
 
 With --crds they are held to upstream's own schemas. Without, only the pods inside them are held to any.
 """

@@ -1,4 +1,4 @@
-"""TrainingJobs, with the operator as a pod under the shipped rights."""
+"""TrainingJobs, with the operator as a pod under the shipped permissions."""
 
 import json
 

@@ -63,7 +63,7 @@ def test_what_would_fail_at_night_fails_at_submission(namespace, driver, project
     driver.run("%data mount data set")
     assert "it lies on this machine" in str(driver.fail(f"{header}\nprint(data)"))
     assert "is a folder of this machine" in str(driver.fail(f"{header};%output=out\npass"))
-    assert "its keys are on this machine" in str(driver.fail(f"{header};%output=s3://bucket/out\npass"))
+    assert "its credentials are on this machine" in str(driver.fail(f"{header};%output=s3://bucket/out\npass"))
     assert "a schedule is kept by a cluster" in str(driver.fail(f"{header};%backend=local\npass"))
     namespace.kubectl("delete", "rolebinding", "k8strain-supervisor")
     assert "k8strain-supervisor" in str(driver.fail(f"{header}\npass"))

@@ -8,7 +8,7 @@ def test_saved_values_are_bounded_and_numbers_come_first():
     saved = save_values(namespace | {f"text{index}": "x" * 60_000 for index in range(40)})
     assert {"accuracy", "text39"} <= saved.keys()
     assert not {"big", "model", "__name__", "text0"} & saved.keys()
-    assert sum(len(parcel.data) for parcel in saved.values()) <= SAVED_IN_ALL
+    assert sum(len(encoded.data) for encoded in saved.values()) <= SAVED_IN_ALL
 
 
 def test_a_saved_path_remembers_where_it_pointed(project):

@@ -1,7 +1,7 @@
 """What ranks can import beyond the image: the `k8strain` module, and whatever pip adds.
 
 pip runs in a virtual environment that can see the image's packages. So it counts those as installed, cannot remove
-them, and needs no rights outside the pool's folder.
+them, and needs no permissions outside the pool's folder.
 """
 
 from __future__ import annotations

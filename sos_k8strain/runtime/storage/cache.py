@@ -82,7 +82,7 @@ class Cache:
         """The files that are whole need not be fetched again."""
         draft = Snapshot(os.path.dirname(download.folder))
         with self._locked():
-            self._let_go(draft)
+            self._release(draft)
             with contextlib.suppress(OSError):
                 if keep and self._record(download).about["bytes"]:
                     return
@@ -92,7 +92,7 @@ class Cache:
         """What other runs than this one held, and with that the versions that newer ones have replaced."""
         for folder, (run, _) in list(self._holds.items()):
             if run not in (None, but):
-                self._let_go(Snapshot(folder))
+                self._release(Snapshot(folder))
         with self._locked():
             whole = sorted((each for each in self._snapshots() if not each.is_draft), key=lambda each: each.used_at)
             for latest in {each.source: each for each in whole}.values():
@@ -104,7 +104,7 @@ class Cache:
             snapshots = [each for each in self._snapshots() if source in (None, each.source)]
             holds = {each: self._holds.get(each.folder) for each in snapshots}
             for snapshot in snapshots:
-                self._let_go(snapshot)
+                self._release(snapshot)
             idle = [each for each in snapshots if not each.is_held]
             freed = [each.drop_files(path) if path else each.about["bytes"] for each in idle]
             for snapshot, hold in holds.items():
@@ -177,15 +177,15 @@ class Cache:
         if run is None and not snapshot.is_draft:
             os.close(lock)
         else:
-            self._let_go(snapshot)
+            self._release(snapshot)
             self._holds[snapshot.folder] = (run, lock)
 
-    def _let_go(self, snapshot: Snapshot) -> None:
+    def _release(self, snapshot: Snapshot) -> None:
         if hold := self._holds.pop(snapshot.folder, None):
             os.close(hold[1])
 
     def _remove(self, snapshot: Snapshot) -> None:
-        self._let_go(snapshot)
+        self._release(snapshot)
         snapshot.remove()
         with contextlib.suppress(OSError):
             os.rmdir(os.path.dirname(snapshot.folder))

@@ -69,7 +69,7 @@ def fetch(argument: str, run: Run | None, call: Call) -> None:
                 call,
             )
             places[:0] = answer[0].paths.values()
-        local = next(filter(None, (run.home.fetch(pod, place, name, call) for place in places)), None)
+        local = next(filter(None, (run.downloads.fetch(pod, place, name, call) for place in places)), None)
     except TransferError as error:
         raise TransferError(f"{name} cannot be fetched: {error}.") from None
     if local is None:

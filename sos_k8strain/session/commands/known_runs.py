@@ -49,7 +49,7 @@ class KnownRuns:
             )
         self.note_known_end()
         if state is RunState.DETACHED and run.status.outcome is Outcome.LOST and run.pool.may_have_finished:
-            where = f", with %output={run.home.place.claim} above it," if run.home.place.claim else ""
+            where = f", with %output={run.downloads.place.claim} above it," if run.downloads.place.claim else ""
             return RunLost(f"The cell was not seen to end: {reason}. `%wait {run.name}`{where} shows what it left.")
         if self.slot.starting_line is None:
             remedy = "The next cell starts a new run: run this notebook's K8sTrain cells again, from the first."

@@ -33,12 +33,12 @@ def list_runs(argument: str, own: Sequence[Run], search: Search) -> str:
     facts: dict[str, dict[str, Any]] = {each.record.name: {"seconds": each.seconds} for each in found}
     for there in search.unattended:
         rows |= there.rows(rows)
-        for name, standing in ((each.name, each.status) for each in there.supervisors):
-            error = standing.error and f"{standing.error}: {standing.message}".partition("\n")[0]
+        for name, job_status in ((each.name, each.status) for each in there.supervisors):
+            error = job_status.error and f"{job_status.error}: {job_status.message}".partition("\n")[0]
             facts[name] = facts.get(name, {}) | {
                 "error": error,
-                "results": standing.results,
-                "restarts": standing.attempt,
+                "results": job_status.results,
+                "restarts": job_status.attempt,
             }
     query, live = Query(request.text), list(rows)
     none: tuple[list[Entry], list[Entry], int] = [], [], 0

@@ -64,8 +64,8 @@ class RunCommands:
     def _ended_run(self, supervised: "Supervised") -> DiscoveredRun:
         """Where no rank had the last attempt's cell, only the supervisor can tell why."""
         with contextlib.suppress(CellError):
-            found = self._search.best_account(self._search.named(supervised.name, whole_name_only=True))
-            if found.has_begun and found.record.attempt == supervised.standing.attempt:
+            found = self._search.most_complete(self._search.named(supervised.name, whole_name_only=True))
+            if found.has_begun and found.record.attempt == supervised.job_status.attempt:
                 return found
         raise supervised.without_pods()
 
@@ -143,13 +143,13 @@ class RunCommands:
             self._runs.waited_for = None if run is self._slot.run else self._runs.waited_for
             outcome = status_words.past_tense(status_words.for_own_run(run.status))
             return f"No cell of {run.name} is running. Its last one {outcome}."
-        if (supervised := self._supervised(name)) and not supervised.standing.is_final:
+        if (supervised := self._supervised(name)) and not supervised.job_status.is_final:
             self._follow_supervised(supervised)
             return None
         found = self._ended_run(supervised) if supervised else self._find(name)
         if found.is_watched:
             raise attaching.held_by_another(found)
-        self._follow_detached(self._take_over(self._search.best_account(found)))
+        self._follow_detached(self._watch(self._search.most_complete(found)))
         return None
 
     def _attach(self, name: str) -> str | None:
@@ -162,7 +162,7 @@ class RunCommands:
             found = supervised.latest_attempt() or self._ended_run(supervised)
         else:
             found = self._find(name)
-        run = self._take_over(self._search.best_account(found))
+        run = self._watch(self._search.most_complete(found))
         if run.gone:
             call.screen.note(f"No cell can continue {run.name}: {run.gone}. This is what it left.")
             self._follow_detached(run)
@@ -170,9 +170,9 @@ class RunCommands:
         try:
             self._slot.holder.release(call, "%attach took another run in its place")
             if supervised:
-                supervised.relieve(run)
+                supervised.take_ownership(run)
         except BaseException:
-            attaching.let_go(run, call)
+            attaching.disconnect(run, call)
             raise
         with runs.watching_the_slot():
             self._slot.adopt(run, None)
@@ -194,14 +194,14 @@ class RunCommands:
         if run and run is self._slot.run and run.pool is self._slot.pool:
             attaching.stop(run, call)
             run.detach()
-            self._slot.holder.let_go(call)
+            self._slot.holder.disconnect(call)
             runs.note_known_end()
         elif run and run.status.owns_pods:
             return f"Run {run.name} has ended already: {run.status.reason}."
         elif scheduled := self._search.schedule(name):
             return scheduled[0].end(scheduled[1], self._stop, call)
         elif (supervised := self._search.supervised(whole_name, whole_name_only=True)) and (
-            answer := supervised.call_off()
+            answer := supervised.cancel()
         ):
             return answer
         elif not (found := self._search.named(whole_name, whole_name_only=True)).pool.running:
@@ -213,7 +213,7 @@ class RunCommands:
 
     def _stop_found(self, found: DiscoveredRun) -> Run | None:
         try:
-            run = self._take_over(found)
+            run = self._watch(found)
             try:
                 attaching.stop(run, self._call)
             finally:
@@ -226,25 +226,25 @@ class RunCommands:
             return None
         return run
 
-    def _take_over(self, found: DiscoveredRun) -> Run:
-        run = attaching.take_over(found, self._search.cwd, self._call)
+    def _watch(self, found: DiscoveredRun) -> Run:
+        run = attaching.watch(found, self._search.cwd, self._call)
         # What %get brought before now must not overwrite what the run has made of those names.
         run.bound = self._inputs.newer_than({})
-        attaching.keep_uploading(run, found, lambda: self._search.desk(run.spec), self._call)
+        attaching.keep_uploading(run, found, lambda: self._search.store_context(run.spec), self._call)
         return run
 
     def _follow_supervised(self, supervised: "Supervised") -> None:
         call = self._call
-        run, error = supervised.follow(self._take_over)
+        run, error = supervised.follow(self._watch)
         self._runs.waited_for = run
-        attaching.let_go(run, call, keep_warm=not run.home.download_remaining(call))
+        attaching.disconnect(run, call, keep_warm=not run.downloads.download_remaining(call))
         if error:
             raise error
 
     def _follow_detached(self, run: Run) -> None:
         call = self._call
-        if (earlier := self._runs.named(run.name)) and earlier.cells > run.cells and run.pool.farewells:
-            attaching.let_go(run, call)
+        if (earlier := self._runs.named(run.name)) and earlier.cells > run.cells and run.pool.exit_records:
+            attaching.disconnect(run, call)
             raise RunLost(f"The last cell of {run.name} never began: {run.pool.loss()}. Run it again.")
         self._runs.waited_for = run
         call.screen.note(f"{reports.headline(run)}.")
@@ -256,5 +256,5 @@ class RunCommands:
             advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not is_taken)
             raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
         finally:
-            has_more = run.status.state is not RunState.DETACHED and not run.home.download_remaining(call)
-            attaching.let_go(run, call, keep_warm=has_more)
+            has_more = run.status.state is not RunState.DETACHED and not run.downloads.download_remaining(call)
+            attaching.disconnect(run, call, keep_warm=has_more)

@@ -73,7 +73,7 @@ class Search:
         )
         return self.history.named(name, str(self.cwd) if is_open else None)
 
-    def desk(self, site: RunSpec) -> "contextlib.closing[StoreContext]":
+    def store_context(self, site: RunSpec) -> "contextlib.closing[StoreContext]":
         return self._datasets.store_context(site, Project(self.cwd).mounts, None, self._call)
 
     def latest(self, *, only_mine: bool = False) -> list[DiscoveredRun]:
@@ -114,7 +114,7 @@ class Search:
         from sos_k8strain.session.supervised.inventory import Inventory
 
         return awaited(
-            self._call, "word of supervisors", lambda: [Inventory.at(*each) for each in self._clusters.items()]
+            self._call, "the list of supervisors", lambda: [Inventory.at(*each) for each in self._clusters.items()]
         )
 
     def schedule(self, name: str) -> "tuple[Inventory, Scheduled] | None":
@@ -139,7 +139,7 @@ class Search:
         supervisor, there = known[name]
         return there.run_of(supervisor, self._call)
 
-    def best_account(self, found: DiscoveredRun) -> DiscoveredRun:
+    def most_complete(self, found: DiscoveredRun) -> DiscoveredRun:
         """Where a pod's log has gone with it, the copy in the run's %output."""
         has_gaps = any(found.states[label].run is None for label in found.pool.exits)
         return (has_gaps and self.kept_copy(found)) or found
@@ -175,7 +175,7 @@ class Search:
             with ThreadPoolExecutor(4) as threads:
                 list(threads.map(lambda each: each.states, found))
 
-        awaited(self._call, "word from the pods", look)
+        awaited(self._call, "the pods' status", look)
         return found
 
     @functools.cached_property
@@ -209,12 +209,12 @@ class Search:
             return []
         self._places[place] = None
         self._clusters |= {} if site.backend == "local" else {place: site}
-        return _sightings(pools, site)
+        return _runs_in(pools, site)
 
     def _kept(self, output: Output, site: RunSpec, name: str | None) -> list[DiscoveredRun]:
         self._places[str(output)] = None
-        with self.desk(site) as desk:
-            return _sightings(pools_in(output, name, site, self.cwd, desk), site)
+        with self.store_context(site) as stores:
+            return _runs_in(pools_in(output, name, site, self.cwd, stores), site)
 
 
 def _newest_first(found: list[DiscoveredRun]) -> list[DiscoveredRun]:
@@ -227,5 +227,5 @@ def _last_of_each_pool(found: list[DiscoveredRun]) -> list[DiscoveredRun]:
     return [each for each in found if each.record == each.pool.records[-1]]
 
 
-def _sightings(pools: list[FoundPool], site: RunSpec) -> list[DiscoveredRun]:
+def _runs_in(pools: list[FoundPool], site: RunSpec) -> list[DiscoveredRun]:
     return [DiscoveredRun(record, pool, site) for pool in pools for record in pool.records]

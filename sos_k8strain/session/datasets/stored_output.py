@@ -112,7 +112,7 @@ class StoredOutput:
         """While a cell runs. It never waits."""
         with contextlib.suppress(RunLost):  # the cell itself reports that
             if time.monotonic() - self._asked_at > LOOK_SECONDS:
-                self._ask([pod for pod in self._living if pod not in self._asked])
+                self._ask([pod for pod in self._live_pods if pod not in self._asked])
             for state in self._take_states().values():
                 if state.problem and not self._reported:
                     self._reported = state.problem
@@ -121,7 +121,7 @@ class StoredOutput:
     def flush(self, call: Call, *, briefly: bool = False) -> str:
         """Waits until all is in the store. Returns what went wrong, if anything."""
         states: dict[str, UploadState] = {}
-        pods, moved = self._living, None
+        pods, moved = self._live_pods, None
         self._ask(pods, flush=True)
         with call.wait("", _STALL_SECONDS, NO_ANSWER) as wait:
             while due := [
@@ -145,7 +145,7 @@ class StoredOutput:
         return next((phrases.excerpt(state.problem, 500) for state in states.values() if state.problem), "")
 
     @property
-    def _living(self) -> list[str]:
+    def _live_pods(self) -> list[str]:
         return [pod for pod in self._cache.pods if self._is_open and pod not in self._pool.lost]
 
     def _ask(self, pods: Sequence[str], *, flush: bool = False, links: Mapping[str, Link] | None = None) -> None:
@@ -154,7 +154,7 @@ class StoredOutput:
 
     def _take_states(self) -> dict[str, UploadState]:
         states = {}
-        for pod in [pod for pod in self._living if pod in self._asked]:
+        for pod in [pod for pod in self._live_pods if pod in self._asked]:
             if answers := self._pool.answers({pod: self._asked[pod]}):
                 del self._asked[pod]
                 states[pod] = answers[pod].state or UploadState(problem=answers[pod].problem or "", flushed=True)

@@ -1,1 +1,1 @@
-"""Runs that this kernel does not hold: finding them, reading their logs, and taking them over."""
+"""Runs that this kernel does not hold: finding them, reading their logs, and attaching to them."""

@@ -1,4 +1,4 @@
-"""Turns a run that has been found into one that this kernel can follow, and lets go of it or stops it."""
+"""Turns a run that has been found into one that this kernel can follow, and disconnects from it or stops it."""
 
 import contextlib
 import dataclasses
@@ -26,15 +26,15 @@ from sos_k8strain.session.transfer.shipping import Shipment
 _STOP_SECONDS = 60.0
 
 
-def take_over(found: DiscoveredRun, cwd: Path, call: Call, *, gives_way: bool = False) -> Run:
+def watch(found: DiscoveredRun, cwd: Path, call: Call, *, yields: bool = False) -> Run:
     """It is only WATCHING, so whatever goes wrong from here leaves the pods alone."""
     run = run_of(found, cwd)
     pool = run.pool
     try:
         pool.token = awaited(call, "the pool's token", pool.group.token)
         run.recorder.learn_secrets(pool.token)
-        run.take_over(found.pool.running, call, gives_way=gives_way)
-        pool.ask_the_living(call, "the pods to answer", SetIdle(idle=run.record.idle))
+        run.catch_up(found.pool.running, call, yields=yields)
+        pool.ask_live_pods(call, "the pods to answer", SetIdle(idle=run.record.idle))
     except BaseException:
         pool.close(call.screen)
         raise
@@ -66,23 +66,24 @@ def run_of(found: DiscoveredRun, cwd: Path) -> Run:
         retries=0,
     )
     pool = Pool(group, record.pods)
-    home = Downloads(record.name, pool, cwd, _output_place(found, spec, cwd))
-    run = Run(record, spec, pool, ranks_of(record.roles), Shipment(), home, Lifecycle(record.name, RunState.WATCHING))
+    downloads = Downloads(record.name, pool, cwd, _output_place(found, spec, cwd))
+    lifecycle = Lifecycle(record.name, RunState.WATCHING)
+    run = Run(record, spec, pool, ranks_of(record.roles), Shipment(), downloads, lifecycle)
     run.folders = (Path(record.folder), Path(record.folder))
     return run
 
 
 def keep_uploading(
-    run: Run, found: DiscoveredRun, open_desk: "Callable[[], contextlib.closing[StoreContext]]", call: Call
+    run: Run, found: DiscoveredRun, open_stores: "Callable[[], contextlib.closing[StoreContext]]", call: Call
 ) -> bool:
     """Returns whether the run's output_dir goes to a store, and is now seen to from here."""
     if not ((output := found.record.output) and output.is_in_a_store and found.pool.running):
         return False
     try:
-        with open_desk() as desk:
-            stored = StoredOutput(output, desk, shares_files=run.pool.group.shares_files)
+        with open_stores() as stores:
+            stored = StoredOutput(output, stores, shares_files=run.pool.group.shares_files)
             if stored.has_been_written_by(run.name):
-                run.home.store_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
+                run.downloads.store_in(stored, run.pool.folders[next(iter(run.pool.pods))].output)
                 return True
     except DataError as error:
         call.screen.note(f"This kernel cannot see to output_dir. {error}")
@@ -102,12 +103,12 @@ def _output_place(found: DiscoveredRun, spec: RunSpec, cwd: Path) -> OutputPlace
     return place_output(dataclasses.replace(spec, output=output), found.record.name, cwd, shares_files=shares_files)
 
 
-def let_go(run: Run, call: Call, *, keep_warm: bool = False) -> None:
+def disconnect(run: Run, call: Call, *, keep_warm: bool = False) -> None:
     pool = run.pool
     try:
         if not (keep_warm or run.record.stay_warm or pool.down or run.status.state is RunState.TAKEN):
             with contextlib.suppress(PoolError, Interrupted), call.cleaning_up():
-                pool.ask_the_living(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
+                pool.ask_live_pods(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
     finally:
         run.detach()
         pool.close(call.screen)
@@ -119,7 +120,7 @@ def stop(run: Run, call: Call) -> None:
     with call.wait("the ranks to stop", _STOP_SECONDS, NO_ANSWER) as wait:
         pool.send_all(Interrupt(cause="user"))
         run.await_stop(call, wait)
-    if not run.home.download_remaining(call):
+    if not run.downloads.download_remaining(call):
         raise TransferError("The ranks have stopped, but their pods are kept for the sake of output_dir.")
     run.end("%stop ended it", call)
     with call.wait("the pods to end", _STOP_SECONDS, NO_ANSWER) as wait:

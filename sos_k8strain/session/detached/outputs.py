@@ -22,16 +22,16 @@ from sos_k8strain.session.transfer.scanning import SIZE_LIMIT
 _READER_SECONDS = 60.0
 
 
-def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, desk: StoreContext) -> list[FoundPool]:
+def pools_in(output: Output, run: str | None, site: RunSpec, cwd: Path, stores: StoreContext) -> list[FoundPool]:
     if not output.claim and not output.is_in_a_store:
         return saved_pools(folder_of(output, cwd) / KEPT_FOLDER, str(output))
     if output.claim and site.backend == "local":
         return []
     copy = tempfile.TemporaryDirectory(prefix="k8strain-logs-")
     if output.claim:
-        _copy_from_claim(output, run or "", site, Path(copy.name), desk.call)
+        _copy_from_claim(output, run or "", site, Path(copy.name), stores.call)
     else:
-        copy_saved_logs(output, run or "", Path(copy.name), desk)
+        copy_saved_logs(output, run or "", Path(copy.name), stores)
     return saved_pools(Path(copy.name), str(output), anchor=copy)
 
 

@@ -73,7 +73,7 @@ class PoolHolder:
         self.pool = None
         return _close(pool, call)
 
-    def let_go(self, call: Call) -> None:
+    def disconnect(self, call: Call) -> None:
         """For a pool whose run has been detached or taken."""
         if pool := self.pool:
             self.pool = None

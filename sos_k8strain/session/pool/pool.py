@@ -34,7 +34,7 @@ T = TypeVar("T")
 ANSWER_SECONDS = 60.0  # time to notice a dead connection and make a new one
 BRIEFEST_IDLE = 1.0  # long enough for a pod to answer the command that sets it
 NO_ANSWER = "Check your connection; %status shows the pods, and %release removes them."
-_TAKEOVER_SECONDS = 120.0  # time for a link to conclude that a pod has stopped answering
+_REJOIN_SECONDS = 120.0  # time for a link to conclude that a pod has stopped answering
 _REMOVAL_SECONDS = 15.0
 _GOODBYE_SECONDS = 2.0
 
@@ -68,7 +68,7 @@ class Pool:
         self._inbox = Inbox()
         self._links: dict[str, Link] = {}
         self._greeted: set[str] = set()
-        self.farewells: dict[str, RunStatus] = {}
+        self.exit_records: dict[str, RunStatus] = {}
         self._replies: dict[tuple[str, int], Reply] = {}
         # One thread, so that a removal comes after a creation that was interrupted.
         self._requests = Background()
@@ -90,17 +90,17 @@ class Pool:
         endings = {ExitKind.IDLE, ExitKind.DELETED} if self.unheard >= self.idle else {ExitKind.IDLE}
         return bool(self.lost) and all(ended.kind in endings for ended in self.lost.values())
 
-    def connect(self, pods: Mapping[str, Pod], *, takes_over: str | None = None, gives_way: bool = False) -> None:
+    def connect(self, pods: Mapping[str, Pod], *, rejoins: str | None = None, yields: bool = False) -> None:
         self.pods = pods
-        credentials = Credentials(self.token, secrets.token_hex(8), takes_over, gives_way)
+        credentials = Credentials(self.token, secrets.token_hex(8), rejoins, yields)
         with self._closing:
             self._require_open()
             self._links = {label: Link(self.group, label, credentials, self._inbox) for label in self.labels}
 
-    def take_over(self, run: str, pods: Mapping[str, Pod], call: Call, *, gives_way: bool) -> dict[str, RunStatus]:
+    def rejoin(self, run: str, pods: Mapping[str, Pod], call: Call, *, yields: bool) -> dict[str, RunStatus]:
         """Replays each pod's latest cell to the listener, and returns where it stands. Pods may have ended."""
-        self.connect(pods, takes_over=run, gives_way=gives_way)
-        with call.wait("the pods to answer", _TAKEOVER_SECONDS, NO_ANSWER) as wait:
+        self.connect(pods, rejoins=run, yields=yields)
+        with call.wait("the pods to answer", _REJOIN_SECONDS, NO_ANSWER) as wait:
             while len(self._greeted | self.lost.keys()) < len(self.labels):
                 wait.what = "the pods to answer" + self.outage_note()
                 wait.tick()
@@ -108,13 +108,13 @@ class Pool:
         for pod, ended in self.lost.items():
             if ended.kind is ExitKind.REFUSED:
                 raise CellError(f"{run} cannot be reached: {pod} {ended}. %runs shows what the pods hold.")
-        if len(self.lost) < len(self.labels) and not gives_way:
+        if len(self.lost) < len(self.labels) and not yields:
             self.request(call, "the cluster to note who holds the pods", self.group.claim)
-        states = self.ask_the_living(call, "the run's output", Recall()) | self.farewells
+        states = self.ask_live_pods(call, "the run's output", Recall()) | self.exit_records
         self.folders = {pod: states.get(pod, Folders()) for pod in self.labels}
         return states
 
-    def ask_the_living(self, call: Call, what: str, command: Command[A_co]) -> dict[str, A_co]:
+    def ask_live_pods(self, call: Call, what: str, command: Command[A_co]) -> dict[str, A_co]:
         asked = {pod: self.send(pod, command) for pod in self.labels if pod not in self.lost}
         answers = {}
         for pod, ticket in asked.items():
@@ -182,7 +182,7 @@ class Pool:
             if isinstance(event, Reply):
                 self._replies[pod, event.to] = event
             elif isinstance(event, ExitRecordFound):
-                self.farewells[pod] = event.status
+                self.exit_records[pod] = event.status
             elif isinstance(event, Connected):
                 self._greeted.add(pod)
                 self.down.pop(pod, None)

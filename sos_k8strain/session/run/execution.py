@@ -83,7 +83,7 @@ class Execution:
             return Outcome.LOST if self._pool.is_owned or self.is_cut_short else None
         if "timeout" in causes:
             return Outcome.TIMED_OUT
-        if not self.has_trouble:
+        if not self.has_failure:
             return Outcome.SUCCEEDED
         return Outcome.INTERRUPTED if call.interrupted or "user" in causes else Outcome.FAILED
 
@@ -96,7 +96,7 @@ class Execution:
         return any(self._ranks[rank].pod in self._pool.lost for rank in needed)
 
     @property
-    def has_trouble(self) -> bool:
+    def has_failure(self) -> bool:
         return any(ending.kind != "finished" for ending in self.endings.values())
 
     def await_starters(self, asked: Asked, call: Call) -> bool:
@@ -105,7 +105,7 @@ class Execution:
             self._pool.collect(call, "the pods to take the cell", each)
         with call.wait("the servers", SERVER_START_SECONDS + ANSWER_SECONDS, NO_ANSWER) as wait:
             while awaited := self._let_the_rest_begin():
-                if self.has_trouble or self.is_cut_short:
+                if self.has_failure or self.is_cut_short:
                     return False
                 wait.what = awaited
                 wait.tick()
@@ -120,14 +120,14 @@ class Execution:
         monitor: Monitor,
         call: Call,
         activity: str | None,
-        chore: Callable[[Call], None],
+        periodic_work: Callable[[Call], None],
     ) -> None:
         """A cell of our own has an `activity`, which is shown in place of the live display."""
         progress = Progress(
             transcript, call.screen, self._rank_states, monitor, has_board=not activity, seconds=self.seconds
         )
         try:
-            self._wait(asked, progress, call, activity, chore)
+            self._wait(asked, progress, call, activity, periodic_work)
         except BaseException as error:  # the ranks may still be in this cell, and the next would take their results
             self.give_up(call, error)
             raise
@@ -139,7 +139,7 @@ class Execution:
             progress.finish(status_words.for_display(self._lifecycle.status))
 
     def _wait(
-        self, asked: Asked, progress: Progress, call: Call, activity: str | None, chore: Callable[[Call], None]
+        self, asked: Asked, progress: Progress, call: Call, activity: str | None, periodic_work: Callable[[Call], None]
     ) -> None:
         pool = self._pool
         failed_at = user_at = None
@@ -147,12 +147,12 @@ class Execution:
         while self.busy and not self.is_cut_short:
             pool.listen()
             if self.busy:
-                chore(call)
+                periodic_work(call)
                 progress.tick(status_words.for_display(self._lifecycle.status))
             asked = [each for each in asked if not pool.lost and pool.answers(each) is None]
             now = time.monotonic()
             awaited = self._let_the_rest_begin()
-            if failed_at is None and self.has_trouble:
+            if failed_at is None and self.has_failure:
                 failed_at = now
             if call.interrupted and not pool.is_owned:
                 raise Interrupted("Stopped waiting, and the run goes on. %stop, with its name, would end it.")
@@ -179,7 +179,7 @@ class Execution:
 
     def _let_the_rest_begin(self) -> str:
         """Does so once the starters serve. Until then, returns what is awaited."""
-        if self._starters and not self._starters & self.busy and not self.has_trouble:
+        if self._starters and not self._starters & self.busy and not self.has_failure:
             self._starters.clear()
             self._proceeding = self._pool.send_all(Proceed())
         labels = [self._ranks[rank].label for rank in sorted(self._starters & self.busy or self._starters)]

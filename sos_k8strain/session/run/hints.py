@@ -46,7 +46,7 @@ class Hints:
             advice = f"If it is a package, add %packages={PIP_NAMES.get(match[1], match[1])} to the run's header."
             return advice if self.shares_files else f"{advice} If it is your own, name its file with %sync=."
         if ending.name == "PermissionError" and "/inputs/" in ending.message:
-            return "A Path that came in names a read-only copy. Write in k8strain.output_dir, whose files come home."
+            return "A Path that came in names a read-only copy. Write in k8strain.output_dir, which is copied back."
         if ending.name == "FileNotFoundError" and not self.shares_files:
             return "A pod has only the files that are sent to it: %get a Path to them, or start a run with %sync=."
         return ""

@@ -162,7 +162,7 @@ class Launch:
         run = Run(self._with_secrets(record, pool), spec, pool, ranks, shipment, downloads, self.lifecycle)
         run.bindings = bindings
         if stored:
-            run.home.store_in(stored)
+            run.downloads.store_in(stored)
         if self.run:
             run.transcript, run.seconds = self.run.transcript, self.run.seconds
             run.recorder.listen_to(run.transcript)
@@ -215,9 +215,9 @@ class Launch:
     def _detach(self, run: Run, code: Code) -> None:
         spec, call = run.spec, self._call
         try:
-            run.hand_over(code, call)
+            run.send_detached(code, call)
             if not spec.stay_warm:
-                run.pool.ask_the_living(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
+                run.pool.ask_live_pods(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
         except BaseException as error:
             run.give_up(call, error)
             raise
@@ -225,7 +225,7 @@ class Launch:
         if self._request.plan:
             return
         end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"
-        files = "" if run.home.place.in_pod else ". Without %output on a claim, output_dir goes with them"
+        files = "" if run.downloads.place.in_pod else ". Without %output on a claim, output_dir goes with them"
         call.screen.note(
             f"It is detached: %wait, %logs, %attach and %stop take its name, {run.name}, in any kernel, "
             "as `k8strain logs` and `k8strain stop` do. "

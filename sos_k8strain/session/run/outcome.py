@@ -22,7 +22,7 @@ _ECHO = re.compile(r"(closed|reset) by (remote )?peer|Broken pipe|remote process
 
 @dataclass(frozen=True)
 class Ending:
-    """`died` and `stuck` ranks have lost their process: the first by themselves, the second at our hands."""
+    """`died` and `stuck` ranks have lost their process: it ended by itself, or its agent killed it."""
 
     label: str
     kind: Literal["finished", "raised", "interrupted", "died", "stuck"]
@@ -99,7 +99,7 @@ def fault_of(endings: Sequence[Ending]) -> str | None:
 
 
 def error_of(
-    endings: Sequence[Ending], *, by_user: bool, labelled: bool, aftermath: str, advise: Callable[[Ending], str]
+    endings: Sequence[Ending], *, by_user: bool, labelled: bool, warning: str, advise: Callable[[Ending], str]
 ) -> K8sTrainError | None:
     """`endings` are in the order of their arrival."""
     # A death makes its peers raise, and their errors can arrive before word of it does.
@@ -116,10 +116,10 @@ def error_of(
     lines = [f"{_labels(group)}: {group[0].summary}" for group in groups.values()]
     if "timeout" in stopped_by:
         message = "The cell ran past its %timeout, and was stopped. Raise the limit, or write %timeout=none."
-        report = "\n".join(filter(None, [f"TimeoutError: {message}", *lines, aftermath]))
+        report = "\n".join(filter(None, [f"TimeoutError: {message}", *lines, warning]))
         return CodeFailed("TimeoutError", message, report, _TIMED_OUT_CODE)
     if by_user:
-        return Interrupted("\n".join(filter(None, ["The cell was interrupted.", *lines, aftermath])))
+        return Interrupted("\n".join(filter(None, ["The cell was interrupted.", *lines, warning])))
     root = causes[0]
     name, message = root.name or "RankDied", root.message if root.name else lines[0]
     if not root.traceback:
@@ -128,7 +128,7 @@ def error_of(
         heading = f"On {_labels(groups[root.traceback])}:\n" if labelled else ""
         shortage = root.shortage and f"A process beside {root.label} ran out of memory and was killed: {root.shortage}."
         lines[0] = "\n".join(filter(None, [heading + root.traceback.rstrip(), shortage, advise(root)]))
-    return CodeFailed(name, message, "\n".join(filter(None, [*lines, aftermath])), root.exit_code)
+    return CodeFailed(name, message, "\n".join(filter(None, [*lines, warning])), root.exit_code)
 
 
 def _labels(endings: Sequence[Ending]) -> str:

@@ -34,9 +34,9 @@ def take(run: Run, expression: str, call: Call) -> EncodedValue:
             return EncodedValue(encode({**facts, "seconds": round(run.seconds, 3)}))
     except CodecError as error:
         raise TransferError(str(error)) from None
-    pod, parcel = of_the_lead(run, expression, call)
-    return parcel._replace(
-        paths=run.home.localise(pod, parcel.paths, expression, call, run.absence), pickles=run.pickles
+    pod, encoded = of_the_lead(run, expression, call)
+    return encoded._replace(
+        paths=run.downloads.localise(pod, encoded.paths, expression, call, run.absence), pickles=run.pickles
     )
 
 
@@ -62,8 +62,8 @@ def _of_every_rank(run: Run, expression: str, call: Call) -> EncodedValue:
     if dead := phrases.listing(rank.label for rank in run.clients if rank.rank in run.dead):
         raise TransferError(f"{dead} died, so there is no value for every rank. Ask for the lead's alone")
     parts = [
-        Encoded(bytes(parcel.data), run.home.localise(rank.pod, parcel.paths, expression, call, None))
-        for rank, parcel in zip(run.clients, _ask(run, run.clients, expression, call), strict=True)
+        Encoded(bytes(encoded.data), run.downloads.localise(rank.pod, encoded.paths, expression, call, None))
+        for rank, encoded in zip(run.clients, _ask(run, run.clients, expression, call), strict=True)
     ]
     return EncodedValue(encode(parts), pickles=run.pickles)
 
@@ -81,14 +81,14 @@ def _ask(run: Run, ranks: list[RankPlan], expression: str, call: Call) -> list[E
             raise TransferError(f"on {who}, " * (len(ranks) > 1) + answer.refusal)
     if sum(answer.size or len(answer.body) for answer in answers) > VALUE_LIMIT:
         raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Save it to a file and send its Path")
-    parcels = []
+    values = []
     for rank, answer in zip(ranks, answers, strict=True):
         if answer.file is None:
-            parcels.append(EncodedValue(answer.body, answer.paths))
+            values.append(EncodedValue(answer.body, answer.paths))
         elif run.pool.group.shares_files:
-            parcels.append(EncodedValue(mapped(answer.file), answer.paths, file=answer.file))
+            values.append(EncodedValue(mapped(answer.file), answer.paths, file=answer.file))
         else:
-            parcels.append(
+            values.append(
                 EncodedValue(read_value(run.pool, rank.pod, answer.file, answer.size, expression, call), answer.paths)
             )
-    return parcels
+    return values

@@ -1,4 +1,4 @@
-"""Works out, from a starting cell and its modules, what the pods' templates may import ahead of its ranks."""
+"""Works out, from a starting cell and its modules, what the pods' fork servers may import ahead of its ranks."""
 
 import functools
 import sys

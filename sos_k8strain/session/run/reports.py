@@ -13,7 +13,7 @@ from sos_k8strain.session.transfer.downloads import shown
 
 def headline(run: Run) -> str:
     ranks = phrases.count(len(run.ranks), f"{run.spec.framework} rank")
-    output = run.home.place.keeps_log and (run.home.place.claim or shown(run.home.output))
+    output = run.downloads.place.keeps_log and (run.downloads.place.claim or shown(run.downloads.output))
     return f"Run {run.name}: {ranks} on {run.pool.group.place}" + (f", with output_dir in {output}" if output else "")
 
 

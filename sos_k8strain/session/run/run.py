@@ -56,7 +56,7 @@ class Run:
         pool: Pool,
         ranks: Sequence[RankPlan],
         shipment: Shipment,
-        home: Downloads,
+        downloads: Downloads,
         lifecycle: Lifecycle,
     ) -> None:
         self.record = record
@@ -66,7 +66,7 @@ class Run:
         self.lifecycle = pool.lifecycle = lifecycle
         self.ranks = ranks
         self.shipment = shipment
-        self.home = home
+        self.downloads = downloads
         self.transcript = Transcript(labelled=len(ranks) > 1)
         self.recorder = Recorder(record, spec, pool.group, [rank.label for rank in ranks])
         self.monitor = Monitor(
@@ -138,7 +138,7 @@ class Run:
         self.recorder.listen_to(self.transcript)
         pool.copies = {key: copy for key, copy in pool.copies.items() if key in copies}
         liveness_addresses = list(dict.fromkeys(rank.liveness_address for rank in self.ranks if rank.liveness_address))
-        place = self.home.place
+        place = self.downloads.place
         command = Start(
             run=self.name,
             world_size=len(self.ranks),
@@ -166,13 +166,13 @@ class Run:
             self._unanswered = [asked]
             return
         pool.collect(call, "the pods to open output_dir", asked)
-        self.home.restore(call)
+        self.downloads.restore(call)
 
-    def take_over(self, pods: Mapping[str, Pod], call: Call, *, gives_way: bool) -> None:
+    def catch_up(self, pods: Mapping[str, Pod], call: Call, *, yields: bool) -> None:
         """Catches up with a cell that another kernel, or an earlier life of this run, sent."""
         self.pool.listener, self.saw_it_all = self._hear, False
         self.recorder.listen_to(self.transcript)
-        states = self.pool.take_over(self.name, pods, call, gives_way=gives_way)
+        states = self.pool.rejoin(self.name, pods, call, yields=yields)
         self.cells = max([1, *(state.cell for state in states.values())])
         self._execution.seconds = max((state.seconds for state in states.values()), default=0)
         self.recorder.begin_cell(self.cells, self._execution.seconds)
@@ -195,7 +195,7 @@ class Run:
         told = self.warning() if self.cells else ""
         self.follow(call, self._send(code), code.activity, advise, told)
 
-    def hand_over(self, code: Code, call: Call) -> None:
+    def send_detached(self, code: Code, call: Call) -> None:
         """Returns once every pod has the cell, and its servers have started."""
         asked = self._send(code)
         if not self._execution.await_starters(asked, call):
@@ -219,7 +219,7 @@ class Run:
         self.results.begin_cell()
         self.bound |= code.delivery.inputs
         self.transcript.begin_cell()
-        self.home.begin_cell()
+        self.downloads.begin_cell()
         for pod, commands in code.delivery.commands.items():
             for command in commands:
                 self.pool.send(pod, command)
@@ -288,14 +288,14 @@ class Run:
         self.fault = outcome.fault_of(endings)
         stopped, several = self.status.outcome is Outcome.INTERRUPTED, len(self.ranks) > 1
         is_news = not activity and self.warning() != told  # a cell of a broken run begins by saying so
-        last_words = self._warning_of_a_break() if is_news else ""
+        warning = self._broken_run_warning() if is_news else ""
         if stopped and self._goes_on and not self.broken:
-            last_words = warnings.of_an_interrupt(len(self.clients))
+            warning = warnings.of_an_interrupt(len(self.clients))
 
         def explain(ending: Ending) -> str:
             return hints.for_framework(self.spec, ending, in_pods=not pool.group.shares_files) or advise(ending)
 
-        if error := outcome.error_of(endings, by_user=stopped, labelled=several, aftermath=last_words, advise=explain):
+        if error := outcome.error_of(endings, by_user=stopped, labelled=several, warning=warning, advise=explain):
             raise error
 
     def note_loss(self) -> None:
@@ -318,7 +318,7 @@ class Run:
 
     def warning(self) -> str:
         """What a user should know before running another cell; empty if all is well."""
-        return (warning := self._warning_of_a_break()) and warnings.of_servers(self.dead.values()) + warning
+        return (warning := self._broken_run_warning()) and warnings.of_servers(self.dead.values()) + warning
 
     def end(self, reason: str, call: Call, grace: float = GRACE_SECONDS) -> None:
         """Ends the ranks, and downloads what they leave. If that fails at first, it raises and ends nothing."""
@@ -330,13 +330,13 @@ class Run:
                 pass
             elif pool.lost:
                 pool.send_all(Interrupt(cause="failure"))  # the survivors' files settle, and their pods idle
-                if not self.home.download_remaining(call):
+                if not self.downloads.download_remaining(call):
                     keeps_pods, self.fault = True, None  # a retry would start from older files
             else:
-                self.home.download_before_removal(call, ranks_have_ended=False)
+                self.downloads.download_before_removal(call, ranks_have_ended=False)
                 self.lifecycle.apply(Event.END_BEGUN, reason=reason)
-                self._dismiss_ranks(call, grace)
-                self.home.download_before_removal(call, ranks_have_ended=True)
+                self._end_ranks(call, grace)
+                self.downloads.download_before_removal(call, ranks_have_ended=True)
         if self.status.state is not RunState.TAKEN:
             self.lifecycle.apply(Event.DETACHED if keeps_pods else Event.RANKS_ENDED, reason=reason)
             self.transcript.gather(open_lines=True)
@@ -345,11 +345,11 @@ class Run:
 
     @property
     def _may_have_finished_unseen(self) -> bool:
-        had_the_cell = self.cells > 0 and all(state.cell == self.cells for state in self.pool.farewells.values())
+        had_the_cell = self.cells > 0 and all(state.cell == self.cells for state in self.pool.exit_records.values())
         return had_the_cell and self.pool.may_have_finished and bool(self._execution.busy)
 
     def _while_running(self, call: Call) -> None:
-        self.home.while_running(call)
+        self.downloads.while_running(call)
         self.recorder.tick()
 
     @property
@@ -357,17 +357,17 @@ class Run:
         """Whether cells can follow."""
         return self.spec.stay_warm and not self.pool.lost and self.status.owns_pods
 
-    def _warning_of_a_break(self) -> str:
+    def _broken_run_warning(self) -> str:
         return warnings.of_a_break(self.survivors) if self.broken and self._goes_on else ""
 
-    def _dismiss_ranks(self, call: Call, grace: float) -> None:
+    def _end_ranks(self, call: Call, grace: float) -> None:
         """They run their exit handlers and close their files."""
         if self.pool.down:
             return
         with contextlib.suppress(PoolError, Interrupted), call.cleaning_up():
             asked = self.pool.send_all(End(grace=grace))
             for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
-                self.home.notice(pod, answer.has_output)
+                self.downloads.notice(pod, answer.has_output)
 
     def _hear(self, pod: str, event: AgentEvent | Notice) -> None:
         if isinstance(event, OutputGap):
@@ -398,5 +398,5 @@ class Run:
         elif execution.file in (None, event.file):  # an exit record repeats the last cell's
             execution.settle(rank.rank, outcome.ending_of(rank.label, event))
             self.results.add(pod, event)
-            self.home.lead_pods.add(self.results.lead_pod)
-        self.home.notice(pod, event.has_output)
+            self.downloads.lead_pods.add(self.results.lead_pod)
+        self.downloads.notice(pod, event.has_output)

@@ -74,7 +74,7 @@ class RunSlot:
             if run.status.is_in_a_cell:
                 run.give_up(call)
             if not run.status.owns_pods:
-                self.holder.let_go(call)
+                self.holder.disconnect(call)
             elif run.status.state is RunState.UNRESPONSIVE:
                 self.holder.release(call, run.status.reason)
             elif not run.spec.stay_warm:
@@ -83,7 +83,7 @@ class RunSlot:
                 self.holder.notice_loss(call)
             elif not run.status.is_over:
                 with contextlib.suppress(RunLost):  # the next cell tells of it
-                    run.home.download_output(call)
+                    run.downloads.download_output(call)
             if run.cells == 0 and not run.status.is_over:
                 run.lifecycle.apply(Event.END_BEGUN, reason="its first cell never began")
 

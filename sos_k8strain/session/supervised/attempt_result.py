@@ -9,15 +9,15 @@ from sos_k8strain.core.lifecycle import Outcome, RunState, Status
 from sos_k8strain.history.redaction import Redactor
 
 
-def verdict(
-    standing: JobStatus, error: K8sTrainError | None, fault: str | None, results: Mapping[str, Any], redactor: Redactor
+def after_attempt(
+    status: JobStatus, error: K8sTrainError | None, fault: str | None, results: Mapping[str, Any], redactor: Redactor
 ) -> JobStatus:
-    if fault and standing.may_retry:
+    if fault and status.may_retry:
         phase = phase_of(Status(RunState.RESTARTING))
-        again = standing.but(phase=phase, attempt=standing.attempt + 1, fault=redactor(fault))
+        again = status.but(phase=phase, attempt=status.attempt + 1, fault=redactor(fault))
         return again.but(message=again.restart_note)
     outcome = Outcome.of(error)
-    ended = standing.but(phase=phase_of(Status(RunState.ENDED, outcome)), results=results)
+    ended = status.but(phase=phase_of(Status(RunState.ENDED, outcome)), results=results)
     if error and outcome is Outcome.FAILED:
         return ended.failed_with(error, redactor)
     return ended.but(message="It was interrupted." if error else "")

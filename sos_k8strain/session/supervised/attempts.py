@@ -13,7 +13,7 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.detached.discovered import DiscoveredRun
 from sos_k8strain.session.recording.small_results import small_results
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.supervised.attempt_result import verdict
+from sos_k8strain.session.supervised.attempt_result import after_attempt
 
 
 def find_attempt(name: str, attempt: int, site: RunSpec, call: Call) -> DiscoveredRun | None:
@@ -26,20 +26,20 @@ def find_attempt(name: str, attempt: int, site: RunSpec, call: Call) -> Discover
                     return found
         return None
 
-    return awaited(call, f"word of {name}", look)
+    return awaited(call, f"the status of {name}", look)
 
 
 def conclude(supervisor: Supervisor, run: Run, error: K8sTrainError | None, call: Call) -> JobStatus:
     """For an attempt that has been seen to end, or to be lost."""
     results = small_results(run.results.saved)
 
-    def change(standing: JobStatus) -> JobStatus:
-        is_this_one = standing.phase == RUNNING and standing.attempt == run.record.attempt
-        return verdict(standing, error, run.fault, results, run.recorder.redactor) if is_this_one else standing
+    def change(status: JobStatus) -> JobStatus:
+        is_this_one = status.phase == RUNNING and status.attempt == run.record.attempt
+        return after_attempt(status, error, run.fault, results, run.recorder.redactor) if is_this_one else status
 
     with call.cleaning_up():
         if run.is_busy:  # nothing else would stop the ranks of the pods that are left
             with contextlib.suppress(PoolError, Interrupted):
                 run.pool.send_all(Interrupt(cause="failure"))
-                run.pool.ask_the_living(call, "the pods to answer", SetIdle(idle=run.pool.idle))
+                run.pool.ask_live_pods(call, "the pods to answer", SetIdle(idle=run.pool.idle))
         return awaited(call, "the cluster to note how the run ended", lambda: supervisor.update_status(change))

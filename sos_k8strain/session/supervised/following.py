@@ -1,4 +1,4 @@
-"""A kernel follows a supervised run from one attempt to the next. Meanwhile the supervisor gives way."""
+"""A kernel follows a supervised run from one attempt to the next. Meanwhile the supervisor yields."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -34,57 +34,57 @@ def await_phase(supervisor: Supervisor, call: Call, *, beyond: tuple[str, ...] =
 
     def look() -> tuple[JobStatus, str]:
         try:
-            standing = supervisor.refresh()
-            hindrance = supervisor.blocker() if standing.phase in beyond else None
+            status = supervisor.refresh()
+            blocker = supervisor.blocker() if status.phase in beyond else None
         except ApiError as error:
             if not error.is_transient:
                 raise
             return supervisor.status, str(error)
-        if hindrance and hindrance.is_permanent and standing.phase == PENDING:
-            raise PoolError(f"The supervisor of {supervisor.name} cannot start: {hindrance.text}.")
-        return standing, hindrance.text if hindrance else ""
+        if blocker and blocker.is_permanent and status.phase == PENDING:
+            raise PoolError(f"The supervisor of {supervisor.name} cannot start: {blocker.text}.")
+        return status, blocker.text if blocker else ""
 
     with call.wait("the supervisor", START_SECONDS, _ADVICE.format(supervisor.name)) as wait:
         while True:
-            standing, hindrance = awaited(call, wait.what, look, within=wait)
-            if standing.attempt > attempt:
-                attempt = standing.attempt
-                call.screen.note(standing.restart_note)
-            if standing.phase not in beyond:
-                return standing
-            if hindrance:
-                wait.what = f"the supervisor: {hindrance}"
-            elif standing.phase != PENDING:
+            status, blocker = awaited(call, wait.what, look, within=wait)
+            if status.attempt > attempt:
+                attempt = status.attempt
+                call.screen.note(status.restart_note)
+            if status.phase not in beyond:
+                return status
+            if blocker:
+                wait.what = f"the supervisor: {blocker}"
+            elif status.phase != PENDING:
                 wait.renew()
-                wait.what = standing.waiting_for or "the supervisor to start the pods"
+                wait.what = status.waiting_for or "the supervisor to start the pods"
             wait.pause(min(0.1 + wait.elapsed / 20, 2.0))
 
 
 def follow(
-    supervisor: Supervisor, site: RunSpec, take_over: Callable[[DiscoveredRun], Run], call: Call, *, is_own: bool
+    supervisor: Supervisor, site: RunSpec, watch: Callable[[DiscoveredRun], Run], call: Call, *, is_own: bool
 ) -> LastAttempt:
     """An interrupt stops a cell that `is_own`, and otherwise only the waiting."""
     while True:
-        standing = await_phase(supervisor, call)
-        found = find_attempt(supervisor.name, standing.attempt, site, call)
-        if standing.is_final and not (found and found.has_begun):
+        status = await_phase(supervisor, call)
+        found = find_attempt(supervisor.name, status.attempt, site, call)
+        if status.is_final and not (found and found.has_begun):
             raise without_pods(supervisor)
         if found is None:  # the supervisor will see that too
-            _await_news(supervisor, standing, call)
+            _await_news(supervisor, status, call)
             continue
         if found.is_watched and not is_own:
             raise attaching.held_by_another(found)
-        run = take_over(found)
+        run = watch(found)
         try:
             error = _follow_attempt(run, call, is_own=is_own)
             if run.status.state is RunState.TAKEN:
                 raise RunLost(f"The run {run.name} goes on, but {run.pool.loss()}.")
-            if conclude(supervisor, run, error, call).attempt == standing.attempt:
+            if conclude(supervisor, run, error, call).attempt == status.attempt:
                 return LastAttempt(run, error)
         except BaseException:
-            attaching.let_go(run, call)
+            attaching.disconnect(run, call)
             raise
-        attaching.let_go(run, call)
+        attaching.disconnect(run, call)
         call.screen.note(supervisor.status.restart_note)
 
 
@@ -107,19 +107,19 @@ def _follow_attempt(run: Run, call: Call, *, is_own: bool) -> K8sTrainError | No
 
 def _await_news(supervisor: Supervisor, known: JobStatus, call: Call) -> None:
     with call.wait("the supervisor to miss the run's pods", START_SECONDS, _ADVICE.format(supervisor.name)) as wait:
-        while (standing := awaited(call, wait.what, supervisor.refresh, within=wait)).phase == RUNNING:
-            if standing.attempt != known.attempt:
+        while (status := awaited(call, wait.what, supervisor.refresh, within=wait)).phase == RUNNING:
+            if status.attempt != known.attempt:
                 break
             wait.pause(0.5)
-    if standing.attempt > known.attempt:
-        call.screen.note(standing.restart_note)
+    if status.attempt > known.attempt:
+        call.screen.note(status.restart_note)
 
 
 def without_pods(supervisor: Supervisor) -> K8sTrainError:
-    standing = supervisor.status
-    if standing.error:
-        return standing.as_error()
-    summary = f"{standing.phase.lower()}. {standing.message}".rstrip()
+    status = supervisor.status
+    if status.error:
+        return status.as_error()
+    summary = f"{status.phase.lower()}. {status.message}".rstrip()
     return RunLost(
         f"The run {supervisor.name} has no pods. Its status is {summary} `%logs {supervisor.name}` shows more."
     )

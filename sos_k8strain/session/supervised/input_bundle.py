@@ -36,22 +36,22 @@ class InputBundle:
     history_size: int = RunSpec.history_size
 
 
-def pack(baggage: InputBundle, inputs: Mapping[str, EncodedValue]) -> bytes:
-    files = {"the files to ship": list(baggage.shipped)}
-    for name, parcel in inputs.items():
-        contents = scan_all(parcel.paths, name).values()
+def pack(bundle: InputBundle, inputs: Mapping[str, EncodedValue]) -> bytes:
+    files = {"the files to ship": list(bundle.shipped)}
+    for name, encoded in inputs.items():
+        contents = scan_all(encoded.paths, name).values()
         files[name] = [str(each.source.parent / entry.name) for each in contents for entry in each.entries]
     sizes = {
         what: sum(os.path.getsize(each) for each in paths if os.path.isfile(each)) for what, paths in files.items()
     }
-    sizes |= {name: sizes[name] + len(parcel.data) for name, parcel in inputs.items()}
+    sizes |= {name: sizes[name] + len(encoded.data) for name, encoded in inputs.items()}
     packed = io.BytesIO()
     if sum(sizes.values()) <= _UNPACKED_LIMIT:
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            paths = {name: dict(parcel.paths) for name, parcel in inputs.items()}
-            archive.writestr(_INDEX, json.dumps({"format": FORMAT_VERSION, **asdict(baggage), "inputs": paths}))
-            for number, parcel in enumerate(inputs.values()):
-                archive.writestr(f"inputs/{number}", bytes(parcel.data))
+            paths = {name: dict(encoded.paths) for name, encoded in inputs.items()}
+            archive.writestr(_INDEX, json.dumps({"format": FORMAT_VERSION, **asdict(bundle), "inputs": paths}))
+            for number, encoded in enumerate(inputs.values()):
+                archive.writestr(f"inputs/{number}", bytes(encoded.data))
             _add_files(archive, {path for paths_of_one in files.values() for path in paths_of_one})
     if not 0 < packed.tell() <= LIMIT:
         largest = max(sizes, key=lambda what: sizes[what])

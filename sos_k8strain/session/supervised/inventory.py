@@ -42,13 +42,13 @@ class Inventory:
         """`listed` has what the pods tell, which does not show a start or a restart."""
         rows = {}
         for each in self.supervisors:
-            standing, row = each.status, listed.get(each.name)
-            status = "restarting" if standing.run_status.state is RunState.RESTARTING else standing.phase.lower()
-            if row and (standing.phase == ATTACHED or row.is_attached):
+            job_status, row = each.status, listed.get(each.name)
+            status = "restarting" if job_status.run_status.state is RunState.RESTARTING else job_status.phase.lower()
+            if row and (job_status.phase == ATTACHED or row.is_attached):
                 continue
-            pods = (row.pods if row else "gone") if standing.is_final else "supervised"
+            pods = (row.pods if row else "gone") if job_status.is_final else "supervised"
             rows[each.name] = Row(
-                each.name, status, pods, each.started, each.owner, self.place, standing.run_status.outcome
+                each.name, status, pods, each.started, each.owner, self.place, job_status.run_status.outcome
             )
         for plan in self.schedules:
             status = "suspended" if plan.is_suspended else "scheduled"
@@ -86,6 +86,6 @@ def _if_allowed(find: Callable[[Api], list[T]], api: Api) -> list[T]:
     try:
         return find(api)
     except ApiError as error:
-        if error.status != 403:  # a Role without that right, with which none can be made
+        if error.status != 403:  # a Role without that permission, with which none can be made
             raise
         return []

@@ -1,4 +1,4 @@
-"""A starting cell as a supervisor's order, and that order as a starting cell again."""
+"""Turns a run's request into the job spec that a supervisor is given, and back."""
 
 import dataclasses
 import json
@@ -46,7 +46,7 @@ class Unpacked:
         return PackedShipment(self.root, self.shipped)
 
 
-def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContext) -> tuple[JobSpec, bytes]:
+def write_job_spec(name: str, request: RunRequest, slot: RunSlot, stores: StoreContext) -> tuple[JobSpec, bytes]:
     """Refuses what cannot work without this machine."""
     spec, cwd, inputs, packages = request.spec, request.cwd, slot.inputs, slot.packages
     if not (spec.supervisor_image or spec.backend == "operator" or FRAMEWORKS.is_built_in(spec.framework)):
@@ -56,9 +56,9 @@ def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContex
     if len(request.code.encode()) > manifests.MAX_CODE_BYTES:
         limit = phrases.size(manifests.MAX_CODE_BYTES)
         raise CellError(f"A cell that runs with no notebook may have {limit}. Move some of it into a module.")
-    known = desk.mounts.all()
+    known = stores.mounts.all()
     used = [known[each] for each in uses_of(request.code, known).taken if each not in (*inputs.names, *inputs.refused)]
-    mounts = portable_mounts(used, spec.output, desk)
+    mounts = portable_mounts(used, spec.output, stores)
     shipment = Shipment()
     shipment.add_synced(spec.sync, cwd)
     shipment.add_imports(request.code, request.imports, cwd)
@@ -68,7 +68,7 @@ def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContex
     table |= {"backend": spec.backend} if spec.backend not in ("kubernetes", "operator") else {}
     table |= {"podTemplate": manifests.joined_patch(spec.pod_patches)} if spec.pod_patches else {}
     table |= {"mounts": {each.name: _public_fields(each) for each in mounts}} if mounts else {}
-    carried = InputBundle(
+    bundle = InputBundle(
         environ=spec.environ,
         packages=spec.packages,
         queries={each.name: each.location.query for each in mounts if each.location.query},
@@ -81,21 +81,23 @@ def write_order(name: str, request: RunRequest, slot: RunSlot, desk: StoreContex
         history_size=spec.history_size,
     )
     image = spec.supervisor_image or FRAMEWORKS["python"].image
-    order = JobSpec(name, table, request.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec))
-    return order, input_bundle.pack(carried, inputs.encoded)
+    job_spec = JobSpec(
+        name, table, request.code, f"{name}-inputs", image, this_user(), str(cwd), portable_history(spec)
+    )
+    return job_spec, input_bundle.pack(bundle, inputs.encoded)
 
 
-def read_order(folder: Path, cwd: Path, work: Path) -> Unpacked:
+def read_job_spec(folder: Path, cwd: Path, work: Path) -> Unpacked:
     """`cwd` is the notebook's folder, and need not exist here. Its mounts are stored as this user's."""
     stored = json.loads((folder / manifests.SETTINGS_FILE).read_bytes())
     if stored["format"] != manifests.JOB_SPEC_FORMAT:
-        raise CellError(f"The order is in format {stored['format']}. Upgrade sos-k8strain.")
+        raise CellError(f"The job spec is in format {stored['format']}. Upgrade sos-k8strain.")
     table: dict[str, Any] = {"backend": "kubernetes", **stored["settings"], "detach": True}
-    has_baggage = (file := folder / manifests.BUNDLE_FILE).exists()
-    carried, inputs = input_bundle.unpack(file, work) if has_baggage else (InputBundle(), {})
+    has_bundle = (file := folder / manifests.BUNDLE_FILE).exists()
+    bundle, inputs = input_bundle.unpack(file, work) if has_bundle else (InputBundle(), {})
     project = Project(cwd)
     for name, fields in table.pop("mounts", {}).items():
-        project.mounts.add(_mount(name, fields, carried.queries.get(name, "")))
+        project.mounts.add(_mount(name, fields, bundle.queries.get(name, "")))
 
     cell = parse_cell((folder / manifests.CODE_FILE).read_bytes().decode())
     problems = []
@@ -108,16 +110,16 @@ def read_order(folder: Path, cwd: Path, work: Path) -> Unpacked:
         raise refusal
     spec = dataclasses.replace(
         spec,
-        environ={**spec.environ, **carried.environ},
-        packages=(*spec.packages, *carried.packages),
-        default_image=carried.default_image or spec.default_image,
+        environ={**spec.environ, **bundle.environ},
+        packages=(*spec.packages, *bundle.packages),
+        default_image=bundle.default_image or spec.default_image,
         history=_history(),
-        history_days=carried.history_days,
-        history_size=carried.history_size,
+        history_days=bundle.history_days,
+        history_size=bundle.history_size,
     )
-    pip_lines = (*cell.pip_lines, *map(tuple, carried.pip_lines))
-    request = RunRequest(spec, cell.code, cwd, inputs, pip_lines, Path(carried.script) if carried.script else None)
-    return Unpacked(request, list(map(tuple, carried.earlier_pip_lines)), work / "files", list(carried.shipped))
+    pip_lines = (*cell.pip_lines, *map(tuple, bundle.pip_lines))
+    request = RunRequest(spec, cell.code, cwd, inputs, pip_lines, Path(bundle.script) if bundle.script else None)
+    return Unpacked(request, list(map(tuple, bundle.earlier_pip_lines)), work / "files", list(bundle.shipped))
 
 
 def _history() -> str:

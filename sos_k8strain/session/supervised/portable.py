@@ -1,4 +1,4 @@
-"""The mounts and the history that a supervisor can use, with no notebook's machine to hold keys or files."""
+"""The mounts and the history that a supervisor can use, with no notebook's machine to hold credentials or files."""
 
 import contextlib
 import dataclasses
@@ -19,20 +19,20 @@ from sos_k8strain.session.datasets.store_context import StoreContext
 _OUTPUT_MOUNT = "k8strain_output"
 
 
-def portable_mounts(used: list[Mount], output: Output | None, desk: StoreContext) -> list[Mount]:
+def portable_mounts(used: list[Mount], output: Output | None, stores: StoreContext) -> list[Mount]:
     """Those that the cell uses, one for its output, and the claims that any run from here would have."""
     mounts = []
     for mount in used:
         with explaining(f"A run with no notebook cannot use {mount.name} ({mount.location})"):
-            mounts.append(_portable(mount, desk))
-    for mount in desk.mounts.all().values():
-        if mount.is_volume and mount not in used and mount.site in (None, desk.site_of(mount).address):
+            mounts.append(_portable(mount, stores))
+    for mount in stores.mounts.all().values():
+        if mount.is_volume and mount not in used and mount.site in (None, stores.site_of(mount).address):
             mounts.append(dataclasses.replace(mount, site=None))
     if output and output.is_in_a_store:
         with explaining(f"A run with no notebook cannot use %output={output}"):
-            mount = _portable(desk.mounts.at(Location.of(output.path, Path("/")))[0], desk)
+            mount = _portable(stores.mounts.at(Location.of(output.path, Path("/")))[0], stores)
             if mount.location.scheme in OBJECT_SCHEMES and not (mount.location.scheme == "s3" and mount.secret):
-                raise StoreError("only S3 with a Secret's keys takes uploads unattended", "Use that, or a claim")
+                raise StoreError("only S3 with a Secret's credentials takes uploads unattended", "Use that, or a claim")
         mounts += [] if mount in mounts else [dataclasses.replace(mount, name=mount.name or _OUTPUT_MOUNT)]
     elif output and not output.claim:
         raise CellError(
@@ -54,22 +54,24 @@ def portable_history(spec: RunSpec) -> str | None:
     return None
 
 
-def _portable(mount: Mount, desk: StoreContext) -> Mount:
+def _portable(mount: Mount, stores: StoreContext) -> Mount:
     """What this machine's variables would supply is written into it."""
     location, changes = mount.location, {}
     if location.scheme == "file" and not mount.is_in_alluxio:
         raise StoreError("it lies on this machine", "`%data cp` it to a claim or a bucket, and mount that")
     if location.scheme in OBJECT_SCHEMES:
         if not (mount.secret or mount.anonymous):
-            raise StoreError("its keys are on this machine", "Put them in a Secret, and mount it with --secret NAME")
-        access = desk.do(f"the keys of {location}", lambda: find_access(mount, desk.work_on(mount)))
+            raise StoreError(
+                "its credentials are on this machine", "Put them in a Secret, and mount it with --secret NAME"
+            )
+        access = stores.do(f"the credentials of {location}", lambda: find_access(mount, stores.work_on(mount)))
         changes = {"endpoint": access.endpoint, "region": access.region}
     elif "webhdfs" in location.scheme:
         changes = {"user": mount.user or os.environ.get("HADOOP_USER_NAME")}
     mount = dataclasses.replace(mount, site=None, **changes)  # type: ignore[arg-type]
     address = mount.endpoint or f"//{location.host}"
     if mount.is_in_alluxio:
-        address = mount.alluxio or desk.spec.alluxio or address
+        address = mount.alluxio or stores.spec.alluxio or address
     if not mount.is_volume and is_loopback(urlsplit(address).hostname or ""):
         raise StoreError(f"{address.lstrip('/')} is this machine's own address", "Give one that pods can reach")
     return mount

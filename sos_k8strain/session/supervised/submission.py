@@ -32,7 +32,7 @@ from sos_k8strain.session.run.run import Run
 from sos_k8strain.session.run.slot import RunSlot
 from sos_k8strain.session.supervised.attempts import find_attempt
 from sos_k8strain.session.supervised.following import await_phase, follow
-from sos_k8strain.session.supervised.job_spec import write_order
+from sos_k8strain.session.supervised.job_spec import write_job_spec
 from sos_k8strain.session.supervised.supervised import Supervised
 
 _TRIAL_TTL = 60.0  # should the kernel die
@@ -50,63 +50,63 @@ class Submission:
         self._is_followed = not (request.spec.detach or request.spec.schedule)
 
     def manifests(self) -> list[Json]:
-        order, _ = self._order()
+        job_spec, _ = self._job_spec()
         if self._spec.backend == "operator" and not self._spec.schedule:
-            objects = [manifests.training_job(order)]
+            objects = [manifests.training_job(job_spec)]
         else:
-            owner = self._cron_job(order) if self._spec.schedule else self._job(order)
-            source = manifests.source_config_map(order, {"boot.py": "<starts sos-k8strain>"}, {})
-            objects = [owner, manifests.job_spec_config_map(order), source]
-        secret = {**manifests.bundle_secret(order, b""), "data": {manifests.BUNDLE_FILE: "<inputs, files, environ>"}}
+            owner = self._cron_job(job_spec) if self._spec.schedule else self._job(job_spec)
+            source = manifests.source_config_map(job_spec, {"boot.py": "<starts sos-k8strain>"}, {})
+            objects = [owner, manifests.job_spec_config_map(job_spec), source]
+        secret = {**manifests.bundle_secret(job_spec, b""), "data": {manifests.BUNDLE_FILE: "<inputs, files, environ>"}}
         for each in [*objects, secret] if self._spec.namespace else ():
             each["metadata"]["namespace"] = self._spec.namespace
         return [*objects, secret]
 
     def carry_out(self) -> None:
         spec, call = self._spec, self._call
-        order, baggage = self._order()
+        job_spec, bundle = self._job_spec()
         self._api = api = Api(target := find_target(spec.context, spec.namespace))
         by_operator = spec.backend == "operator" and not spec.schedule
         further = permissions.TO_SCHEDULE if spec.schedule else permissions.TO_USE_THE_OPERATOR if by_operator else ()
-        awaited(call, "word of your rights", lambda: permissions.require(api, further))
+        awaited(call, "a check of your permissions", lambda: permissions.require(api, further))
         sites.remember({"backend": "kubernetes", "context": target.context, "namespace": target.namespace})
         if spec.retries and not spec.output:
             call.screen.note("With no %output on a claim or in a bucket, a retry starts with an empty output_dir.")
-        if order.history is None and not self._is_followed:
+        if job_spec.history is None and not self._is_followed:
             call.screen.note(
                 "A supervisor cannot reach this machine's history, so only %wait records a run's output there. "
                 f"A database server, as `history` or in the Secret {manifests.SITE_HISTORY[0]}, gets it all."
             )
         if spec.schedule:
-            self._schedule(order, baggage)
+            self._schedule(job_spec, bundle)
             return
         create = creation.create_training_job if by_operator else creation.create_job
-        owner = manifests.training_job(order) if by_operator else self._job(order)
-        with self._created(create, owner, order, baggage) as made:
+        owner = manifests.training_job(job_spec) if by_operator else self._job(job_spec)
+        with self._created(create, owner, job_spec, bundle) as made:
             supervisor = self._await_operator() if by_operator else Supervisor(api, made)
             if not await_phase(supervisor, call, beyond=(PENDING,)).is_final:
                 self._slot.holder.release(call, "its pods made room for a supervised run's")
-            standing = await_phase(supervisor, call)
-            found = find_attempt(self.name, standing.attempt, spec, call)
-            if standing.phase == FAILED and not (found and found.has_begun):
-                raise standing.as_error()
+            status = await_phase(supervisor, call)
+            found = find_attempt(self.name, status.attempt, spec, call)
+            if status.phase == FAILED and not (found and found.has_begun):
+                raise status.as_error()
         self._follow(supervisor) if self._is_followed else self._leave(found)
 
-    def _order(self) -> tuple[JobSpec, bytes]:
+    def _job_spec(self) -> tuple[JobSpec, bytes]:
         # A cell that is followed gets its pods at the end, and nobody comes for a scheduled run's.
         stay_warm = self._is_followed or (self._spec.stay_warm and not self._spec.schedule)
         request = dataclasses.replace(self._request, spec=dataclasses.replace(self._spec, stay_warm=stay_warm))
-        with self._desk() as desk:
-            return write_order(self.name, request, self._slot, desk)
+        with self._store_context() as stores:
+            return write_job_spec(self.name, request, self._slot, stores)
 
-    def _desk(self) -> "contextlib.closing[StoreContext]":
+    def _store_context(self) -> "contextlib.closing[StoreContext]":
         return self._slot.datasets.store_context(self._spec, self._request.project.mounts, None, self._call)
 
-    def _job(self, order: JobSpec) -> Json:
-        return manifests.job(order, self._spec.idle + self._spec.ttl)  # its pods go with it
+    def _job(self, job_spec: JobSpec) -> Json:
+        return manifests.job(job_spec, self._spec.idle + self._spec.ttl)  # its pods go with it
 
-    def _cron_job(self, order: JobSpec) -> Json:
-        return manifests.cron_job(order, self._when, self._spec.ttl)
+    def _cron_job(self, job_spec: JobSpec) -> Json:
+        return manifests.cron_job(job_spec, self._when, self._spec.ttl)
 
     @property
     def _when(self) -> Schedule:
@@ -114,14 +114,14 @@ class Submission:
 
     @contextlib.contextmanager
     def _created(
-        self, create_all: Callable[[Api, Json, JobSpec, bytes], Json], owner: Json, order: JobSpec, baggage: bytes
+        self, create_all: Callable[[Api, Json, JobSpec, bytes], Json], owner: Json, job_spec: JobSpec, bundle: bytes
     ) -> Iterator[Json]:
         """With what it needs. All is removed again if the block fails."""
         api, requests = self._api, Background()  # one thread, so that a removal comes after the creation
 
         def create() -> Json:
             try:
-                return create_all(api, owner, order, baggage)
+                return create_all(api, owner, job_spec, bundle)
             except ApiError as error:
                 if error.is_unknown_kind:
                     raise ClusterError(
@@ -132,11 +132,11 @@ class Submission:
         try:
             yield awaited(self._call, f"the cluster to take the {owner['kind']}", requests.submit(create).result)
         except BaseException:
-            removal = requests.submit(lambda: api.delete(plural_of(owner), order.name))
+            removal = requests.submit(lambda: api.delete(plural_of(owner), job_spec.name))
             try:
                 awaited(Call(self._call.screen), f"the {owner['kind']} to be removed", removal.result)
             except K8sTrainError as error:
-                self._call.screen.note(f"The {owner['kind']} {order.name} may be left. {error}")
+                self._call.screen.note(f"The {owner['kind']} {job_spec.name} may be left. {error}")
             raise
         finally:
             requests.submit(lambda: None, last=True)
@@ -188,39 +188,41 @@ class Submission:
         slot, call = self._slot, self._call
         bound = self._slot.inputs.newer_than({})
 
-        def take_over(found: DiscoveredRun) -> Run:
-            run = attaching.take_over(found, self._request.cwd, call)
+        def watch(found: DiscoveredRun) -> Run:
+            run = attaching.watch(found, self._request.cwd, call)
             run.spec, run.bound, run.saw_it_all = self._spec, dict(bound), not found.record.attempt
             self._record(run)
-            attaching.keep_uploading(run, found, self._desk, call)
+            attaching.keep_uploading(run, found, self._store_context, call)
             return run
 
-        run, error = follow(supervisor, self._spec, take_over, call, is_own=True)
+        run, error = follow(supervisor, self._spec, watch, call, is_own=True)
         slot.adopt(run, self._request.starting_line)
         with slot.during_cell(run, call):
             if not run.pool.lost:
-                Supervised(supervisor, self._spec, call).relieve(run)
+                Supervised(supervisor, self._spec, call).take_ownership(run)
             slot.packages.remember(run.results.pip_lines, run.pool)
             if error:
                 raise error
 
-    def _schedule(self, order: JobSpec, baggage: bytes) -> None:
+    def _schedule(self, job_spec: JobSpec, bundle: bytes) -> None:
         """A supervisor is tried now, so that what would fail at night fails here."""
         call, api = self._call, self._api
-        cron_job = self._cron_job(order)
+        cron_job = self._cron_job(job_spec)
         awaited(call, "the cluster to check the schedule", lambda: api.create(cron_job, dry_run=True))
-        trial = dataclasses.replace(order, name=f"{order.name}-trial", bundle_secret=f"{order.name}-trial-inputs")
+        trial = dataclasses.replace(
+            job_spec, name=f"{job_spec.name}-trial", bundle_secret=f"{job_spec.name}-trial-inputs"
+        )
         trial_job = manifests.job(trial, _TRIAL_TTL, is_trial=True)
-        with self._created(creation.create_job, trial_job, trial, baggage) as made:
-            if (standing := await_phase(Supervisor(api, made), call, beyond=(PENDING, RUNNING))).phase != SUCCEEDED:
-                raise standing.as_error()
-            others = awaited(call, "word of other schedules", lambda: find_schedules(api))
-            with self._created(functools.partial(creation.create_cron_job, trial=made), cron_job, order, baggage):
+        with self._created(creation.create_job, trial_job, trial, bundle) as made:
+            if (status := await_phase(Supervisor(api, made), call, beyond=(PENDING, RUNNING))).phase != SUCCEEDED:
+                raise status.as_error()
+            others = awaited(call, "the list of schedules", lambda: find_schedules(api))
+            with self._created(functools.partial(creation.create_cron_job, trial=made), cron_job, job_spec, bundle):
                 awaited(call, "the trial to be removed", Supervisor(api, made).remove)
         call.screen.note(
-            f"Scheduled {order.name}: {self._when}, first on {self._when.next_time()}. "
-            f"%runs lists it and its runs, and `%stop {order.name}` ends it."
+            f"Scheduled {job_spec.name}: {self._when}, first on {self._when.next_time()}. "
+            f"%runs lists it and its runs, and `%stop {job_spec.name}` ends it."
         )
-        mine = (each for each in others if (each.owner, each.folder) == (order.owner, order.folder))
+        mine = (each for each in others if (each.owner, each.folder) == (job_spec.owner, job_spec.folder))
         if alike := [each.name for each in mine if each.name.rpartition("-")[0] == slug(self._spec.name)]:
             call.screen.note(f"It does not replace {phrases.listing(alike)}, which `%stop {alike[0]}` would end.")

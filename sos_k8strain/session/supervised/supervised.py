@@ -27,17 +27,17 @@ class Supervised:
         self._call = call
 
     @property
-    def standing(self) -> JobStatus:
+    def job_status(self) -> JobStatus:
         return self._supervisor.status
 
     def latest_attempt(self) -> DiscoveredRun | None:
-        return find_attempt(self.name, self.standing.attempt, self._site, self._call)
+        return find_attempt(self.name, self.job_status.attempt, self._site, self._call)
 
     def without_pods(self) -> K8sTrainError:
         return following.without_pods(self._supervisor)
 
     def await_attaching(self) -> None:
-        if self.standing.is_final:
+        if self.job_status.is_final:
             return
         if schedule := self._supervisor.schedule:
             raise CellError(
@@ -46,18 +46,18 @@ class Supervised:
             )
         following.await_phase(self._supervisor, self._call)
 
-    def follow(self, take_over: Callable[[DiscoveredRun], Run]) -> following.LastAttempt:
-        return following.follow(self._supervisor, self._site, take_over, self._call, is_own=False)
+    def follow(self, watch: Callable[[DiscoveredRun], Run]) -> following.LastAttempt:
+        return following.follow(self._supervisor, self._site, watch, self._call, is_own=False)
 
     def status(self) -> str:
-        standing, look = self.standing, self._supervisor.blocker
-        hindrance = None if standing.is_final else awaited(self._call, "word of the supervisor", look)
-        attempt = f", at retry {standing.attempt} of {standing.retries} ({standing.fault})" * bool(standing.attempt)
+        status, look = self.job_status, self._supervisor.blocker
+        blocker = None if status.is_final else awaited(self._call, "the supervisor's status", look)
+        attempt = f", at retry {status.attempt} of {status.retries} ({status.fault})" * bool(status.attempt)
         parts = [
-            f"Supervised run {self.name}: {standing.phase.lower()}{attempt}.",
-            f"{standing.error}: {standing.message}" if standing.error else standing.message,
-            hindrance and f"Its supervisor is not running: {hindrance.text}.",
-            standing.results and f"Results: {json.dumps(standing.results)}",
+            f"Supervised run {self.name}: {status.phase.lower()}{attempt}.",
+            f"{status.error}: {status.message}" if status.error else status.message,
+            blocker and f"Its supervisor is not running: {blocker.text}.",
+            status.results and f"Results: {json.dumps(status.results)}",
         ]
         line = " ".join(str(part) for part in parts if part)
         return f"{line}\n{tables.status_of(found)}" if (found := self.latest_attempt()) else line
@@ -68,13 +68,13 @@ class Supervised:
         call.screen.note(f"{self.name} has no pods. This is its supervisor's log.")
         call.screen.write("stdout", awaited(call, "the supervisor's log", lambda: "".join(self._supervisor.log())))
 
-    def call_off(self) -> str | None:
+    def cancel(self) -> str | None:
         """Returns what to say, unless there are ranks to stop. A run with no cell yet goes with its supervisor."""
         phases = []
 
-        def stopped(standing: JobStatus) -> JobStatus:
-            phases.append(standing.phase)
-            return standing.but(phase=STOPPED, message="It was stopped.")
+        def stopped(status: JobStatus) -> JobStatus:
+            phases.append(status.phase)
+            return status.but(phase=STOPPED, message="It was stopped.")
 
         awaited(self._call, "the supervisor to be told", lambda: self._supervisor.update_status(stopped))
         if phases and phases[-1] != RUNNING:
@@ -82,15 +82,13 @@ class Supervised:
             return f"Stopped {self.name}, whose ranks were not running."
         if self.latest_attempt():
             return None
-        return f"Run {self.name} has no pods. Its status is {self.standing.phase.lower()}."
+        return f"Run {self.name} has no pods. Its status is {self.job_status.phase.lower()}."
 
-    def relieve(self, run: Run) -> None:
+    def take_ownership(self, run: Run) -> None:
         """The run is this kernel's from now on."""
 
         def take() -> None:
-            self._supervisor.update_status(
-                lambda standing: standing.but(phase=ATTACHED, message="A kernel took it over.")
-            )
+            self._supervisor.update_status(lambda status: status.but(phase=ATTACHED, message="A kernel took it over."))
             if isinstance(run.pool.group, Ownable):
                 run.pool.group.set_owner(None)
 
