@@ -170,7 +170,7 @@ def on_loopback():
 def behind_a_service(cluster):
     """Also gives the Service's host name. It is in a namespace where the tests' user has no permissions."""
     name = f"k8strain-stores-{secrets.token_hex(4)}"
-    ports = [{"name": f"p{port}", "port": port} for port in (9000, 9870, 39998, 39999)]
+    ports = [{"name": f"p{port}", "port": port} for port in (9000, 9870, 39999)]
     service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "stores"}, "spec": {"ports": ports}}
     endpoints = {
         "apiVersion": "discovery.k8s.io/v1",
