@@ -19,13 +19,20 @@ def group(item):
 def interleaved(items):
     """Spreads each folder over the whole run, so that tests which compute run beside tests which wait.
 
-    Slow tests end early, so that no worker is left with one while the others are idle. xdist starts groups first.
+    Those on the cluster end first and quick ones last, so that no worker is left waiting while the cores are idle.
+    xdist starts groups first.
     """
     kinds = defaultdict(list)
     for item in items:
-        kinds[item.path.parent, bool(item.get_closest_marker("slow"))].append(item)
+        kinds[item.path.parent, _span(item)].append(item)
     places = {}
-    for (_, is_slow), members in kinds.items():
-        start, end = (0, 0.8) if is_slow else (0.5, 1)
+    for (_, (start, end)), members in kinds.items():
         places |= {item: start + (end - start) * index / len(members) for index, item in enumerate(members)}
     return sorted(items, key=places.get)
+
+
+def _span(item):
+    """The part of the run in which it starts."""
+    if not item.get_closest_marker("slow"):
+        return 0.7, 1
+    return (0, 0.7) if item.get_closest_marker("shared") else (0, 0.85)
