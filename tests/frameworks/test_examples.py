@@ -1,5 +1,6 @@
 """Each framework's example gives the known answer in a world of the right size: at first, continued, and again."""
 
+import functools
 from typing import NamedTuple
 
 import pytest
@@ -22,8 +23,6 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "fsdp": Case(None, "fully_shard", FOUR, 4, "torch"),
-    "accelerate": Case("accelerate", "Accelerator(", TWO, 2, "torch"),
     "tensorflow": Case("tensorflow", "MultiWorkerMirroredStrategy()", TWO, 2, "tensorflow"),
     # Trees give 3 exactly only where they have seen every rank's rows.
     "xgboost": Case("xgboost", "%framework=xgboost", TWO, 2, "numpy, xgboost", ("3.0000", "3.0000")),
@@ -37,8 +36,28 @@ CASES = {
 }
 
 
+# These two are the framework pytorch, which many other tests run on both back ends.
+@pytest.mark.usually_on("kubernetes")
+def test_fsdp(check):
+    check(Case(None, "fully_shard", FOUR, 4, "torch"))
+
+
+@pytest.mark.usually_on("local")
+def test_accelerate(check):
+    check(Case("accelerate", "Accelerator(", TWO, 2, "torch"))
+
+
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_it_runs_continues_loses_a_rank_and_runs_again(provide, assert_on_two_nodes, driver, case):
+def test_another_framework(check, case):
+    check(case)
+
+
+@pytest.fixture
+def check(provide, assert_on_two_nodes, driver):
+    return functools.partial(_run_continue_lose_a_rank_and_run_again, provide, assert_on_two_nodes, driver)
+
+
+def _run_continue_lose_a_rank_and_run_again(provide, assert_on_two_nodes, driver, case):
     if case.libraries:
         provide(case.libraries)
     cell = example(case.mark)
