@@ -5,4 +5,6 @@ export VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH
 # Users' shells set neither, and both change how output and imports behave.
 unset PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE
 uv pip install --quiet --editable '.[quickstart]' "$@"
+# An editable install has no bytecode, and every local pod would compile its own copy of the runtime.
+python -m compileall -q sos_k8strain/runtime
 k8strain install >/dev/null

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.libraries import SITE_PACKAGES, link_bytecode
 from support.outside import ORIGINAL_ENVIRON, ROOT, k8strain
 
 from sos_k8strain.cli.install import kernelspec
@@ -45,7 +46,7 @@ def uv(*arguments):  # with the developer's own package cache and index
 
 @pytest.fixture(scope="module")
 def environment(tmp_path_factory):
-    """One for both sources, since compiling PyTorch in it takes most of the time."""
+    """One for both sources, since they have the same dependencies."""
     uv("venv", "--python", sys.executable, folder := tmp_path_factory.mktemp("env"))
     return folder
 
@@ -63,6 +64,7 @@ def test_installed_outside_the_checkout_it_runs_the_quickstart(project, environm
     for name in ("k8strain", "sos"):
         shutil.rmtree(environment / "share/jupyter/kernels" / name, ignore_errors=True)
     uv("pip", "install", "--python", environment, f"sos-k8strain[quickstart] @ {url}", "torch==2.13.0")
+    link_bytecode(sys.prefix / SITE_PACKAGES, environment / SITE_PACKAGES)
 
     before = installed("doctor").stdout
     assert f"ok   The k8strain kernel is in {environment}/" in before

@@ -187,7 +187,8 @@ def add_image(name, groups):
 
 
 def install_packages(groups):
-    _script("packages", *_words(groups))
+    """Returns each group's folder."""
+    return [HOME / "packages" / name for name in _script("packages", *_words(groups)).stdout.split()]
 
 
 def _words(groups):

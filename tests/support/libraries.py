@@ -1,5 +1,6 @@
 """The frameworks' libraries. Each set is installed apart from the project's own, because their pins disagree."""
 
+import contextlib
 import functools
 import hashlib
 import shutil
@@ -26,13 +27,14 @@ SETS = {
     "mxnet": (tuple(FRAMEWORKS["mxnet"].packages["mxnet"].split()),),
     "mars": (tuple(FRAMEWORKS["mars"].packages["xorbits"].split()),),
 }
-NO_CALLING_HOME = {"NO_GCE_CHECK": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+SITE_PACKAGES = Path(f"lib/python3.{sys.version_info.minor}/site-packages")
+NO_TELEMETRY = {"NO_GCE_CHECK": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def variables(name, backend):
     """The values of `%environ` that a run with this set needs."""
     path = {"PYTHONPATH": str(_folder(name))} if backend == "local" else {}
-    return [f"{key}={value}" for key, value in (NO_CALLING_HOME | path).items()]
+    return [f"{key}={value}" for key, value in (NO_TELEMETRY | path).items()]
 
 
 @functools.cache
@@ -43,14 +45,27 @@ def image(name):
 
 def install_all():
     """Ahead of the tests, which would otherwise wait for it, and share the cores with it."""
+    has_cluster = not clusters.what_is_lacking()
+
+    def install(groups, name=None):
+        site_packages = _folder(name) if name else sys.prefix / SITE_PACKAGES
+        for compiled in clusters.install_packages(groups) if has_cluster else ():
+            link_bytecode(compiled, site_packages)
+
     with ThreadPoolExecutor(2) as pool:
-        jobs = []
-        if not clusters.what_is_lacking():
-            images = [[clusters.PACKAGES], [operator.libraries()], *map(_image_groups, SETS)]
-            jobs += [pool.submit(clusters.install_packages, groups) for groups in images]
-        jobs += [pool.submit(_folder, name) for name in SETS]
+        jobs = [pool.submit(install, [packages]) for packages in (clusters.PACKAGES, operator.libraries())]
+        jobs += [pool.submit(install, groups, name) for name, groups in SETS.items()]
     for job in jobs:
         job.result()
+
+
+def link_bytecode(source, target):
+    """Saves compiling the same packages again. Python ignores bytecode that was made from another file."""
+    for folder in source.rglob("__pycache__"):
+        with contextlib.suppress(OSError):  # the target lacks that package, has its own bytecode, or is on another disk
+            (linked := target / folder.relative_to(source)).mkdir()
+            for file in folder.glob("*.pyc"):
+                (linked / file.name).hardlink_to(file)
 
 
 def _image_groups(name):
@@ -67,7 +82,7 @@ def _folder(name):
                 uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--quiet", "--python", sys.executable]
                 subprocess.run([*uv, "--prefix", partial, *group], env=ORIGINAL_ENVIRON, check=True)
             partial.rename(prefix)
-    return prefix / f"lib/python3.{sys.version_info.minor}/site-packages"
+    return prefix / SITE_PACKAGES
 
 
 if __name__ == "__main__":
