@@ -65,8 +65,8 @@ class Overlay:
         os.chmod(os.path.join(self._site, PACKAGE), 0o755)
         write_text(os.path.join(self._site, "k8strain.py"), _PUBLIC_MODULE)
         if not os.path.isdir(os.path.join(self._site, PACKAGE, "__pycache__")):
-            # Meanwhile the cluster has yet to notice that the pod runs.
-            command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", self._site]
+            # Meanwhile the cluster has yet to notice that the pod runs. Nothing imports the agent from this copy.
+            command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-x", f"/{PACKAGE}/agent/", self._site]
             subprocess.Popen(command).returncode = 0  # the agent reaps all of its children itself
 
     def _make_environment(self) -> None:
