@@ -63,7 +63,7 @@ def test_a_wrong_hello_is_refused_and_does_not_displace_the_kernel(dial, hello, 
     assert kernel.until("reply")[-1].header["cpus"] > 0
 
 
-def test_a_peek_disturbs_nobody_and_another_kernel_must_take_over(dial):
+def test_a_peek_disturbs_nobody_and_another_kernel_must_attach(dial):
     first = dial(holder="first")
     first.send(START, frame("execute", b"print(1)", id=2, file="cell.py", lead=0, echo=False))
     first.until("done")
@@ -77,10 +77,10 @@ def test_a_peek_disturbs_nobody_and_another_kernel_must_take_over(dial):
 
 
 def test_nothing_large_is_read_before_the_token(dial):
-    stranger = dial()
-    stranger.stream.send(struct.pack(">II", 10, 1 << 20))
+    caller = dial()
+    caller.stream.send(struct.pack(">II", 10, 1 << 20))
     with pytest.raises(ConnectionResetError):
-        stranger.stream.receive()
+        caller.stream.receive()
 
 
 def test_a_new_connection_replays_events_and_repeats_no_command(dial):

@@ -73,7 +73,7 @@ class Cache:
             draft = self._record(download)
             self._hold(snapshot, request.run)
             if not snapshot.intact_files()[1]:  # or another process has been quicker
-                snapshot.take_over(draft)
+                snapshot.replace_with(draft)
             self._remove(draft)
             self._prune(snapshot)
         return snapshot.files

@@ -69,7 +69,7 @@ class Snapshot:
             return isinstance(error, BlockingIOError)
         return False
 
-    def take_over(self, draft: Snapshot) -> None:
+    def replace_with(self, draft: Snapshot) -> None:
         """Its files come last, so that they are never seen in part."""
         for part in ("listing.json", "about.json"):
             os.replace(os.path.join(draft.folder, part), os.path.join(self.folder, part))
