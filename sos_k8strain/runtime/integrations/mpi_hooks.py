@@ -6,6 +6,7 @@ program is a relay too, which hands its variables to a rank. With them, that ran
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
 import glob
@@ -96,6 +97,8 @@ def _start_this_host(launcher: str) -> None:
         )
     else:
         return
+    # This runs under the import lock, so the thread must import nothing, and a first connection loads this codec.
+    codecs.lookup("idna")
     threading.Thread(target=_post_failure, args=(helper, store), name="k8strain-mpi", daemon=True).start()
 
 
