@@ -54,7 +54,7 @@ class JobStatus:
     report: str = ""
     exit_code: int = 0
     results: Mapping[str, Any] = field(default_factory=dict)
-    waiting_for: str = ""  # what the message says that a start is waiting for; a status need not have it
+    waiting_for: str = ""  # what the message says that a start is waiting for
 
     @property
     def is_final(self) -> bool:
@@ -90,14 +90,15 @@ class JobStatus:
         return CodeFailed(name, self.message, self.report or f"{name}: {self.message}", self.exit_code or 1)
 
     def to_json(self) -> str:
-        fields = {name: value for name, value in dataclasses.asdict(self).items() if value or name != "waiting_for"}
-        return json.dumps({"format": FORMAT_VERSION, **fields})
+        return json.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(self)})
 
     @classmethod
     def from_json(cls, text: str) -> "JobStatus":
         """What cannot be read counts as failed, so that nothing is started again on a guess."""
         try:
-            fields = {"waiting_for": "", **json.loads(text)}
+            fields = dict(json.loads(text))
+            # Supervisors of release 0.1.0 wrote it only into the message.
+            fields.setdefault("waiting_for", str(fields["message"]).partition("Waiting for ")[2])
             blank = dataclasses.asdict(cls())
             status = cls(**{name: type(value)(fields[name]) for name, value in blank.items()})
             if fields["format"] == FORMAT_VERSION and status.phase in PHASES:

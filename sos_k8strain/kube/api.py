@@ -55,6 +55,10 @@ class _Retry(urllib3.Retry):
             return min(super().parse_retry_after(retry_after), _MAX_RETRY_AFTER)
         return 0
 
+    def get_backoff_time(self) -> float:
+        """urllib3 would make the first repeat at once."""
+        return float(self.backoff_factor * 2 ** (len(self.history) - 1))
+
 
 # Only an answer of 429 or 5xx is retried, never a request that got none. That is safe for a POST too: every object
 # is created under a fixed name, so a repeat cannot make a second one.

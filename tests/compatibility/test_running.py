@@ -79,6 +79,17 @@ def test_detached_runs(backend, versions):
         assert kernel.run(f"%logs {warm} --rank 1").splitlines()[-1] == "[worker-1] 27"
 
 
+@pytest.mark.usually_on("local")
+def test_a_display_s_id_need_not_be_a_string(backend, versions):
+    starter, finder = versions
+    code = "from IPython.display import display\ndisplay('shown', display_id=1)\nx = 5"
+    with starter.kernel() as kernel:
+        name = kernel.start(f"%worker=1;%detach=true\n{code}")
+    with finder.kernel() as kernel:
+        kernel.run(f"%wait {name}")
+        assert kernel.take("x") == 5
+
+
 def test_a_supervised_run_that_restarts(namespace, versions, monkeypatch):
     monkeypatch.setenv("K8STRAIN_SUPERVISORIMAGE", namespace.cluster.image)
     starter, finder = versions

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import json
 import os
 import subprocess
 import sys
@@ -94,18 +95,18 @@ def test_every_config_map_is_under_half_of_the_limit_even_with_the_largest_cell(
     assert "may have 256" in str(driver.fail(f"%manifest\n%backend=operator\nx = '{'é' * (130 << 10)}'"))
 
 
-def test_a_standing_of_format_1_opens_whole_and_any_other_starts_nothing():
+def test_a_job_status_of_format_1_opens_whole_and_any_other_starts_nothing():
     text = """{"format": 1, "phase": "Running", "message": "m", "attempt": 1, "retries": 2, "fault": "f", "pool": "p",
         "pod": "q", "error": "e", "report": "r", "exit_code": 3, "results": {"x": [1]}}"""
     assert JobStatus.from_json(text) == JobStatus("Running", "m", 1, 2, "f", "p", "q", "e", "r", 3, {"x": [1]})
     assert {JobStatus.from_json(each).phase for each in (text.replace('": 1,', '": 2,', 1), "[]", "")} == {"Failed"}
 
 
-def test_a_python_without_bz2_is_told_from_a_crash(tmp_path):
-    (tmp_path / "boot.py").write_text(source.boot_files({})[0]["boot.py"])
-    code = "import runpy, sys; sys.modules['bz2'] = None; runpy.run_path('boot.py', run_name='__main__')"
-    done = subprocess.run([sys.executable, "-c", code, "work"], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, "without the bz2 module. Choose another image" in done.stderr) == (1, True)
+def test_what_a_start_waits_for_is_read_from_a_released_status_and_goes_with_its_message():
+    stored = json.loads(JobStatus("Starting", "Waiting for 2 pods").to_json())
+    del stored["waiting_for"]
+    status = JobStatus.from_json(json.dumps(stored))
+    assert (status.waiting_for, status.but(message="").waiting_for) == ("2 pods", "")
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 It unpacks the source that lies beside it, installs what the image lacks, and becomes `k8strain run`.
 """
 
+import gzip
 import importlib.util
 import io
 import json
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import zipfile
 
-SOURCE_FILE = "source.zip.bz2"
+SOURCE_FILE = "source.zip.gz"
 REQUIREMENTS_FILE = "requirements.json"
 OLDEST_PYTHON = (3, 10)
 HISTORY_VARIABLES = ("_K8STRAIN_OWN_HISTORY", "_K8STRAIN_SITE_HISTORY")
@@ -23,15 +24,6 @@ _DRIVERS = {
 
 def history_url() -> str:
     return next(filter(None, map(os.environ.get, HISTORY_VARIABLES)), "off").strip()
-
-
-def _unpack(archive: str, library: str) -> None:
-    try:
-        import bz2
-    except ImportError:
-        sys.exit("Its image's Python was built without the bz2 module. Choose another image with %supervisorImage=.")
-    with bz2.open(archive) as packed, zipfile.ZipFile(io.BytesIO(packed.read())) as source:
-        source.extractall(library)
 
 
 def _install(wanted: "dict[str, str]", library: str) -> "list[str]":
@@ -46,7 +38,8 @@ def main() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("A supervisor needs Python 3.10 or later. Choose another image with %supervisorImage=.")
     library = os.path.join(work, "library")
-    _unpack(os.path.join(here, SOURCE_FILE), library)
+    with gzip.open(os.path.join(here, SOURCE_FILE)) as packed, zipfile.ZipFile(io.BytesIO(packed.read())) as source:
+        source.extractall(library)
     with open(os.path.join(here, REQUIREMENTS_FILE)) as file:
         wanted = {**json.load(file), **({} if sys.version_info >= (3, 11) else {"tomli": "tomli"})}
     if missing := _install(wanted, library):

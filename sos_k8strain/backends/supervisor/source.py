@@ -1,8 +1,8 @@
 """This package, packed for a supervisor. So it needs no image of ours, and is the same release as whoever starts it."""
 
 import base64
-import bz2
 import functools
+import gzip
 import importlib.metadata
 import io
 import json
@@ -27,7 +27,7 @@ def boot_files(table: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]
 
 @functools.cache
 def _archive() -> str:
-    """Compressed as a whole, which halves a zip of small files. bzip2 beats xz on this text, in a tenth of the time."""
+    """Compressed as a whole, which beats a zip of small files. bzip2 and xz do better, but some Pythons lack them."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
         for path in sorted(_PACKAGE.rglob("*.py")):
@@ -35,7 +35,7 @@ def _archive() -> str:
                 archive.write(path, path.relative_to(_PACKAGE.parent))
         version = importlib.metadata.version("sos-k8strain")
         archive.writestr(f"sos_k8strain-{version}.dist-info/METADATA", f"Name: sos-k8strain\nVersion: {version}\n")
-    return base64.b64encode(bz2.compress(packed.getvalue())).decode()
+    return base64.b64encode(gzip.compress(packed.getvalue(), mtime=0)).decode()
 
 
 def _requirements(table: Mapping[str, Any]) -> dict[str, str]:

@@ -42,7 +42,7 @@ class Display(RankEvent, type="display"):
     """The body is JSON: the forms, by MIME type."""
 
     kind: DisplayKind = "display"
-    name: Optional[str] = None
+    name: Any = None  # the `display_id` as the code gave it
     wait: bool = False
     at: float = 0.0
 

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Optional, Union
 
 from .events import AgentEvent
+from .messages import MalformedMessage
 from .receiving import from_agent
 from .run_status import RunStatus
 from .structs import Struct
@@ -70,12 +71,13 @@ def read(lines: Iterable[str], key: str) -> Optional[ExitRecord]:
 
 
 def _events(sealed: str, key: str) -> list[AgentEvent]:
-    reader = FrameReader()
-    try:
+    reader, events = FrameReader(), []
+    with contextlib.suppress(ValueError, zlib.error, WireError):
         reader.feed(zlib.decompressobj().decompress(unseal(base64.b64decode(sealed), key), FRAME_LIMIT))
-        return [each for each in map(from_agent, iter(reader.pop, None)) if isinstance(each, AgentEvent)]
-    except (ValueError, zlib.error, WireError):
-        return []
+        for frame in iter(reader.pop, None):
+            with contextlib.suppress(MalformedMessage):  # which must not cost the cell's results
+                events.append(from_agent(frame))
+    return [each for each in events if isinstance(each, AgentEvent)]
 
 
 def seal(data: bytes, key: str) -> bytes:

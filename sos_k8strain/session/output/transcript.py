@@ -74,13 +74,14 @@ class Transcript:
 
     def add_display(self, event: events.Display) -> None:
         with contextlib.suppress(ValueError, TypeError, RecursionError):
-            display = Display(event.kind, dict(json.loads(event.body)), event.name, event.wait)
+            name = None if event.name is None else str(event.name)
+            display = Display(event.kind, dict(json.loads(event.body)), name, event.wait)
             if display.kind == "result":
                 self._result = display  # shown last, below what other ranks are still printing
             elif self._has_room_for(display, len(event.body)):
                 self.gather(open_lines=True)
                 if display.kind == "update":  # only the last of a batch would be seen
-                    self._queue = [each for each in self._queue if not _is_update(each, event.name)]
+                    self._queue = [each for each in self._queue if not _is_update(each, name)]
                 self._queue.append(display)
 
     def add_gap(self, pod: str) -> None:

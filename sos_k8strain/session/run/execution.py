@@ -68,13 +68,13 @@ class Execution:
         else:
             self._lifecycle.apply(Event.CELL_ENDED, outcome)
 
-    def give_up(self, call: Call, cause: BaseException | None) -> None:
+    def give_up(self, call: Call, cause: BaseException | None, outcome: Outcome | None = None) -> None:
         pool = self._pool
         if pool.is_owned:
             reason = str(cause) if isinstance(cause, RunLost) else "it was given up when its pods did not respond"
         else:
             reason = pool.loss() if pool.lost else IS_DETACHED
-        self._lifecycle.apply(Event.GAVE_UP, self._outcome(call), reason)
+        self._lifecycle.apply(Event.GAVE_UP, outcome or self._outcome(call), reason)
 
     def _outcome(self, call: Call) -> Outcome | None:
         """None for a cell that goes on without this process."""

@@ -13,7 +13,7 @@ from sos_k8strain.core.dataset import Mount
 from sos_k8strain.core.debug_log import timed
 from sos_k8strain.core.errors import ClusterError, CodeFailed, DataError, K8sTrainError, PoolError, RunLost
 from sos_k8strain.core.job_status import JobStatus
-from sos_k8strain.core.lifecycle import Lifecycle, RunState
+from sos_k8strain.core.lifecycle import Lifecycle, Outcome, RunState
 from sos_k8strain.core.names import unique_name
 from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
@@ -219,7 +219,7 @@ class Launch:
             if not spec.stay_warm:
                 run.pool.ask_live_pods(call, "the pods to answer", SetIdle(idle=BRIEFEST_IDLE))
         except BaseException as error:
-            run.give_up(call, error)
+            run.give_up(call, error, Outcome.FAILED)
             raise
         run.detach()
         if self._request.plan:

@@ -255,9 +255,9 @@ class Run:
             self._execution.conclude(call)
             self._record_ending(None)
 
-    def give_up(self, call: Call, cause: BaseException | None = None) -> None:
+    def give_up(self, call: Call, cause: BaseException | None = None, outcome: Outcome | None = None) -> None:
         """Some ranks may have the cell, and others not."""
-        self._execution.give_up(call, cause)
+        self._execution.give_up(call, cause, outcome)
 
     def detach(self) -> None:
         """Closing the pool then leaves its pods."""
