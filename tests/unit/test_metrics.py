@@ -1,6 +1,9 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.values import repeatable
 
 from sos_k8strain.runtime.codec import decode, encode
 from sos_k8strain.session.output.curves import MOST_CURVES, MOST_LINES, Curves
@@ -31,10 +34,67 @@ from sos_k8strain.session.output.reading import metrics_in
         ("http://localhost:8080/?page=2 localhost:80 train.py:12: UserWarning: 3 workers", {}),
         ("version: 2.13.0 time: 12:30:01 id=3f2a name=info shape=[2, 3] x==1 date=2026-12-25", {}),
         ("Epoch 3 is done, durum=\u0130nf", {}),
+        ("[30]\ttraining's l1: 0.21\tvalid_1's l1: 0.34", {"training_l1": 0.21, "valid_1_l1": 0.34}),
+        ("[3]\tvalid_0's auc: 0.9\tvalid_0's l2: 0.1", {"auc": 0.9, "l2": 0.1}),
+        ("[0]\ttrain-rmse:0.5\teval-rmse:0.6", {"train-rmse": 0.5, "eval-rmse": 0.6}),
+        ("7:\tlearn: 0.6\ttest: 0.7\ttotal: 50ms\tremaining: 5.1s", {"learn": 0.6, "test": 0.7}),
+        ("Train: 2 [ 50/400 ( 12%)]  Loss: 3.1 (3.4)", {"Loss": 3.1}),
+        ("Test: [9/9]  Loss: 1.9 (2.2)", {"Loss": 1.9}),
+        ("12/80 [===>....] - ETA: 7s - loss: 0.44", {"loss": 0.44}),
+        ("eta=0.3 total=12", {"eta": 0.3, "total": 12}),
+        ("Train Epoch: 4 [320/9000 (4%)]\tLoss: 0.52", {"Epoch": 4, "Train_Loss": 0.52}),
+        ("loss: 0.5 best epoch: 3 val step: 7", {"loss": 0.5, "best_epoch": 3, "val_step": 7}),
+        (
+            "train loss: 0.9 acc: 0.61 | val loss: 1.1 acc: 0.55",
+            {"train_loss": 0.9, "train_acc": 0.61, "val_loss": 1.1, "val_acc": 0.55},
+        ),
+        ("[train] loss=0.9 [val] loss=1.1 lr=0.1", {"train_loss": 0.9, "val_loss": 1.1, "lr": 0.1}),
+        ("loss: 0.9 acc: 0.6 | val loss: 1.1 acc: 0.5", {"loss": 0.9, "acc": 0.6, "val_loss": 1.1, "val_acc": 0.5}),
+        ("[Epoch 1/5] [D loss: 0.5] [G loss: 0.7]", {"Epoch": 1, "D_loss": 0.5, "G_loss": 0.7}),
+        ("loss: 0.5, loss: 0.7, acc: 0.9", {"acc": 0.9}),
+        ("loss=nan: 10%|# | 1/9 [00:01<00:09, loss=nan]", {"loss": math.nan}),
     ],
 )
 def test_printed_lines_are_read(line, expected):
     assert repr(metrics_in(line)) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            ["Train: 2 [ 50/400 ( 12%)]  Loss: 3.1 (3.4)", "Test: [ 9/9]  Loss: 1.9 (2.2)"],
+            {"Loss": [3.1], "Test_Loss": [1.9]},
+        ),
+        (["Validation: loss 2.3", "loss 2.0", "Validation: loss 1.5"], {"loss": [2.0], "Validation_loss": [2.3, 1.5]}),
+        (["Test set: Accuracy: 75/100", "Test set: Accuracy: 80/100"], {"Accuracy": [0.75, 0.8]}),
+        (
+            ["phase=train acc=0.5 lr=0.1", "phase=val acc=0.4 lr=0.2"],
+            {"acc": [0.5], "lr": [0.1, 0.2], "val_acc": [0.4]},
+        ),
+        (["D loss: 0.5", "G loss: 0.7", "D loss: 0.4"], {"loss": [0.5, 0.4], "G_loss": [0.7]}),
+        (["INFO loss=1", "WARNING loss=2", "t=1.5s loss=3"], {"loss": [1, 2, 3], "t": [1.5]}),
+    ],
+)
+def test_one_name_on_lines_of_different_kinds_gets_a_column_for_each(lines, expected):
+    assert columns_of(lines) == expected
+
+
+@repeatable
+@given(st.lists(st.tuples(st.sampled_from(["", "Train: ", "Val: ", "[test] ", "ema "]), st.booleans()), max_size=12))
+def test_no_column_mixes_two_kinds_of_line_and_no_value_is_lost(kinds):
+    lines = [f"{heading}{'loss' if is_loss else 'acc'}={number}" for number, (heading, is_loss) in enumerate(kinds)]
+    expected = {}
+    for number, (heading, is_loss) in enumerate(kinds):
+        expected.setdefault((heading.removeprefix("Train: "), is_loss), []).append(number)
+    assert sorted(columns_of(lines).values()) == sorted(expected.values())
+
+
+def columns_of(lines):
+    metrics = Metrics()
+    metrics.read_printed(0, "stdout", "".join(f"{line}\n" for line in lines), 0)
+    table = decode(encode(metrics.table())).drop(columns=["run_rank", "run_time"])
+    return {name: column.dropna().tolist() for name, column in table.items()}
 
 
 def rows(metrics):

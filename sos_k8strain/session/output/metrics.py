@@ -5,12 +5,14 @@ import json
 import marshal
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from sos_k8strain.core.errors import TransferError
 from sos_k8strain.runtime.codec import VALUE_LIMIT, Table
 from sos_k8strain.session.output.curves import Curves
+from sos_k8strain.session.output.naming import MetricNames
 from sos_k8strain.session.output.reading import LONGEST_LINE, may_hold_metrics, metrics_in
 
 _ROWS_IN_MEMORY = 2000
@@ -31,6 +33,7 @@ class Metrics:
         self._batch_sizes: list[int] = []
         self.count = 0
         self._names: dict[str, None] = {}
+        self._naming: dict[int, MetricNames] = defaultdict(MetricNames)  # by rank
         self.withdrawn: set[int] = set()
         self._last_printed: dict[int, tuple[int, dict[str, Any]]] = {}
         self._last_bar: dict[int, dict[str, Any]] = {}
@@ -54,7 +57,7 @@ class Metrics:
             for line, end in zip(pieces[::2], pieces[1::2], strict=False):
                 if redrawn:
                     line = self._read_bar(rank, line, seconds)
-                if row := metrics_in(line):
+                if row := self._read(rank, line):
                     self._add_printed(rank, seconds, row)
                 redrawn = end == "\r"
         if rest := text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]:
@@ -70,9 +73,10 @@ class Metrics:
                     self._add(rank, seconds, row)
 
     def table(self) -> Table:
-        if self.count * (len(self._names) + 2) * 8 > VALUE_LIMIT:
+        names = [*self._names, *(name for each in self._naming.values() for name in each.new_names)]
+        if self.count * (len(names) + 2) * 8 > VALUE_LIMIT:
             raise TransferError(f"it is over the limit of {VALUE_LIMIT >> 20} MiB. Report less often, or fewer names")
-        columns: dict[str, list[Any]] = {name: [] for name in self._names}
+        columns: dict[str, list[Any]] = {name: [] for name in names}
         ranks, times = [], []
         self._file.seek(0)
         batches = (marshal.loads(self._file.read(size)) for size in self._batch_sizes)
@@ -81,15 +85,21 @@ class Metrics:
             if index not in self.withdrawn:
                 ranks.append(rank)
                 times.append(seconds)
+                named = self._naming[rank].as_named_now(index, values)
                 for name, column in columns.items():
-                    column.append(values.get(name))
+                    column.append(named.get(name))
         filled = {name: column for name, column in columns.items() if any(value is not None for value in column)}
         return Table({"run_rank": ranks, "run_time": times, **filled})
+
+    def _read(self, rank: int, line: str) -> dict[str, float]:
+        naming = self._naming[rank]
+        naming.reports = self.count
+        return metrics_in(line, naming.name_of)
 
     def _read_bar(self, rank: int, line: str, seconds: float) -> str:
         """Returns what was logged on the same line, behind the bar. A bar repeats its values whenever it is drawn."""
         bar = match[0] if (match := _TQDM_BAR.match(line)) else line
-        if (row := metrics_in(bar)) and row != self._last_bar.get(rank):
+        if (row := self._read(rank, bar)) and row != self._last_bar.get(rank):
             self._last_bar[rank] = row
             self._add_printed(rank, seconds, row)
         return line[len(bar) :]

@@ -1,11 +1,17 @@
 """Reads metrics from printed lines, such as `epoch=1 loss=0.3` and `Epoch 2/10, Val Loss: 0.3`."""
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from sos_k8strain.core.ansi import strip_escapes
 
 LONGEST_LINE = 2000
 _STAGE = r"(?i:train|training|val|valid|validation|test|eval|avg|average|mean|best)"
+_PHASES = "train(?:ing)?|val|valid(?:ation|ating)?|test(?:ing)?|eval(?:uation|uating)?|dev"
+_PHASE = re.compile(rf"(?<![\w/.-])({_PHASES})(?![\w/.=-]|'s)", re.IGNORECASE)
+_LAST_WORD = re.compile(r"(?<![^\s,;|(\[])([^\W\d][\w-]{0,63})(?:'s)? $")
 _PAIR = re.compile(
     rf"""
     (?<![^\s,;|(\[\]{{'"])                                # not within a word, a path or an address
@@ -15,7 +21,7 @@ _PAIR = re.compile(
     (?:(?:tensor|np\.float\d+|Array)\(|['"\[](?=[^,\]'"]+['"\]]))?
     (?P<number>[-+]?(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)(?:\.\d+)?|\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?ai:nan|[-+]?inf))
     (?:/(?P<out_of>\d{{1,15}}))?
-    (?=(?:ms|s)?(?:$|[\s,;|)\]}}'"/]|%(?!\|)|\.(?:\s|$)))  # not a time of day, a version, or a bar's percentage
+    (?=(?P<unit>ms|s)?(?:$|[\s,;|)\]}}'"/]|%(?!\|)|\.(?:\s|$)))  # not a time of day, a version, or a bar's percentage
     """,
     re.VERBOSE,
 )
@@ -25,6 +31,8 @@ _COUNTER = re.compile(rf"\b({'|'.join(_COUNTERS)}) +\[? *(\d{{1,15}})(?!\.\d)\b"
 _USUAL_NAME = re.compile(r"(?i)(^|[_/])(loss|acc|accuracy|ppl|perplexity|lr|error|f1|auc|mse|mae|rmse|reward)(@\d+)?$")
 _MAY_REPORT = re.compile(r"[=:]|[ \t]-?\d*\.\d")
 _NOT_A_METRIC = re.compile(r"(Warning|Error|Exception|\.py)$|^(DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)$")
+_CLOCKS = ("eta", "remaining", "left", "total", "elapsed")  # with a unit, a progress bar's own times
+_FRACTION = re.compile(r" *[\[(] *\d+ */")
 _LOGGING_PREFIX = re.compile(r"^(DEBUG|INFO|WARNING):[\w.]+:")
 
 
@@ -33,28 +41,86 @@ def may_hold_metrics(text: str) -> bool:
     return "=" in text or ":" in text or ("." in text and bool(_MAY_REPORT.search(text)))
 
 
-def metrics_in(line: str) -> dict[str, float]:
+class _Reading(NamedTuple):
+    name: str
+    value: float
+    qualifier: str  # what the line says it is of, such as `Test` or `valid_1`; empty if nothing
+
+
+def metrics_in(line: str, name_of: Callable[[str, str], str] = lambda name, _: name) -> dict[str, float]:
+    """`name_of` is given a name and its qualifier, to keep it apart from the same name on other lines."""
     if len(line) > LONGEST_LINE or not may_hold_metrics(line):
         return {}
     line = _LOGGING_PREFIX.sub("", strip_escapes(line))
-    pairs = _PAIR.findall(line)
-    # In `val Loss: 0.6 Acc: 0.7`, the first word is about both.
-    whole_line = (
-        pairs[0][0] if pairs and line.startswith(pairs[0][0]) and not any(pair[0] for pair in pairs[1:]) else ""
-    )
+    if not (readings := list(_readings(line))):
+        return {}
+    meanings = Counter(name for name, _ in {(each.name, each.qualifier) for each in readings})
     found: dict[str, float] = {}
-    for stage, name, sign, number, out_of in pairs:
-        number, is_counter = number.replace(",", ""), name.lower() in _COUNTERS
-        is_whole = number.lstrip("+-").rstrip(".").isdigit()
-        if _NOT_A_METRIC.search(name) or (sign.isspace() and not _USUAL_NAME.search(name)):
+    ambiguous = set()
+    for name, value, qualifier in readings:
+        if meanings[name] > 1 and qualifier:
+            name = f"{qualifier}_{name}"
+        elif name.lower() not in _COUNTERS:
+            name = name_of(name, qualifier)
+        if repr(found.setdefault(name, value)) != repr(value) and name.lower() not in _COUNTERS:
+            ambiguous.add(name)
+    found = {name: value for name, value in found.items() if name not in ambiguous}
+    return found and {name: int(number) for name, number in _COUNTER.findall(line)} | found
+
+
+def is_training(qualifier: str) -> bool:
+    return qualifier.lower() in ("train", "training")
+
+
+def _readings(line: str) -> Iterator[_Reading]:
+    pairs = list(_PAIR.finditer(line))
+    # In `val Loss: 0.6 Acc: 0.7`, the first word is about both.
+    is_headed = pairs and pairs[0].start("stage") == 0 and not any(pair["stage"] for pair in pairs[1:])
+    whole_line = pairs[0]["stage"] if is_headed else ""
+    phase, end = "", 0
+    for pair in pairs:
+        before, stage, name = line[end : pair.start()], pair["stage"] or "", pair["name"]
+        phase = [phase, *_PHASE.findall(f"{before} {stage}")][-1]
+        end = pair.end("number") + len(pair["unit"] or "")
+        if _is_a_heading(pair):
+            phase = name
+        elif (value := _value_of(pair)) is None:
             continue
-        if is_whole and sign == ":" and not is_counter:
-            continue  # localhost:8080
-        value = int(number.rstrip(".")) if is_whole and len(number) < 19 else float(number)
-        if out_of and int(out_of) and _USUAL_NAME.search(name):
-            value /= int(out_of)
-        stage = stage or ("" if is_counter else whole_line)
-        found.setdefault(f"{stage}_{name}" if stage else name, value)
-    if not found:
-        return found
-    return {name: int(number) for name, number in _COUNTER.findall(line)} | found
+        elif name.lower() in _COUNTERS:  # `Train Epoch: 4` is an axis; `best epoch: 4` and `val step: 4` are not
+            is_an_axis = not stage or is_training(stage) or (name.lower() == "epoch" and _PHASE.match(stage))
+            yield _Reading(name if is_an_axis else f"{stage}_{name}", value, "")
+        else:
+            own = stage or whole_line
+            qualifier = "" if name.lower() == "lr" else _qualifier("" if _PHASE.match(own) else phase, before, stage)
+            yield _Reading(f"{own}_{name}" if own else name, value, qualifier)
+
+
+def _qualifier(phase: str, before: str, stage: str) -> str:
+    """From the last of `Train`, `Test` and the like on the line, and the word before the name."""
+    word = "" if not (match := _LAST_WORD.search(before)) or _NOT_A_METRIC.search(match[1]) else match[1]
+    if _PHASE.match(stage) and not before.endswith("'s "):
+        word = ""  # the name says enough
+    if not word or word == phase:
+        return phase
+    return f"{phase}_{word}" if phase and not is_training(phase) else word
+
+
+def _is_a_heading(pair: re.Match[str]) -> bool:
+    """As in `Train: 2 [50/400]` and `Test: [9/9]`, where the number counts epochs or batches."""
+    is_counting = pair["number"].isdigit() and (pair["out_of"] or _FRACTION.match(pair.string, pair.end()))
+    return bool(is_counting and _PHASE.fullmatch(pair["name"]))
+
+
+def _value_of(pair: re.Match[str]) -> float | None:
+    """None if the pair is no metric."""
+    name, sign, number = pair["name"], pair["sign"], pair["number"].replace(",", "")
+    is_whole = number.lstrip("+-").rstrip(".").isdigit()
+    if _NOT_A_METRIC.search(name) or (sign.isspace() and not _USUAL_NAME.search(name)):
+        return None
+    if name == "ETA" or (pair["unit"] and name.lower() in _CLOCKS):
+        return None
+    if is_whole and sign == ":" and name.lower() not in _COUNTERS:
+        return None  # localhost:8080
+    value = int(number.rstrip(".")) if is_whole and len(number) < 19 else float(number)
+    out_of = int(pair["out_of"] or 0)
+    return value / out_of if out_of and _USUAL_NAME.search(name) else value
