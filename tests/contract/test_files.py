@@ -1,5 +1,6 @@
 """Files that are copied back: output_dir, Paths and %fetch."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -174,3 +175,27 @@ def test_a_later_lead_does_not_overwrite_the_first_s_files(driver):
     driver.fail("if k8strain.rank == 0: os._exit(1)")
     driver.run("pass")
     assert (first.read_text(), driver.take("p").read_text()) == ("0", "1")
+
+
+def test_a_program_stays_executable_wherever_it_is_copied(driver, project):
+    (project / "bin").mkdir()
+    (project / "bin/notes.txt").write_text("text")
+    (program := project / "bin/prepare.sh").write_text("#!/bin/sh\necho prepared")
+    program.chmod(0o755)
+    driver.give(folder=project / "bin", single=program)
+    driver.run("%data mount tools ./bin")
+    cell = """%worker=1
+%output=results
+import os, shutil, subprocess, k8strain
+kept = k8strain.output_dir / "kept.sh"
+for path in (folder / "prepare.sh", single, tools / "prepare.sh", *([kept] if kept.exists() else [])):
+    subprocess.run([path], check=True)
+print(os.access(folder / "notes.txt", os.X_OK), os.access(tools / "notes.txt", os.X_OK))
+if not kept.exists():
+    shutil.copy(single, kept)
+    (k8strain.output_dir / "plain.txt").touch()
+"""
+    assert driver.run(cell).lines == ["False False", *["prepared"] * 3]
+    assert [os.access(project / "results" / name, os.X_OK) for name in ("kept.sh", "plain.txt")] == [True, False]
+    driver.run("%release")
+    assert driver.run(cell).lines == ["False False", *["prepared"] * 4]

@@ -76,12 +76,13 @@ class Commands:
         copies.add(key, command.pieces, command.body)
         if not command.last:
             return commands.Staged()
+        copies.make_executable(key, command.executable)
         if command.times is not None:
             self._folder.fill_output(copies.partial(key), command.times)
             return commands.Staged(folder=self._folder.output)
         if command.withdrawn is None:
             return commands.Staged(folder=copies.finish(key))
-        self._folder.workspace.place(copies.partial(key), command.executable, command.withdrawn)
+        self._folder.workspace.place(copies.partial(key), command.withdrawn)
         return commands.Staged(folder=self._folder.workspace.root)
 
     def _discard(self, command: commands.Discard) -> None:
@@ -130,7 +131,8 @@ class Commands:
         return None
 
     def _list(self, command: commands.ListFiles) -> commands.Listed:
-        return commands.Listed(entries=exports.listing(command.path, command.limit))
+        entries = exports.listing(command.path, command.limit)
+        return commands.Listed(entries=entries, executable=exports.executable_among(command.path, entries))
 
     def _read(self, command: commands.ReadFiles) -> commands.Content:
         parts = exports.read(command.pieces)

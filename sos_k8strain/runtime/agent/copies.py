@@ -36,14 +36,18 @@ class Copies:
                     file.write(rest[:size])
                 rest = rest[size:]
 
+    def make_executable(self, key: str, names: Iterable[str]) -> None:
+        for name in names:
+            os.chmod(inside(self.partial(key), name), 0o755)
+
     def finish(self, key: str) -> str:
         """Shows the copy under its final name only now that it is whole."""
         final = inside(self._root, key)
         remove_tree(final)
         os.rename(self.partial(key), final)
         for folder, _, files in os.walk(final, topdown=False):
-            for name in files:
-                os.chmod(os.path.join(folder, name), 0o444)
+            for path in (os.path.join(folder, name) for name in files):
+                os.chmod(path, 0o555 if os.stat(path).st_mode & 0o100 else 0o444)
             os.chmod(folder, 0o555)
         sample = list(itertools.islice(_entries(final), _SAMPLE))
         earlier = time.time() - 2  # file times are coarse, and a cell may write within the same tick

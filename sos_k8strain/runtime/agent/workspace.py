@@ -22,7 +22,7 @@ class Workspace:
         os.makedirs(folder, exist_ok=True)
         return folder
 
-    def place(self, source: str, executable: Iterable[str], withdrawn: Iterable[str]) -> None:
+    def place(self, source: str, withdrawn: Iterable[str]) -> None:
         """Moves the tree at `source` in, over what is there. Files that cells made are left alone."""
         for name in withdrawn:
             self._marks.pop(name, None)
@@ -34,8 +34,6 @@ class Workspace:
                 os.rmdir(os.path.join(os.path.dirname(path), "__pycache__"))
             with contextlib.suppress(OSError):
                 os.rmdir(os.path.dirname(path))
-        for name in executable:
-            os.chmod(inside(source, name), 0o755)
         for folder, _, files in os.walk(source):
             os.makedirs(self.root + folder[len(source) :], exist_ok=True)
             for file in files:

@@ -136,6 +136,7 @@ class Entry(NamedTuple):
 class Listed(Answer):
     in_body: ClassVar[Optional[str]] = "entries"
     entries: Sequence[Entry]
+    executable: Annotated[Sequence[str], OMIT_DEFAULT] = []
 
 
 class ListFiles(Command[Listed], type="list"):

@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
-from .downloading import File, SourceChanged
+from .downloading import EXECUTABLE, File, SourceChanged
 from .exports import version_of
 from .sinks import PARTIAL_SUFFIX
 from .web import CHUNK_BYTES
@@ -27,7 +27,11 @@ def status(path: str) -> File | None:
     if stat.S_ISDIR(found.st_mode):
         return File(os.path.basename(path), 0, FOLDER, found.st_mtime)
     is_file = stat.S_ISREG(found.st_mode)
-    return File(os.path.basename(path), found.st_size, str(version_of(found)), found.st_mtime) if is_file else None
+    return File(os.path.basename(path), found.st_size, _version(found), found.st_mtime) if is_file else None
+
+
+def _version(found: os.stat_result) -> str:
+    return str(version_of(found)) + EXECUTABLE * bool(found.st_mode & stat.S_IXUSR)
 
 
 def children(path: str) -> list[File]:
@@ -55,7 +59,7 @@ def read(path: str, file: File) -> Iterator[bytes]:
         for _ in range(0, file.size, CHUNK_BYTES):
             chunk = source.read(CHUNK_BYTES)
             found = os.fstat(source.fileno())
-            if (found.st_size, str(version_of(found))) != (file.size, file.version):
+            if (found.st_size, _version(found)) != (file.size, file.version):
                 raise SourceChanged(file.name)
             yield chunk
 

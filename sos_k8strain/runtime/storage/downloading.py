@@ -13,6 +13,7 @@ from .web import Link, Web, WebError, chunks_of, with_retries
 
 _CHANGED_STATUSES = (404, 410, 412, 416)
 _READ_BYTES = 1 << 17  # each of the threads holds this much
+EXECUTABLE = "+x"  # ends the version of such a file: stored listings have no other field for it
 
 
 class File(NamedTuple):
@@ -106,7 +107,7 @@ class Download:
                 del self._missing[index]
             # With the source's time, any later write shows.
             os.utime(fd, ns=(self.files[index].mark[1],) * 2)
-            os.fchmod(fd, 0o444)
+            os.fchmod(fd, 0o555 if self.files[index].version.endswith(EXECUTABLE) else 0o444)
         finally:
             os.close(fd)
 

@@ -1,4 +1,4 @@
-"""Lists and reads a pod's files for the kernel, which is bringing them home."""
+"""Lists and reads a pod's files for the kernel, which is downloading them."""
 
 from __future__ import annotations
 
@@ -31,6 +31,18 @@ def walk(path: str, name: str, *, dotfiles: bool, above: frozenset[tuple[int, in
 def version_of(status: os.stat_result) -> int:
     # Unlike the modification time, `cp -p` and `tar` cannot set this back.
     return status.st_ctime_ns
+
+
+def executable_among(root: str, entries: Iterable[Entry]) -> list[str]:
+    return [each.name for each in entries if each.size is not None and _is_executable(f"{root}/{each.name}")]
+
+
+def _is_executable(path: str) -> bool:
+    """By its mode, since `os.access` also denies it on a disk that is mounted noexec."""
+    try:
+        return bool(os.stat(path.removesuffix("/.")).st_mode & stat.S_IXUSR)
+    except OSError:
+        return False
 
 
 def listing(path: str, limit: int | None) -> list[Entry]:

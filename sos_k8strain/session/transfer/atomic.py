@@ -30,12 +30,13 @@ class PendingFolders:
                 hidden.rename(folder)
 
 
-def write_whole(path: Path, parts: Iterator[memoryview | None], nanoseconds: int) -> bool:
+def write_whole(path: Path, parts: Iterator[memoryview | None], nanoseconds: int, is_executable: bool = False) -> bool:
     """Leaves what was there unless every part comes."""
     partial = _hidden_beside(path)
     is_whole = True
+    mode = 0o777 if is_executable else 0o666  # less the user's umask
     try:
-        with open(partial, "wb") as file:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             for part in parts:
                 is_whole &= part is not None
                 file.write(part or b"")

@@ -52,7 +52,7 @@ class Retriever:
             path: each for path, each in self._copied.items() if each.pod == pod and each.remote.is_relative_to(remote)
         }
         room = None if limit is None else limit + sum(each.entry.size or 0 for each in known.values())
-        entries = self._list(pod, remote, local, room, call)
+        entries, executable = self._list(pod, remote, local, room, call)
         if not entries and not mirror:
             return None
         places = {local / entry.name: entry for entry in entries}
@@ -73,7 +73,7 @@ class Retriever:
             for path in filter(in_the_way.__contains__, gone):
                 self._remove(path)
             if due:
-                self._copy(pod, remote, local, due, call)
+                self._copy(pod, remote, local, due, executable, call)
             for path in gone:  # only now: an old checkpoint must stay until the new one is here
                 if path not in in_the_way:
                     self._remove(path)
@@ -83,12 +83,16 @@ class Retriever:
 
     def take_as_copied(self, pod: str, remote: PurePosixPath, local: Path, call: Call) -> None:
         """For files that have just gone the other way."""
-        for entry in self._list(pod, remote, local, None, call):
+        for entry in self._list(pod, remote, local, None, call)[0]:
             self._copied[local / entry.name] = _Copied(pod, remote / entry.name, entry, mark(str(local / entry.name)))
 
-    def _list(self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call) -> Sequence[Entry]:
+    def _list(
+        self, pod: str, remote: PurePosixPath, local: Path, limit: int | None, call: Call
+    ) -> tuple[Sequence[Entry], set[str]]:
+        """The entries, and the names of the executable ones."""
         asked = {pod: self._pool.send(pod, ListFiles(path=str(remote), limit=limit))}
-        return _checked(self._pool.collect(call, f"the list of {local.name}", asked)[pod].entries)
+        listed = self._pool.collect(call, f"the list of {local.name}", asked)[pod]
+        return _checked(listed.entries), set(listed.executable)
 
     def _is_current(self, path: Path, entry: Entry) -> bool:
         """An edit here stands until the pod's file changes."""
@@ -102,7 +106,9 @@ class Retriever:
             elif copied.local_mark == mark(str(path)):
                 path.unlink()
 
-    def _copy(self, pod: str, remote: PurePosixPath, local: Path, due: dict[Path, Entry], call: Call) -> None:
+    def _copy(
+        self, pod: str, remote: PurePosixPath, local: Path, due: dict[Path, Entry], executable: set[str], call: Call
+    ) -> None:
         local.parent.mkdir(parents=True, exist_ok=True)
         files = {path: entry for path, entry in due.items() if entry.size is not None}
         total = sum(entry.size or 0 for entry in files.values())
@@ -124,7 +130,7 @@ class Retriever:
                     pending.place_for(folder).mkdir(exist_ok=True)
                 for path, entry in files.items():
                     parts = (next(contents) for _ in range(0, entry.size or 1, BATCH_BYTES))
-                    is_whole = write_whole(pending.place_for(path), parts, entry.version)
+                    is_whole = write_whole(pending.place_for(path), parts, entry.version, entry.name in executable)
                     (copied if is_whole else unsettled).append(path)
                 # A folder that is always being written to, as one of logs is, comes as it is the second time.
                 changing = {folder for path in unsettled for folder in path.parents}

@@ -63,10 +63,7 @@ class Shipment:
         # A module that an earlier cell shipped stays while it is unchanged, for the next cell that imports it.
         withdrawn = [name for name in gone if _version(name) != pool.shipped[name]]
         if changed or withdrawn:
-            executable = [entry.name for entry in changed if os.access("/" + entry.name, os.X_OK)]
-            send_files(
-                pool, Stage(key="sync", executable=executable, withdrawn=withdrawn), Path("/"), changed, _SUBJECT, call
-            )
+            send_files(pool, Stage(key="sync", withdrawn=withdrawn), Path("/"), changed, _SUBJECT, call)
             pool.shipped = {name: version for name, version in pool.shipped.items() if name not in withdrawn}
             pool.shipped |= {entry.name: entry.version for entry in changed}
         if changed:
@@ -88,10 +85,7 @@ class PackedShipment(Shipment):
 
     def send(self, pool: Pool, call: Call) -> None:
         if entries := list(scan(self._files, self._root)):
-            executable = [entry.name for entry in entries if os.access(self._root / entry.name, os.X_OK)]
-            send_files(
-                pool, Stage(key="sync", executable=executable, withdrawn=[]), self._root, entries, _SUBJECT, call
-            )
+            send_files(pool, Stage(key="sync", withdrawn=[]), self._root, entries, _SUBJECT, call)
 
 
 def scan(paths: Iterable[Path], root: Path = Path("/")) -> Iterator[Entry]:

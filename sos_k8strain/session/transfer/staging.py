@@ -9,7 +9,7 @@ from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import TransferError
 from sos_k8strain.runtime.protocol.commands import Entry, Stage, Staged
 from sos_k8strain.runtime.protocol.paths import COPIES
-from sos_k8strain.runtime.storage.exports import version_of
+from sos_k8strain.runtime.storage.exports import executable_among, version_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Copy, Pool
 from sos_k8strain.session.transfer.pipeline import BATCH_BYTES, BATCH_PIECES, Sent, answers_to
@@ -62,6 +62,7 @@ def _write_here(pool: Pool, key: str, data: bytes | memoryview) -> dict[str, str
 def send_files(pool: Pool, stage: Stage, root: Path, entries: Sequence[Entry], what: str, call: Call) -> dict[str, str]:
     """`stage` says where they go. Returns that folder in each pod."""
     total = sum(entry.size or 0 for entry in entries)
+    stage = stage.replace(executable=executable_among(str(root), entries))
     return _send(pool, stage, _read(root, entries, what), total, what, call)
 
 
