@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from urllib.parse import unquote
 
 _SPACED_OPERATOR = re.compile(r"\s*(===|[=!~<>]=|[<>])\s*(?=\d)")
 # Between two names, not within numpy>=1,<2 or jax[cpu,k8s].
@@ -11,6 +12,7 @@ _SEPARATING_COMMA = re.compile(r",(?!\s*[=!~<>])(?![^\[\]]*\])")
 _NEEDS_QUOTES = "pip's requirements, such as timm numpy>=2 or -r requirements.txt, with every quote closed"
 _FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
 _PATH_OPTIONS = ("-e", "--editable", "-f", "--find-links")
+_FILE_URL = re.compile(r"(?:^|@\s*)(?:git\+)?file:(?://(?:localhost)?)?([^\s;#\[]+)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -46,6 +48,8 @@ def local_paths(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
             option, argument = argument[:2], argument[2:]
         looks_local = "/" in argument or argument.startswith(".") or argument.endswith(_ARCHIVES)
         is_path = option in (*_FILE_OPTIONS, *_PATH_OPTIONS) or (looks_local and not argument.startswith("-"))
-        if is_path and "://" not in argument:
-            yield argument.partition("[")[0], option in _FILE_OPTIONS
+        if url := _FILE_URL.search(argument):
+            yield unquote(url[1]), option in _FILE_OPTIONS
+        elif is_path and "://" not in argument:
+            yield re.split(r"[\[;]", argument)[0].rstrip(), option in _FILE_OPTIONS
         option = argument

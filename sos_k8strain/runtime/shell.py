@@ -18,6 +18,7 @@ from collections.abc import Callable
 
 from .rank.displays import is_lead
 from .rank.failures import CommandFailed
+from .rank.pip_paths import as_the_user_wrote, for_this_pod
 from .rank.reporting import flush_output, seat
 
 _PLACEHOLDER = re.compile(r"(?<![${])\{(([A-Za-z_]\w*)(?:\.\w+)*)\}")
@@ -50,7 +51,7 @@ def pip(arguments: list[str], *, quiet: bool = False) -> None:
     def call() -> tuple[int, str]:
         shown = is_lead() and not quiet  # other pods would repeat it
         done = subprocess.run(
-            ["/bin/sh", seat().pip, *map(_shipped, arguments)],
+            ["/bin/sh", seat().pip, *for_this_pod(arguments, seat().workspace)],
             env={**_PIP_DEFAULTS, **os.environ, "TMPDIR": seat().scratch},  # the image's own may be read-only
             stdout=None if shown else subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -70,22 +71,12 @@ def pip(arguments: list[str], *, quiet: bool = False) -> None:
         pip_lines.append(arguments)
 
 
-def _shipped(argument: str) -> str:
-    """In a pod, a file of the notebook's machine lies below the workspace."""
-    option, equals, path = argument.partition("=") if argument.startswith("--") else ("", "", argument)
-    return option + equals + seat().workspace + path if path[:1] == "/" and _is_shipped(path) else argument
-
-
-def _is_shipped(path: str) -> bool:
-    return os.path.exists(seat().workspace + path.partition("[")[0])
-
-
 def _explain_pip(code: int, error_text: str) -> str:
     if error_text.rstrip().endswith("No module named pip"):
         return "This image's Python has no pip. Choose an image that has, with %image=."
     lines = error_text.strip().splitlines()
     retries = [line for line in lines if line.startswith("WARNING: Retrying")]
-    reason = "\n".join(line for line in lines if line not in retries[:-1]).replace(seat().workspace, "")
+    reason = as_the_user_wrote("\n".join(line for line in lines if line not in retries[:-1]), seat().workspace)
     advice = "Correct the requirement, and run the cell again."
     if _NO_INDEX.search(error_text):
         advice = "The index cannot be reached from there. Name one that can, with %environ=PIP_INDEX_URL=URL."

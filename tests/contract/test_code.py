@@ -46,6 +46,14 @@ def test_a_folder_that_is_added_by_its_absolute_path_is_found(driver, project):
     ).lines == ["100"]
 
 
+def test_a_computed_folder_and_the_notebook_s_python_path_are_shipped(driver, project, monkeypatch):
+    write(project, {"src/nets.py": "DEPTH = 18", "../any/team.py": "SIZE = 3", "../any/late.py": "SIZE = 4"})
+    monkeypatch.setenv("PYTHONPATH", str(project.parent / "any"))
+    cell = "import os, sys\nfolder = os.path.abspath('src')\nsys.path.insert(0, folder)\nimport nets, team\n"
+    assert driver.run(cell + "print(nets.DEPTH, team.SIZE)").lines == ["18 3"]
+    assert driver.run("import late\n!python -c 'import late; print(late.SIZE)'").lines == ["4"]
+
+
 def test_sync_ships_files_to_where_the_code_expects_them(driver, project, backend):
     write(project, {"conf/a.yaml": "a", "conf/b.txt": "b", "my run.sh": "#!/bin/sh\necho script", "secret.py": ""})
     (project / "my run.sh").chmod(0o755)

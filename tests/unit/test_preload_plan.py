@@ -4,14 +4,15 @@ import pytest
 from support.specs import spec_of
 
 from sos_k8strain.session.run.preloading import plan_preload
-from sos_k8strain.session.transfer.modules import local_modules
+from sos_k8strain.session.transfer.modules import ModuleSearch
 
 
 @pytest.fixture
 def preload(project):
     def plan(code, header=""):
-        roots = [project]
-        return plan_preload(spec_of(header), code, roots, local_modules(code, roots, project), installs=False)
+        search = ModuleSearch()
+        search.add_roots([project])
+        return plan_preload(spec_of(header), code, search.roots, search.files_for(code, project), installs=False)
 
     return plan
 

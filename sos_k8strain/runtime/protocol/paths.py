@@ -12,3 +12,6 @@ OLDER_SUFFIX = ".1"  # of a log that has been rotated
 
 def kept_stem(pod: str, attempt: int) -> str:
     return f"{pod}.{attempt:03}"
+
+
+IMPORT_PATH_VARIABLE = "_K8STRAIN_IMPORT_PATH"  # folders of the notebook's machine, for a pod's sys.path

@@ -52,6 +52,7 @@ class Rank:
         displays.install()
         torch_hooks.install()
         sources.find_shipped_folders(seat().workspace)
+        sources.add_import_path(seat().workspace)
         after_import("multiprocessing.spawn", self._adjust_spawning)
         after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
 

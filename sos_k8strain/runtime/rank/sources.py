@@ -9,6 +9,8 @@ import re
 import sys
 from typing import Any
 
+from ..protocol.paths import IMPORT_PATH_VARIABLE
+
 
 def find_shipped_folders(workspace: str) -> None:
     """A folder of the notebook's machine that the code adds to sys.path lies, in a pod, below the workspace."""
@@ -20,6 +22,13 @@ def find_shipped_folders(workspace: str) -> None:
         return for_folders(workspace + path)
 
     sys.path_hooks.append(for_shipped_folders)
+
+
+def add_import_path(workspace: str) -> None:
+    """In a pod, the folders that the notebook's Python starts with. Subprocesses get them too."""
+    if folders := [workspace + each for each in os.environ.pop(IMPORT_PATH_VARIABLE, "").split(os.pathsep) if each]:
+        sys.path[:0] = folders
+        os.environ["PYTHONPATH"] = os.pathsep.join([os.environ["PYTHONPATH"], *folders])
 
 
 def adjust(inspect: Any, cells: list[str]) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sos_k8strain.backends import load_backend
@@ -54,6 +55,7 @@ class _Plan(NamedTuple):
     attached: list[Mount]
     place: OutputPlace
     stored: StoredOutput | None
+    environ: Mapping[str, str]  # our own, for the ranks
 
 
 class Launch:
@@ -116,6 +118,7 @@ class Launch:
         spec, cwd = request.spec, request.cwd
         shipment = request.plan.shipment if request.plan else Shipment()
         shipment.add_synced(spec.sync, cwd)
+        import_path = shipment.add_import_path(spec, request.imports, cwd)
         shipment.add_imports(request.code, request.imports, cwd)
         bindings = Bindings()
         supply = Supply(request.code, bindings, (), [*request.inputs, *inputs.names, *inputs.refused], stores)
@@ -131,11 +134,13 @@ class Launch:
         if spec.output and spec.output.is_in_a_store:
             stored = StoredOutput(spec.output, stores, shares_files=group.shares_files)
             stored.scan(is_detached=spec.detach)
-        return _Plan(spec, group, shipment, bindings, supply, attached, place, stored)
+        return _Plan(
+            spec, group, shipment, bindings, supply, attached, place, stored, {} if group.shares_files else import_path
+        )
 
     def _attempt(self, attempt: int, plan: _Plan, stores: StoreContext) -> None:
         request, slot, cwd, call = self._request, self._slot, self._request.cwd, self._call
-        spec, group, shipment, bindings, supply, attached, place, stored = plan
+        spec, group, shipment, bindings, supply, attached, place, stored, environ = plan
         slot.datasets.gateways.close(but_services=True)  # a claim that one holds may be kept from other nodes
         record = RunRecord(
             name=self.name,
@@ -157,7 +162,7 @@ class Launch:
         except PoolError as error:
             raise PoolError(f"{error}{volumes.advice_on(error.missing_claim, attached)}") from None
         slot.end_run_in(pool, "a new run replaced it", call)
-        ranks = lay_out(spec, self.name, hosts, attempt)
+        ranks = lay_out(dataclasses.replace(spec, environ={**spec.environ, **environ}), self.name, hosts, attempt)
         downloads = Downloads(self.name, pool, cwd, place)
         run = Run(self._with_secrets(record, pool), spec, pool, ranks, shipment, downloads, self.lifecycle)
         run.bindings = bindings
@@ -175,7 +180,7 @@ class Launch:
         run.recorder.add_event(f"{reports.headline(run)}.")
         stores.pool = pool
         with slot.during_cell(run, call):
-            preload = plan_preload(spec, request.code, shipment.roots, list(shipment.modules), bool(pip_lines))
+            preload = plan_preload(spec, request.code, shipment.search.roots, list(shipment.modules), bool(pip_lines))
             run.start(delivery.copies, preload, cwd, call)
             run.move(cwd, request.imports)
             slot.packages.install(pip_lines, run, cwd, call)

@@ -61,6 +61,7 @@ def write_job_spec(name: str, request: RunRequest, slot: RunSlot, stores: StoreC
     mounts = portable_mounts(used, spec.output, stores)
     shipment = Shipment()
     shipment.add_synced(spec.sync, cwd)
+    import_path = shipment.add_import_path(spec, request.imports, cwd)
     shipment.add_imports(request.code, request.imports, cwd)
     for arguments in (*packages.remembered, spec.packages, *request.pip_lines):
         shipment.add_for_pip(arguments, cwd)
@@ -69,7 +70,7 @@ def write_job_spec(name: str, request: RunRequest, slot: RunSlot, stores: StoreC
     table |= {"podTemplate": manifests.joined_patch(spec.pod_patches)} if spec.pod_patches else {}
     table |= {"mounts": {each.name: _public_fields(each) for each in mounts}} if mounts else {}
     bundle = InputBundle(
-        environ=spec.environ,
+        environ={**spec.environ, **import_path},
         packages=spec.packages,
         queries={each.name: each.location.query for each in mounts if each.location.query},
         default_image=spec.default_image,

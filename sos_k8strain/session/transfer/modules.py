@@ -2,33 +2,65 @@
 
 import functools
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sos_k8strain.cell.imports import Imports, imports_of
+from sos_k8strain.session.transfer.import_path import folders_by_module
 
 _DATA_FILE_LIMIT = 1 << 20  # a package's templates and tables go with it, but no dataset that lies in it
 
 
-def local_modules(code: str, roots: list[Path], cwd: Path) -> list[Path]:
-    """`roots` are the folders on the ranks' sys.path, and gain those that the code adds to it."""
-    found: dict[Path, None] = {}
-    packages: set[Path] = set()
-    queue: list[tuple[Imports, Path]] = [(imports_of(code), cwd)] if "import" in code or "path" in code else []
-    while queue:
-        imports, folder = queue.pop()
-        added = (
-            Path(os.path.normpath(base / each))
-            for each in imports.folders
-            for base in (cwd, folder, folder / "__file__")
-        )
-        roots += [each for each in dict.fromkeys(added) if each not in roots and os.path.isdir(each)]
-        for file in (file for module in imports.modules for file in resolve(module, roots, folder)):
-            if file not in found:
-                found[file] = None
-                queue.append((_imports_in(file), file.parent))
-                if file.name == "__init__.py":
-                    packages.add(file.parent)
+class ModuleSearch:
+    """One run's. What a cell does to sys.path holds for the cells after it."""
+
+    def __init__(self) -> None:
+        self.roots: list[Path] = []  # the folders that are known to be on the ranks' sys.path
+        self._named: dict[Path, None] | None = None  # once code has computed a folder, those that it may have meant
+
+    def add_roots(self, folders: Iterable[Path]) -> None:
+        self.roots += [each for each in dict.fromkeys(folders) if each not in self.roots]
+
+    def files_for(self, code: str, cwd: Path) -> list[Path]:
+        """Where the text does not tell which folder is added, every module that it could mean is taken."""
+        found: dict[Path, None] = {}
+        read = [(imports_of(code), cwd)] if "import" in code or "path" in code or "site" in code else []
+        index: dict[str, list[Path]] | None = None
+        queue = list(read)
+        while queue:
+            imports, folder = queue.pop()
+            if self._take_folders(imports, cwd, folder):
+                index, queue = None, [each for each in read if each != (imports, folder)]  # their imports may lie there
+            if index is None and self._named is not None:
+                index = folders_by_module(cwd, self._named)
+            for module in imports.modules:
+                name = module.partition(".")[0]
+                guesses = index.get(name, []) if index and name not in sys.stdlib_module_names else []
+                for file in resolve(module, [*self.roots, *guesses], folder):
+                    if file not in found:
+                        found[file] = None
+                        read.append((_imports_in(file), file.parent))
+                        queue.append(read[-1])
+        return _with_whole_packages(found)
+
+    def _take_folders(self, imports: Imports, cwd: Path, folder: Path) -> bool:
+        """Returns whether there are new places to look in."""
+
+        def existing(paths: Iterable[str]) -> Iterator[Path]:
+            bases = (cwd, folder, folder / "__file__")
+            places = (os.path.normpath(base / os.path.expanduser(path)) for path in paths for base in bases)
+            return map(Path, filter(os.path.isdir, places))
+
+        before = len(self.roots), self._named and len(self._named)
+        self.add_roots(existing(imports.folders))
+        if imports.computes_folders or not all(any(existing([each])) for each in imports.folders):
+            self._named = {cwd: None} | (self._named or {}) | dict.fromkeys(existing(imports.named_paths))
+        return before != (len(self.roots), self._named and len(self._named))
+
+
+def _with_whole_packages(found: dict[Path, None]) -> list[Path]:
+    packages = {file.parent for file in found if file.name == "__init__.py"}
     # A package may import its own parts by computed names, so it goes whole.
     outermost = (package for package in packages if packages.isdisjoint(package.parents))
     return list(found | dict.fromkeys(file for package in outermost for file in _package_files(str(package))))

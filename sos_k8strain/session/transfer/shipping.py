@@ -3,18 +3,22 @@
 import contextlib
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sos_k8strain.cell.requirements import local_paths, split_arguments
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError
+from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.runtime.protocol.commands import Entry, Stage
+from sos_k8strain.runtime.protocol.paths import IMPORT_PATH_VARIABLE
 from sos_k8strain.runtime.storage.exports import version_of
 from sos_k8strain.runtime.system.trees import bytecode_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.transfer.modules import local_modules
+from sos_k8strain.session.transfer.import_path import folders_in, inherited_folders
+from sos_k8strain.session.transfer.modules import ModuleSearch
 from sos_k8strain.session.transfer.scanning import Scanner
 from sos_k8strain.session.transfer.staging import send_files
 
@@ -25,14 +29,20 @@ class Shipment:
     """What one run ships. A file is named by its absolute path, which is also its place in the pods' workspace."""
 
     def __init__(self) -> None:
-        self.roots: list[Path] = []
+        self.search = ModuleSearch()
         self.modules: dict[Path, None] = {}
         self._due: list[Path] = []
         self._is_first = True
 
+    def add_import_path(self, spec: RunSpec, folder: Path, cwd: Path) -> dict[str, str]:
+        """The folders that ranks import from as they start. Returns the variable that tells ranks in pods of them."""
+        inherited = inherited_folders(cwd)
+        self.search.add_roots([folder, *folders_in(spec.environ.get("PYTHONPATH", ""), cwd), *inherited])
+        return {IMPORT_PATH_VARIABLE: os.pathsep.join(map(str, inherited))} if inherited else {}
+
     def add_imports(self, code: str, folder: Path, cwd: Path) -> None:
-        self.roots += [] if folder in self.roots else [folder]
-        modules = local_modules(code, self.roots, cwd)
+        self.search.add_roots([folder])
+        modules = self.search.files_for(code, cwd)
         self.modules |= dict.fromkeys(modules)
         self._due += filter(os.path.exists, self.modules) if "reload" in code else modules
 
@@ -80,8 +90,11 @@ class PackedShipment(Shipment):
         self._root = root
         self._files = [Path(f"{root}{file}") for file in files]
 
+    def add_import_path(self, spec: RunSpec, folder: Path, cwd: Path) -> dict[str, str]:
+        return {}  # the variable came with the spec
+
     def add_imports(self, code: str, folder: Path, cwd: Path) -> None:
-        self.roots += [] if folder in self.roots else [folder]
+        self.search.add_roots([folder])
 
     def send(self, pool: Pool, call: Call) -> None:
         if entries := list(scan(self._files, self._root)):
@@ -113,9 +126,10 @@ def files_for_pip(arguments: Sequence[str], cwd: Path) -> list[Path]:
 def _words_in(requirements: Path) -> list[str]:
     words = []
     with contextlib.suppress(OSError):
-        for line in requirements.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+        for line in requirements.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", "").splitlines():
             with contextlib.suppress(ValueError):
                 words += split_arguments(line)
+            words += [re.split(r"\s+(?:#|--)", line)[0].strip()] if line[:1] in (".", "/") else []  # with its spaces
     return words
 
 
