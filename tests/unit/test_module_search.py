@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sos_k8strain.session.transfer.import_path import inherited_folders
+from sos_k8strain.session.transfer.import_path import folders_in, inherited_folders
 from sos_k8strain.session.transfer.modules import ModuleSearch
 
 FILES = {
@@ -67,3 +67,4 @@ def test_only_the_user_s_own_folders_are_inherited(project, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"src::{project / 'target'}:/absent")
     monkeypatch.setattr(sys, "path", [*sys.path, str(project.parent / "lib"), str(project)])
     assert inherited_folders(project) == [project / "src", project.parent / "lib"]
+    assert folders_in("target:src", project) == [project / "src"]

@@ -22,11 +22,13 @@ def inherited_folders(cwd: Path) -> list[Path]:
             editable += (Path(each).parent for each in getattr(finder, "MAPPING", {}).values())
     own = [folder for folder in editable if _is_in_the_project_of(folder, cwd)]
     named = folders_in(os.environ.get("PYTHONPATH", ""), cwd)
-    return [folder for folder in dict.fromkeys([*named, *own]) if folder != cwd and _holds_own_code(folder)]
+    return [folder for folder in dict.fromkeys([*named, *filter(_holds_own_code, own)]) if folder != cwd]
 
 
 def folders_in(python_path: str, cwd: Path) -> list[Path]:
-    return [Path(os.path.normpath(cwd / each)) for each in python_path.split(os.pathsep) if each]
+    """Those that hold the user's own code. Following imports into installed packages would read all of their source."""
+    folders = (Path(os.path.normpath(cwd / each)) for each in python_path.split(os.pathsep) if each)
+    return list(filter(_holds_own_code, folders))
 
 
 def folders_by_module(cwd: Path, named: Iterable[Path]) -> dict[str, list[Path]]:
