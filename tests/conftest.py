@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 from support import cluster as clusters
-from support import scheduling
+from support import libraries, scheduling
 from support.driver import Driver
 from support.notebook import Notebook
 from support.outside import ORIGINAL_ENVIRON, eventually
@@ -22,7 +22,7 @@ from sos_k8strain.backends.local.files import PoolFiles
 from sos_k8strain.backends.local.pods import LocalPods
 from sos_k8strain.runtime.protocol.timeouts import TIMEOUTS, TIMEOUTS_VARIABLE
 
-SLOW_FIXTURES = {"cluster", "open_notebook", "r_kernel", "stores"}
+SLOW_FIXTURES = {"cluster", "open_notebook", "provide", "r_kernel", "stores"}
 OPERATORS = ("kubeflow", "trainer", "kubedl")
 
 
@@ -214,6 +214,20 @@ def backend(request, monkeypatch):
             namespace.grant(request.param)
             monkeypatch.setenv("K8STRAIN_BACKEND", request.param)
     return request.param
+
+
+@pytest.fixture
+def provide(backend, request, monkeypatch):
+    """Gives later runs a set of libraries: as their image, or on `local` as a folder."""
+
+    def use(name):
+        if backend != "local":
+            if not request.getfixturevalue("cluster").takes_images:
+                pytest.skip("only the project's own test cluster can be given the frameworks' images")
+            monkeypatch.setenv("K8STRAIN_IMAGE", libraries.image(name))
+        monkeypatch.setenv("K8STRAIN_ENVIRON", ";".join(libraries.variables(name, backend)))
+
+    return use
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Tests here run on every back end unless they say otherwise, and a run's pods are spread over the nodes."""
 
 import pytest
-from support import libraries
 
 SPREAD = """
 [[podTemplate.spec.topologySpreadConstraints]]
@@ -16,20 +15,6 @@ matchLabelKeys = ["sos-k8strain/pool"]
 @pytest.fixture(autouse=True)
 def _spread(backend, project):
     (project / "k8strain.toml").write_text(SPREAD)
-
-
-@pytest.fixture
-def provide(backend, request, monkeypatch):
-    """Gives later runs a set of libraries: as their image, or on `local` as a folder."""
-
-    def use(name):
-        if backend != "local":
-            if not request.getfixturevalue("cluster").takes_images:
-                pytest.skip("only the project's own test cluster can be given the frameworks' images")
-            monkeypatch.setenv("K8STRAIN_IMAGE", libraries.image(name))
-        monkeypatch.setenv("K8STRAIN_ENVIRON", ";".join(libraries.variables(name, backend)))
-
-    return use
 
 
 @pytest.fixture

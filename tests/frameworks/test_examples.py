@@ -44,7 +44,7 @@ def test_fsdp(check):
 
 @pytest.mark.usually_on("local")
 def test_accelerate(check):
-    check(Case("accelerate", "Accelerator(", TWO, 2, "torch"))
+    check(Case("trainers", "Accelerator(", TWO, 2, "torch"))
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

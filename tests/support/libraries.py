@@ -12,12 +12,13 @@ from pathlib import Path
 from sos_k8strain.frameworks import FRAMEWORKS
 from support import cluster as clusters
 from support import operator
-from support.outside import ORIGINAL_ENVIRON
+from support.outside import ORIGINAL_ENVIRON, ROOT
 from support.sharing import locked
 
+_TRAINERS = "transformers==5.27.1 accelerate==1.16.0 lightning==2.6.6 rich peft datasets torchvision==0.28.0 click hydra-core"
 # Each group is one call of pip. With its dependencies, tf_keras would bring a second TensorFlow.
 SETS = {
-    "accelerate": (("--no-deps", "accelerate==1.16.0"), ("huggingface-hub", "psutil", "safetensors")),
+    "trainers": (("--excludes", "tests/support/beside-torch.txt", *_TRAINERS.split()),),
     "tensorflow": (("tensorflow-cpu==2.22.0",), ("--no-deps", "tf_keras==2.22.0")),
     "xgboost": (("xgboost-cpu==3.2.0", "pandas"),),
     "jax": (("jax==0.10.2",),),
@@ -33,8 +34,12 @@ NO_TELEMETRY = {"NO_GCE_CHECK": "true", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_T
 
 def variables(name, backend):
     """The values of `%environ` that a run with this set needs."""
-    path = {"PYTHONPATH": str(_folder(name))} if backend == "local" else {}
-    return [f"{key}={value}" for key, value in (NO_TELEMETRY | path).items()]
+    return [f"{key}={value}" for key, value in (environ(name) if backend == "local" else NO_TELEMETRY).items()]
+
+
+def environ(name):
+    """The variables with which a process on this machine finds the set."""
+    return NO_TELEMETRY | {"PYTHONPATH": str(_folder(name))}
 
 
 @functools.cache
@@ -43,7 +48,7 @@ def image(name):
     return tag
 
 
-def install_all():
+def install_all(names):
     """Ahead of the tests, which would otherwise wait for it, and share the cores with it."""
     has_cluster = not clusters.what_is_lacking()
 
@@ -54,7 +59,7 @@ def install_all():
 
     with ThreadPoolExecutor(2) as pool:
         jobs = [pool.submit(install, [packages]) for packages in (clusters.PACKAGES, operator.libraries())]
-        jobs += [pool.submit(install, groups, name) for name, groups in SETS.items()]
+        jobs += [pool.submit(install, SETS[name], name) for name in names]
     for job in jobs:
         job.result()
 
@@ -69,7 +74,8 @@ def link_bytecode(source, target):
 
 
 def _image_groups(name):
-    return (clusters.PACKAGES, *SETS[name]) if name == "accelerate" else SETS[name]
+    """The set comes first, as on `local`, so that its pins hold."""
+    return (*SETS[name], clusters.PACKAGES) if name == "trainers" else SETS[name]
 
 
 def _folder(name):
@@ -80,10 +86,10 @@ def _folder(name):
             shutil.rmtree(partial := prefix.with_suffix(".part"), ignore_errors=True)
             for group in SETS[name]:
                 uv = [Path(sys.executable).with_name("uv"), "pip", "install", "--quiet", "--python", sys.executable]
-                subprocess.run([*uv, "--prefix", partial, *group], env=ORIGINAL_ENVIRON, check=True)
+                subprocess.run([*uv, "--prefix", partial, *group], env=ORIGINAL_ENVIRON, cwd=ROOT, check=True)
             partial.rename(prefix)
     return prefix / SITE_PACKAGES
 
 
 if __name__ == "__main__":
-    install_all()
+    install_all(sys.argv[1:] or SETS)
