@@ -12,7 +12,7 @@ from typing import Any
 
 class _Finder:
     def __init__(self) -> None:
-        self.adjusters: dict[str, Callable[[Any], None]] = {}
+        self.adjusters: dict[str, list[Callable[[Any], None]]] = {}
         self.preparers: dict[str, Callable[[], None]] = {}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -21,18 +21,19 @@ class _Finder:
             self.preparers.pop(name, None)
         if name not in self.adjusters:
             return None
-        adjust = self.adjusters.pop(name)  # or the search below would come back here
+        adjusters = self.adjusters.pop(name)  # or the search below would come back here
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self.adjusters[name] = adjust
+            self.adjusters[name] = adjusters
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_adjust(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:  # some loaders serve many modules
-                    adjust(module)
+                    for adjust in adjusters:
+                        adjust(module)
 
             spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
         return spec
@@ -45,7 +46,7 @@ def after_import(name: str, adjust: Callable[[Any], None]) -> None:
     if name in sys.modules:
         adjust(sys.modules[name])
         return
-    _finder().adjusters[name] = adjust
+    _finder().adjusters.setdefault(name, []).append(adjust)
 
 
 def before_import(name: str, prepare: Callable[[], None]) -> None:
