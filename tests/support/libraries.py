@@ -15,7 +15,10 @@ from support import operator
 from support.outside import ORIGINAL_ENVIRON, ROOT
 from support.sharing import locked
 
-_TRAINERS = "transformers==5.27.1 accelerate==1.16.0 lightning==2.6.6 rich peft datasets torchvision==0.28.0 click hydra-core"
+_TRAINERS = (
+    "transformers==5.27.1 accelerate==1.16.0 peft==0.22.0 datasets==5.2.0 lightning==2.6.6 torchvision==0.28.0 "
+    "rich click hydra-core"
+)
 # Each group is one call of pip. With its dependencies, tf_keras would bring a second TensorFlow.
 SETS = {
     "trainers": (("--excludes", "tests/support/beside-torch.txt", *_TRAINERS.split()),),
