@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from benchmarks import datasets, experiment, frameworks, history, overhead, scale, soak, starting, training
+from benchmarks import datasets, experiment, frameworks, history, overhead, scale, sharing, soak, starting, training
 from benchmarks.setting import Setting
 from benchmarks.timing import HEADING
 
@@ -21,6 +21,7 @@ BENCHMARKS = {
     "experiment": experiment.edits,
     "cache": datasets.cache,
     "alluxio": datasets.alluxio,
+    "sharing": sharing.sharing,
     "history": history.pages,
     "soak": soak.soak,
 }

@@ -142,6 +142,7 @@ spec:
               ttl: {description: 'how long after its end, and its idle time, it is deleted (default: never)', type: string,
                 pattern: '^\s*([0-9.]+\s*[A-Za-z]+\s*)+$'}
               output: {description: 'a claim, bucket or folder behind k8strain.output_dir', type: string}
+              share: {description: 'what one barrier may copy between pods (default: 1Gi); 0 for nothing', type: string}
               alluxio: {description: 'Alluxio''s proxy, for mounts that name none', type: string}
               cacheSize: {description: 'what the built-in cache may hold (default: half of the free space)', type: string}
               retries: {description: restarts of the starting cell after a lost pod or a killed rank, type: integer, minimum: 0,

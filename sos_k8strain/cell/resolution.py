@@ -94,6 +94,7 @@ def resolve(layers: Sequence[Layer], catalog: Catalog, problems: list[str]) -> R
         given=(*chosen, *([PATCH_KEY] if patches else [])),
         alluxio=chosen.get("alluxio"),
         cache_size=chosen.get("cacheSize", None if backend == "local" else _share_of_the_disk(roles)),
+        share=chosen.get("share", RunSpec.share),
         host_network=chosen.get("hostNetwork", False),
         gang=chosen.get("gang"),
         queue=chosen.get("queue"),

@@ -106,6 +106,7 @@ SETTINGS = (
         values.output,
         free_text=True,
     ),
+    Setting("share", "2Gi", "what one barrier may copy between pods (default: 1Gi); 0 for nothing", values.share),
     Setting("alluxio", "http://alluxio:39999", "Alluxio's proxy, for mounts that name none", values.address),
     Setting(
         "cacheSize", "50Gi", "what the built-in cache may hold (default: half of the free space)", values.byte_count

@@ -208,6 +208,13 @@ def byte_count(text: str) -> int:
     return int(Decimal(number) * (1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0))
 
 
+def share(text: str) -> int:
+    match = re.fullmatch(rf"({_NUMBER})\s*(?:([{_PREFIXES}])(i?))?(b?)", text.lower())
+    if not match or (0 < Decimal(match[1]) < _MIN_MEMORY and not (match[2] or match[4])):
+        raise ValueError("an amount with its unit, such as 2Gi, or 0")
+    return int(Decimal(match[1]) * (1024 if match[3] else 1000) ** (_PREFIXES.index(match[2]) + 1 if match[2] else 0))
+
+
 def size_limit(text: str) -> int:
     if not 0 < (size := byte_count(text)) < 1 << 60:
         raise ValueError("an amount such as 10Gi. For no limit that matters, write 100Ti")

@@ -95,6 +95,7 @@ class RunSpec:
     given: tuple[str, ...]  # the names of the settings that the user set
     alluxio: str | None = None
     cache_size: int | None = None  # bytes
+    share: int = 1 << 30  # bytes that one barrier may move between the pods
     host_network: bool = False
     gang: str | None = None
     queue: str | None = None

@@ -213,7 +213,7 @@ class _Supervision:
                 error = failure
             if run.status.state is RunState.TAKEN or call.interrupted:
                 return
-            if is_stored and not run.downloads.download_remaining(call):
+            if is_stored and not run.downloads.download_remaining(call, working_limit=0):
                 error = error or PoolError(f"The cell has ended, but output_dir is not all in {found.record.output}.")
             conclude(self._supervisor, run, error, call)
         finally:

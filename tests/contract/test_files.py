@@ -21,8 +21,8 @@ def test_a_checkpoint_opens_after_the_pods_have_gone(driver, project):
     save = "ckpt = out / 'best' / 'model.pt'\nckpt.parent.mkdir()\nckpt.write_bytes(b'%d' % k8strain.rank * 3_000_000)"
     shown = driver.run(f"%cleanPolicy=all\n{START}{save};")
     home = project / "k8strain-output" / driver.take("run_info")["name"]
-    assert f"output_dir: copied 1 file, 2.9 MiB to k8strain-output/{home.name}" in shown.notes
-    assert "For what worker-1 wrote there" in shown.notes[-1]
+    assert f"output_dir: copied 2 files, 5.7 MiB to k8strain-output/{home.name}" in shown.notes
+    assert "each wrote output_dir/best/model.pt" in shown.notes[-2]
     assert driver.take("ckpt") == home / "best/model.pt"
     assert driver.take("k8strain.output_dir") == home
     assert tree(home) == {"best/model.pt": b"0" * 3_000_000}

@@ -10,6 +10,7 @@ from support.operator import supervisor_image
 from support.outside import eventually
 from support.stores import CREDENTIALS, IN_CLUSTER, ODD_NAMES, files_in, for_pods, write_files
 from support.supervisors import await_phase, job_status, kill, living
+from support.training import SHARDED, delete_pod
 
 from sos_k8strain.session.pool.pool import Pool
 
@@ -121,6 +122,32 @@ def test_checkpoints_land_as_they_are_made_and_a_retry_resumes_from_them(cluster
     assert (stored["shard-0"], stored["shard-1"]) == (b"attempt 1", b"attempt 1")
     assert SECRET_KEY.encode() not in b"".join(sent)
     assert (driver.take("k8strain.output_dir") / "step").read_text() == "7"
+
+
+def test_each_shard_is_uploaded_by_one_pod_and_by_another_if_that_is_lost(
+    cluster_bucket, namespace, driver, monkeypatch
+):
+    uploads, send = set(), Pool.send
+
+    def note_uploads(pool, pod, command):
+        uploads.update((pod, *json.loads(key)[:2]) for key in getattr(command, "links", ()) if "step-" in key)
+        return send(pool, pod, command)
+
+    monkeypatch.setattr(Pool, "send", note_uploads)
+    freeze_uploads = """if (rank, attempt) == (1, 0):
+    for process in pathlib.Path("/proc").glob("[0-9]*"):
+        if b"storage" in (process / "cmdline").read_bytes():
+            os.kill(int(process.name), 19)"""
+    cell = SHARDED.replace("FOLDERS", "[k8strain.output_dir]").replace("pass  # trouble", freeze_uploads)
+    lose = once(lambda shown: shown.stdout.count("saved 0") == 2, lambda: delete_pod(driver, namespace, "worker-1"))
+    driver.run(f"%data mount out {cluster_bucket.mount} --create\n%output=out;%retries=1\n{cell}", lose)
+    assert sorted(name for name in cluster_bucket.files() if "step-" in name) == ["step-1/0", "step-1/1"]
+    assert sorted((name, pod) for pod, method, name in uploads if method == "PUT") == [
+        ("step-0/0", "worker-0"),
+        ("step-0/1", "worker-0"),
+        ("step-1/0", "worker-0"),
+        ("step-1/1", "worker-1"),
+    ]
 
 
 def test_a_pod_is_signed_nothing_outside_its_output(cluster_bucket, driver):

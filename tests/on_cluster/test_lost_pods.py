@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.driver import once
 from support.outside import eventually
-from support.training import RESUMABLE
+from support.training import RESUMABLE, SHARDED, delete_pod
 
 
 def pod_of(namespace, index):
@@ -55,6 +55,15 @@ def test_training_resumes_after_an_eviction_and_a_deletion_with_the_same_weights
     assert {"[worker-1] attempt 1 from 10", "[worker-1] attempt 2 from 20"} <= set(shown.lines)
     assert driver.take("weights") == undisturbed
     assert checkpoint.read_bytes() != saved[0]
+
+
+def test_a_retry_has_every_shard_whichever_pod_is_lost(namespace, driver, project):
+    first = once(lambda shown: shown.stdout.count("saved 0") == 2, lambda: delete_pod(driver, namespace, "worker-1"))
+    second = once(lambda shown: shown.stdout.count("saved 1") == 2, lambda: delete_pod(driver, namespace, "worker-0"))
+    cell = SHARDED.replace("FOLDERS", "[k8strain.output_dir, pathlib.Path('work')]")
+    driver.run(f"%retries=2;%output=kept\n{cell}", lambda shown: (first(shown), second(shown)))
+    for folder in (project / "kept", project / f"k8strain-output/{driver.run_name}-fetched/worker-0/work"):
+        assert sorted(str(path.relative_to(folder)) for path in folder.glob("step-*/*")) == ["step-2/0", "step-2/1"]
 
 
 def test_a_claim_serves_logs_and_results_once_the_cluster_has_forgotten_the_run(namespace, claim, driver, new_driver):

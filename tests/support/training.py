@@ -26,3 +26,32 @@ for step in range(first, 30):
         checkpoint.with_suffix(".new").replace(checkpoint)
 weights = model.module.weight.tolist()
 """
+
+# Each rank saves its own shard of a checkpoint in each of the `FOLDERS`, and needs every rank's to resume.
+SHARDED = """%framework=pytorch;%worker=2
+import os, pathlib, shutil, time
+import torch.distributed as dist
+import k8strain
+
+dist.init_process_group("gloo")
+folders, rank, attempt = FOLDERS, k8strain.rank, k8strain.attempt
+found = [{str(path.relative_to(each)): path.read_text() for path in each.glob("step-*/*")} for each in folders]
+expected = {f"step-{attempt - 1}/{each}": f"{attempt - 1} {each}" for each in range(2) if attempt}
+assert found == [expected] * len(folders), found
+dist.barrier()
+pass  # trouble
+for folder in folders:
+    (folder / f"step-{attempt}").mkdir(parents=True, exist_ok=True)
+    (folder / f"step-{attempt}/{rank}").write_text(f"{attempt} {rank}")
+    dist.barrier()
+    if rank == 0 and attempt:
+        shutil.rmtree(folder / f"step-{attempt - 1}")
+dist.barrier()
+print("saved", attempt)
+time.sleep(600 * (attempt < int(os.environ["TORCHELASTIC_MAX_RESTARTS"])))
+"""
+
+
+def delete_pod(driver, namespace, label):
+    name = driver.session.run.pool.pods[label].name.split()[0]
+    namespace.kubectl("delete", "pod", name, "--force", "--grace-period=0")

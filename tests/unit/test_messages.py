@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.frames import frame
 from support.values import repeatable
 
-from sos_k8strain.runtime.protocol import children
+from sos_k8strain.runtime.protocol import children, sharing
 from sos_k8strain.runtime.protocol.commands import Execute, ListFiles
 from sos_k8strain.runtime.protocol.connection import TAKEN, Refused
 from sos_k8strain.runtime.protocol.events import Blank, Done, Output
@@ -24,7 +24,10 @@ from sos_k8strain.runtime.protocol.wire import Frame, FrameReader
 INSIDE_A_POD = Parser(
     *(each for each in vars(children).values() if "type" in getattr(each, "constants", ())),
 )
-PARSERS = {kind: parser for parser in (GREETINGS, FROM_KERNEL, FROM_AGENT, INSIDE_A_POD) for kind in parser.kinds}
+ON_THE_LINK = Parser(*sharing.REQUESTS, *sharing.REPLIES)
+PARSERS = {
+    kind: parser for parser in (GREETINGS, FROM_KERNEL, FROM_AGENT, INSIDE_A_POD, ON_THE_LINK) for kind in parser.kinds
+}
 del PARSERS[Reply]  # it is tested with each answer in it
 COMMANDS = [kind for kind in FROM_KERNEL.kinds if issubclass(kind, Command)]
 

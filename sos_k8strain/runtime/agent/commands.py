@@ -18,17 +18,21 @@ from ..system import machine
 from .folder import PoolFolder
 from .local_ranks import LocalRanks
 from .publisher import EventPublisher
+from .run_files import RunFiles
 
 _SPARE_PORTS = 80  # one for each of a pod's ranks, and some for those that another local agent also finds
 
 
 class Commands:
-    def __init__(self, folder: PoolFolder, local_ranks: LocalRanks, publisher: EventPublisher, idle: float) -> None:
+    def __init__(
+        self, folder: PoolFolder, local_ranks: LocalRanks, files: RunFiles, publisher: EventPublisher, idle: float
+    ) -> None:
         self.idle = idle
         self.eviction_file: str | None = None
         self._publisher = publisher
         self._folder = folder
         self._local_ranks = local_ranks
+        self._files = files
         self._handlers: dict[type, Callable[[Any], Answer | None]] = {
             commands.Prepare: self._prepare,
             commands.Stage: self._stage,
@@ -38,8 +42,9 @@ class Commands:
             commands.Bind: self._tell_ranks,
             commands.Execute: self._execute,
             commands.Proceed: self._proceed,
-            commands.ListFiles: self._list,
+            commands.ListFiles: files.listing,
             commands.ReadFiles: self._read,
+            commands.Share: files.share,
             commands.Interrupt: self._interrupt,
             commands.Recall: self._recall,
             commands.End: self._end,
@@ -62,6 +67,7 @@ class Commands:
         return commands.Prepared(
             port=machine.free_port(),
             spare_ports=machine.free_ports(_SPARE_PORTS),
+            link_port=self._files.listen(command.link_address),
             cpus=machine.usable_cpus(),
             machine=machine.identity(),
             **vars(self._folder.places),
@@ -78,11 +84,13 @@ class Commands:
             return commands.Staged()
         copies.make_executable(key, command.executable)
         if command.times is not None:
-            self._folder.fill_output(copies.partial(key), command.times)
-            return commands.Staged(folder=self._folder.output)
+            target = self._folder.workspace.folder_for(command.folder) if command.folder else self._folder.output
+            self._folder.restore(copies.partial(key), target, command.times)
+            return commands.Staged(folder=target)
         if command.withdrawn is None:
             return commands.Staged(folder=copies.finish(key))
-        self._folder.workspace.place(copies.partial(key), command.withdrawn)
+        with self._files.ignoring():
+            self._folder.workspace.place(copies.partial(key), command.withdrawn)
         return commands.Staged(folder=self._folder.workspace.root)
 
     def _discard(self, command: commands.Discard) -> None:
@@ -90,6 +98,7 @@ class Commands:
 
     def _start(self, command: commands.Start) -> Answer:
         self._end_run(GRACE_SECONDS)
+        link = self._files.begin_run(command)
         self._publisher.begin_run(command.run, [rank.rank for rank in command.ranks])
         self._folder.clear_for_run(command.copies, command.output)
         self._publisher.tracker.folders = self._folder.places
@@ -99,7 +108,7 @@ class Commands:
         place = (lambda folder: folder) if command.shared else self._folder.workspace.folder_for
         if plan := command.preload:
             plan = plan.replace(folders=[*map(place, plan.folders)])
-        self._local_ranks.start(command.replace(cwd=command.cwd and place(command.cwd), preload=plan))
+        self._local_ranks.start(command.replace(cwd=command.cwd and place(command.cwd), preload=plan), link)
         return Answer()
 
     def _move(self, command: commands.Move) -> None:
@@ -115,6 +124,7 @@ class Commands:
     def _execute(self, command: commands.Execute) -> Answer:
         file = self._folder.write_cell(command.file, command.body)
         self._publisher.begin_cell(command.file, command.number)
+        self._files.begin_cell(command.number)
         self._local_ranks.execute(file, command.number, command.lead, echo=command.echo, timeout=command.timeout)
         return Answer()
 
@@ -129,10 +139,6 @@ class Commands:
             return RankAnswer(refusal="that rank is a server, which answers no questions")
         rank.send(query)
         return None
-
-    def _list(self, command: commands.ListFiles) -> commands.Listed:
-        entries = exports.listing(command.path, command.limit)
-        return commands.Listed(entries=entries, executable=exports.executable_among(command.path, entries))
 
     def _read(self, command: commands.ReadFiles) -> commands.Content:
         parts = exports.read(command.pieces)
@@ -155,7 +161,7 @@ class Commands:
 
     def _end(self, command: commands.End) -> commands.Ended:
         self._end_run(command.grace)
-        return commands.Ended(has_output=self._folder.has_output())
+        return commands.Ended(has_output=self._folder.has_output(), written=self._files.summary())
 
     def _end_run(self, grace: float) -> None:
         self._publisher.end_run("interrupted")

@@ -17,8 +17,8 @@ from .workspace import Workspace
 class PoolFolder:
     def __init__(self, root: str) -> None:
         self.root = os.path.realpath(root)
-        self._run = os.path.join(self.root, "run")
-        self._cells = os.path.join(self._run, "cells")
+        self.run = os.path.join(self.root, "run")
+        self._cells = os.path.join(self.run, "cells")
         self.output = self.own_output = os.path.join(self.root, OUTPUT)
         self.kept = os.path.join(self.root, KEPT)
         self.copies = Copies(os.path.join(self.root, COPIES))
@@ -31,12 +31,12 @@ class PoolFolder:
 
     def clear_for_run(self, keep: Sequence[str], output: str | None) -> None:
         self.copies.keep_only(keep)
-        remove_tree(self._run)
+        remove_tree(self.run)
         self.output = output or self.own_output
         os.makedirs(self.output, exist_ok=True)
 
     def seat(self, rank: int, world_size: int, attempt: int) -> Seat:
-        scratch = os.path.join(self._run, f"rank-{rank}")
+        scratch = os.path.join(self.run, f"rank-{rank}")
         os.makedirs(scratch, exist_ok=True)
         return Seat(
             rank=rank,
@@ -55,12 +55,16 @@ class PoolFolder:
         write_text(path, code.decode())
         return path
 
-    def fill_output(self, source: str, times: Mapping[str, int]) -> None:
+    def restore(self, source: str, target: str, times: Mapping[str, int]) -> None:
         """Code often takes the newest file for its last checkpoint."""
+        for name in sorted(times):
+            is_folder = os.path.isdir(staged := inside(source, name))
+            os.makedirs(os.path.join(target, name if is_folder else os.path.dirname(name)), exist_ok=True)
+            if not is_folder:
+                os.replace(staged, inside(target, name))
         for name, nanoseconds in times.items():
-            os.utime(inside(source, name), ns=(nanoseconds, nanoseconds))
-        for name in os.listdir(source):
-            os.replace(os.path.join(source, name), os.path.join(self.output, name))
+            os.utime(inside(target, name), ns=(nanoseconds, nanoseconds))
+        remove_tree(source)
 
     def has_output(self) -> bool:
         """Whether there is something that would go with the run."""

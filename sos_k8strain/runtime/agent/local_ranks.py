@@ -63,7 +63,7 @@ class LocalRanks:
         is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._liveness.is_kept()
         return now + _LIVENESS_SECONDS if is_kept else idle_at
 
-    def start(self, command: Start) -> None:
+    def start(self, command: Start, link: tuple[str, int, str] | None) -> None:
         """The command's folders are the pod's."""
         folder, ranks = self._folder, command.ranks
         self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None
@@ -76,7 +76,7 @@ class LocalRanks:
         for rank in ranks:
             publish = functools.partial(self._publish_from, command.run, rank.rank, rank.label)
             environ = folder.overlay.extend({**rank.defaults, **os.environ, **rank.environ})
-            seat = folder.seat(rank.rank, command.world_size, command.attempt)._replace(key=command.key)
+            seat = folder.seat(rank.rank, command.world_size, command.attempt)._replace(key=command.key, link=link)
             self.ranks[rank.rank] = RankProcess(folder.overlay.boot, seat, rank.role, environ, command.cwd, publish)
         self.spawner.supply(list(self.ranks.values()), command.preload, command.cwd or os.curdir)
 

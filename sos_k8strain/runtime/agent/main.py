@@ -16,7 +16,7 @@ from ..protocol.events import AgentEvent, CellEnd, Done
 from ..protocol.lifetimes import EVICTION_LIMIT_BYTES, EXIT_IDLE, GRACE_SECONDS, LAST_GRACE_SECONDS
 from ..protocol.proof import UID_VARIABLE
 from ..protocol.receiving import InvalidCommand
-from ..protocol.requests import Command, Reply
+from ..protocol.requests import Command
 from ..protocol.storage import StorageCommand
 from ..protocol.wire import ADDRESS_VARIABLE
 from ..system import host_network, subreaper
@@ -28,6 +28,7 @@ from .folder import PoolFolder
 from .local_ranks import LocalRanks
 from .log_writer import LogFile, LogWriter, write_to_stdout
 from .publisher import EventPublisher
+from .run_files import RunFiles
 from .storage_handle import StorageHandle
 
 EXIT_TERMINATED = 128 + signal.SIGTERM
@@ -46,7 +47,8 @@ class Agent:
         publisher.tracker.folders = folder.places
         self._server = ControlServer(listener, token, publisher.events, publisher.tracker, self._handle)
         self._local_ranks = LocalRanks(folder, self._publish)
-        self._commands = Commands(folder, self._local_ranks, publisher, idle)
+        self._files = RunFiles(folder, token, self._pass_on)
+        self._commands = Commands(folder, self._local_ranks, self._files, publisher, idle)
         self._storage = StorageHandle(folder.overlay.boot, self._pass_on)
         signal.signal(signal.SIGTERM, self._terminate)
 
@@ -54,6 +56,7 @@ class Agent:
         while not self._terminated and (self._local_ranks.busy or time.monotonic() < self._idle_at):
             busy = self._local_ranks.busy
             turn = Turn()
+            self._files.watch(turn)  # first, since it may have events for the server to send
             self._server.watch(turn)
             self._local_ranks.watch(turn, output=not self._server.congested)
             self._storage.watch(turn)
@@ -96,7 +99,11 @@ class Agent:
         if isinstance(event, Done):
             event = event.replace(wrote_to_copy=self._folder.copies.notice_writes())
         if isinstance(event, CellEnd):
-            event = event.replace(has_output=self._folder.has_output())
+            self._files.flush()
+            is_last = not any(rank.is_executing for rank in self._local_ranks.ranks.values())
+            event = event.replace(
+                has_output=self._folder.has_output(), written=self._files.summary() if is_last else None
+            )
         self._publisher.add(event, label)
 
     def _handle(self, command: Command[Any]) -> None:
@@ -110,8 +117,8 @@ class Agent:
             self._storage.begin_run(command.run)
         self._active_at = time.monotonic()
 
-    def _pass_on(self, reply: Reply) -> None:
-        self._publisher.add(reply, "")
+    def _pass_on(self, event: AgentEvent) -> None:
+        self._publisher.add(event, "")
 
 
 def main(arguments: list[str]) -> None:

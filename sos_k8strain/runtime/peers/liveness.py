@@ -43,11 +43,15 @@ def listen(address: str, port: int, backlog: int) -> socket.socket:
     return socket.create_server((address, port), family=family, backlog=backlog)
 
 
+def keep_alive(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
 def _watch(address: str, port: int) -> None:
     with contextlib.suppress(OSError), socket.create_connection((address, port), _CONNECT_SECONDS) as connection:
         connection.settimeout(None)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _KEEPALIVE.items():
-            if hasattr(socket, name):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        keep_alive(connection)
         connection.recv(1)

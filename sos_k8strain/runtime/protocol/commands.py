@@ -1,8 +1,9 @@
 """The kernel's commands about runs, cells and files, each after its answer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, NamedTuple, Optional
+from typing import Annotated, ClassVar, Literal, NamedTuple, Optional
 
+from .events import WrittenFiles
 from .rank_role import RankRole
 from .requests import Answer, Command
 from .run_status import Folders, RunStatus
@@ -17,6 +18,7 @@ class Prepared(Folders):
     cpus: float
     machine: str
     spare_ports: Sequence[int] = []
+    link_port: int = 0
     changed_copies: Annotated[Sequence[str], Spelled("changed")] = []
     changed_files: Annotated[Sequence[str], Spelled("altered")] = []  # of the shipped ones
 
@@ -24,6 +26,7 @@ class Prepared(Folders):
 class Prepare(Command[Prepared], type="prepare"):
     idle: float
     eviction_file: Annotated[Optional[str], Spelled("ballast")] = None  # to overfill at the end
+    link_address: Optional[str] = None  # on which to listen for the other agents
 
 
 class Staged(Answer):
@@ -39,6 +42,7 @@ class Stage(Command[Staged], type="stage"):
     last: bool = False
     times: Annotated[Optional[Mapping[str, int]], OMIT_DEFAULT] = None  # with these, the files go to output_dir
     withdrawn: Annotated[Optional[Sequence[str]], OMIT_DEFAULT] = None  # with these, they go to the workspace
+    folder: Annotated[Optional[str], OMIT_DEFAULT] = None  # with `times`, they go to this folder of the workspace
     executable: Sequence[str] = []
 
 
@@ -82,6 +86,16 @@ class UsageScope(Struct):
     network: bool = False
 
 
+class SharingPlan(Struct):
+    """Pods are numbered in the order of their ranks."""
+
+    output: bool = False  # whether each pod has an output_dir of its own, among several
+    addresses: Sequence[Address] = []  # of each pod's link; none, if nothing is to be shared
+    pod: int = 0  # this one
+    pods: Sequence[int] = []  # each rank's
+    limit: int = 0  # bytes at one barrier
+
+
 class Start(Command[Answer], type="start"):
     run: str
     world_size: int
@@ -97,6 +111,7 @@ class Start(Command[Answer], type="start"):
     liveness_addresses: Annotated[Sequence[Address], Spelled("pulses")] = []
     abort_addresses: Annotated[Sequence[Address], Spelled("alarms")] = []
     usage: Optional[UsageScope] = None  # without it, no samples are taken
+    sharing: SharingPlan = SharingPlan()
 
 
 class Move(Command[Answer], type="move"):
@@ -127,6 +142,10 @@ class Proceed(Command[Answer], type="proceed"):
     """The servers are ready, so the ranks that wait for them may begin."""
 
 
+class Share(Command[Answer], type="share"):
+    """Every rank has finished the cell, so what this pod's have written goes to the other pods."""
+
+
 class Entry(NamedTuple):
     name: str
     size: Optional[int]  # None for a folder
@@ -137,11 +156,14 @@ class Listed(Answer):
     in_body: ClassVar[Optional[str]] = "entries"
     entries: Sequence[Entry]
     executable: Annotated[Sequence[str], OMIT_DEFAULT] = []
+    modified: Annotated[Sequence[int], OMIT_DEFAULT] = []  # for each entry; unlike its version, the same in every pod
 
 
 class ListFiles(Command[Listed], type="list"):
     path: str
     limit: Optional[int] = None
+    # What this run has changed there; what this pod has written, and another lacks; or what has been removed.
+    only: Literal["", "changed", "unshared", "removed"] = ""
 
 
 class Content(Answer):
@@ -161,6 +183,7 @@ class Interrupt(Command[Answer], type="interrupt"):
 
 class Ended(Answer):
     has_output: bool = False
+    written: Optional[WrittenFiles] = None
 
 
 class End(Command[Ended], type="end"):
@@ -181,5 +204,5 @@ class Recall(Command[RunStatus], type="recall"):
 
 COMMANDS = (
     *(Prepare, Start, Execute, Proceed, Interrupt, End, KeepAlive, SetIdle, Recall),
-    *(Move, Bind, Stage, Discard, ListFiles, ReadFiles),
+    *(Move, Bind, Stage, Discard, ListFiles, ReadFiles, Share),
 )

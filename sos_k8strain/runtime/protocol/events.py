@@ -7,6 +7,7 @@ from .messages import Message
 from .structs import Spelled, Struct
 
 Stream = Literal["stdout", "stderr", "metrics"]
+SharingProblem = Literal["conflict", "limit", "failed", "unreachable", "disconnected"]
 DisplayKind = Literal["display", "result", "update", "clear"]
 
 
@@ -22,6 +23,26 @@ class Usage(AgentEvent, type="usage"):
     run: str = ""
     cell: int = 0
     samples: Sequence[Any] = []  # the kernel checks them amount by amount, and keeps the valid ones
+
+
+class SharingNotice(AgentEvent, type="sharing"):
+    """Some files are not the same in every pod."""
+
+    problem: SharingProblem = "failed"
+    run: str = ""
+    pods: Sequence[int] = []  # the others that it concerns
+    files: Sequence[tuple[str, int]] = []  # the largest, with their sizes
+    count: int = 0
+    reason: str = ""
+
+
+class WrittenFiles(Struct):
+    """What a pod's ranks have written in this run."""
+
+    is_due: bool = False  # whether some of it has yet to be offered to the other pods
+    has_unshared: bool = False  # whether another pod lacks some of it
+    revision: int = 0  # rises with each change in the workspace
+    largest: Sequence[tuple[str, int]] = []  # files and folders in the working folder, with their sizes
 
 
 class RankEvent(AgentEvent):
@@ -55,6 +76,7 @@ class CellEnd(RankEvent):
     serves: bool = False
     earlier: bool = False  # whether it is sent again, and is not the latest cell's
     has_output: bool = False
+    written: Optional[WrittenFiles] = None
     # After a failure: whether the pod has had an out-of-memory kill, if that is known, and its limit in bytes.
     out_of_memory: Annotated[Optional[bool], Spelled("starved")] = None
     memory_limit: Annotated[Optional[int], Spelled("memory")] = None

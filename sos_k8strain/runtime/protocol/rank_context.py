@@ -9,6 +9,11 @@ from typing import NamedTuple
 VARIABLE = "_K8STRAIN_SEAT"
 
 
+def offers_flag(run_folder: str) -> str:
+    """Exists while the pod has files to send or receive."""
+    return os.path.join(run_folder, "offers")
+
+
 class Seat(NamedTuple):
     rank: int
     world_size: int
@@ -20,6 +25,7 @@ class Seat(NamedTuple):
     packages: str
     pip: str
     key: str = ""  # the run's secret
+    link: tuple[str, int, str] | None = None  # its agent's address, port and key, if the run shares files
 
     @classmethod
     def current(cls) -> Seat:

@@ -4,7 +4,7 @@ from typing import Any, Union
 
 from .commands import COMMANDS
 from .connection import Ack, Challenge, Goodbye, Hello, Leaving, Proof, Refused, Seen, State, Welcome
-from .events import Began, Blank, Display, Done, Exited, Output, Usage
+from .events import Began, Blank, Display, Done, Exited, Output, SharingNotice, Usage
 from .messages import MalformedMessage, Message, Parser, parse_as
 from .queries import QUERIES, RankAnswer
 from .requests import Answer, Command, Reply
@@ -15,7 +15,7 @@ GREETINGS: Parser[Union[Hello, Challenge]] = Parser(Hello, Challenge)
 FROM_KERNEL: Parser[Union[Seen, Goodbye, Command[Any]]] = Parser(Seen, Goodbye, *COMMANDS, *QUERIES, *STORAGE_COMMANDS)
 FROM_AGENT: Parser[Message] = Parser(
     *(Welcome, State, Refused, Proof, Ack, Goodbye, Leaving),
-    *(Reply, Began, Output, Display, Done, Exited, Usage, Blank),
+    *(Reply, Began, Output, Display, Done, Exited, Usage, SharingNotice, Blank),
 )
 
 

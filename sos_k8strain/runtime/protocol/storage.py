@@ -116,6 +116,7 @@ class Uploading(StorageAnswer):
 
 class PollUpload(StorageCommand[Uploading], op="output"):
     flush: bool = False
+    lost: Sequence[int] = []  # pods whose files this one is to upload, if the store lacks them
     links: Mapping[str, tuple[str, Mapping[str, str]]] = {}  # a URL and headers for each request that was unsigned
 
 

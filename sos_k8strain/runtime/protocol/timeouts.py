@@ -17,6 +17,7 @@ class Timeouts:
     queue: float = 24 * 3600.0  # a night behind other people's runs, and a working day
     start_lease: int = 180  # a Job's deadline, which the kernel renews until its pods answer
     local_connect: int = 120  # for the kernel to connect, even when a large pool's agents all start at once
+    link: float = 10.0  # for one agent to connect to another
     controller: float = 30.0  # a busy one has been seen to take 9 s, and a new leader is elected in 15 s
 
     @property

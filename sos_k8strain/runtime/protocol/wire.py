@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 PROTOCOL = 1
 FRAME_LIMIT = 32 << 20
@@ -65,3 +65,14 @@ class FrameReader:
         body = bytes(self._buffer[body_start:end])
         del self._buffer[:end]
         return Frame(header, body)
+
+
+def read_frame(stream: IO[bytes]) -> Frame:
+    """Takes no byte beyond the frame."""
+    reader = FrameReader()
+    reader.feed(sizes := stream.read(_SIZES.size))
+    if len(sizes) == _SIZES.size and not reader.pop():  # which refuses one that is too large
+        reader.feed(stream.read(sum(_SIZES.unpack(sizes))))
+    if frame := reader.pop():
+        return frame
+    raise WireError("the connection was closed")

@@ -25,7 +25,7 @@ from ..protocol.messages import Message, Parser
 from ..protocol.queries import QUERIES, Query, RankAnswer
 from ..protocol.requests import Reply
 from ..protocol.wire import FrameReader
-from . import displays, failures, queries, serving, sources, streams, torch_hooks
+from . import barriers, displays, failures, queries, serving, sources, streams, torch_hooks
 from .import_hooks import after_import
 from .reporting import seat
 from .saving import save_values, user_names
@@ -51,6 +51,8 @@ class Rank:
         self._namespace = vars(sys.modules["__main__"])
         displays.install()
         torch_hooks.install()
+        if seat().link:
+            barriers.install()
         sources.find_shipped_folders(seat().workspace)
         sources.add_import_path(seat().workspace)
         after_import("multiprocessing.spawn", self._adjust_spawning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -45,11 +46,27 @@ def _is_executable(path: str) -> bool:
         return False
 
 
-def listing(path: str, limit: int | None) -> list[Entry]:
+def modified_at(root: str, entry: Entry) -> int:
+    try:
+        return 0 if entry.size is None else os.stat(f"{root}/{entry.name}".removesuffix("/.")).st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _chosen(root: str, names: Iterable[str]) -> Iterator[Entry]:
+    """Without links, which may lead to a whole dataset."""
+    for name in names:
+        with contextlib.suppress(OSError):
+            status = os.lstat(f"{root}/{name}".removesuffix("/."))
+            if stat.S_ISREG(status.st_mode):
+                yield Entry(name, status.st_size, version_of(status))
+
+
+def listing(path: str, limit: int | None, names: Iterable[str] | None = None) -> list[Entry]:
     """Names start with ".". Stops with the first entry past a limit, so that too much is refused quickly."""
     entries: list[Entry] = []
     total = 0
-    for entry in walk(path, ".", dotfiles=True):
+    for entry in walk(path, ".", dotfiles=True) if names is None else _chosen(path, names):
         entries.append(entry)
         total += entry.size or 0
         if len(entries) > ENTRY_LIMIT or (limit is not None and total > limit):

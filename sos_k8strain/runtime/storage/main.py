@@ -197,7 +197,7 @@ class StorageWorker:
             raise OSError("the process that uploads it was ended. The next run in these pods sends what is left")
         mirror.signatures.supply(command.links)
         if command.flush:
-            mirror.flush()
+            mirror.flush(command.lost)
         return storage.Uploading(state=mirror.state)
 
     def _open_gateway(self, _: storage.OpenGateway) -> storage.GatewayOpened:

@@ -9,7 +9,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..protocol.paths import KEPT_FOLDER
@@ -17,6 +17,7 @@ from ..protocol.storage import Seal, UploadState
 from ..system.trees import inside, mark, marks_below, remove_tree
 from .downloading import Download, File, Stopped
 from .eviction import NoSpace
+from .received import Arrivals
 from .signatures import Signatures
 from .sinks import Sink, sink_for
 from .snapshot import cost_of
@@ -47,6 +48,9 @@ class Mirror:
         self.signatures = Signatures()
         self._sent: dict[str, _Sent] = {}
         self._unsent: dict[str, tuple[_Mark, float]] = {}  # the mark at the last look, and since when it has been due
+        self._arrivals = Arrivals(folder)
+        self._deleted_at: dict[str, int] = {}
+        self._lost: Collection[int] = ()
         self._bytes = 0
         self._problem = ""
         self._asked = self._flushed = 0
@@ -69,6 +73,14 @@ class Mirror:
         """Of the store's files, those that are not here. What has not gone there yet stays, if it is newer."""
         self.stop()
         marks = marks_below(self.folder)
+        for arrival in self._arrivals.among(marks):  # only its writer knows whether it has gone there
+            os.unlink(inside(self.folder, arrival.name))
+            del marks[arrival.name]
+            self._sent.pop(arrival.name, None)
+            with contextlib.suppress(OSError):
+                os.removedirs(os.path.dirname(inside(self.folder, arrival.name)))
+        self._arrivals.clear()
+        self._lost = ()
         stored = {file.name: file for file in files}
         changed = {
             name
@@ -115,8 +127,9 @@ class Mirror:
     def abort_download(self, download: Download, *, keep: bool) -> None:
         remove_tree(download.folder)
 
-    def flush(self) -> None:
-        """The state says when all that is here now has been tried."""
+    def flush(self, lost: Collection[int] = ()) -> None:
+        """The state says when all that is here now has been tried. `lost` pods may not have uploaded their files."""
+        self._lost = lost or self._lost
         self._asked += 1
         self._wakeup.set()
 
@@ -133,6 +146,7 @@ class Mirror:
             self._wakeup.clear()
             asked, began = self._asked, time.monotonic()
             try:
+                self._adopt(sink, is_signed_for)
                 due, gone = self._look(everything=asked > self._flushed)
                 looking = time.monotonic() - began
                 if is_signed_for:
@@ -150,9 +164,25 @@ class Mirror:
             self._problem, self._flushed = problem, asked
             self._wakeup.wait(_RETRY_SECONDS if problem else max(LOOK_SECONDS, 20 * looking))
 
+    def _adopt(self, sink: Sink, is_signed_for: bool) -> None:
+        if not (lost := self._lost):
+            return
+        orphans = [each for each in self._arrivals.among(marks_below(self.folder)) if each.pod in lost]
+        if is_signed_for:
+            self.signatures.expect(("HEAD", each.name) for each in orphans)
+        for name, _, modified, _ in orphans:
+            # A store's times are whole seconds, so one within the second of the write may be an earlier version's.
+            if (with_retries(functools.partial(sink.modified, name)) or 0) <= modified / 1e9:
+                del self._arrivals.by_name[name]
+        self._lost = ()
+
     def _look(self, *, everything: bool) -> tuple[dict[str, _Mark], list[str]]:
         """What is due, the oldest first, so that a file that names a checkpoint never arrives before it."""
         marks, now, before = marks_below(self.folder), time.monotonic(), self._unsent
+        for name, _, modified, _ in self._arrivals.among(marks):
+            if self._deleted_at.get(name, 0) < modified:  # or this pod's deletion may have undone the writer's upload
+                del marks[name]
+                self._sent.pop(name, None)
         self._unsent = {
             name: (found, before.get(name, (found, now))[1])
             for name, found in marks.items()
@@ -194,6 +224,7 @@ class Mirror:
         found_at = self._sent[name].found_at
         if found_at is None or int(sink.modified(name) or 0) <= int(found_at):
             sink.delete(name)
+            self._deleted_at[name] = time.time_ns()
 
     def _put(self, sink: Sink, name: str, found: _Mark) -> _Sent:
         with open(inside(self.folder, name), "rb") as file:
@@ -216,6 +247,8 @@ class Mirror:
                         raise Stopped("its run has ended")
                     if found[0] > _HELD_BYTES and mark_now() != found:
                         raise _StillWritten(name)  # the store drops an upload that breaks off
+                    if self._arrivals.among({name: mark(file.name) or found}):
+                        raise _StillWritten(name)  # this would land on another pod's later version
                     self._bytes += len(chunk)
                     yield chunk
 

@@ -15,8 +15,8 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.output.journal import Journal
 from sos_k8strain.session.run import outgoing
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.transfer.downloads import shown
 from sos_k8strain.session.transfer.output_place import OUTPUT_FOLDER
+from sos_k8strain.session.transfer.pod_files import shown
 
 T = TypeVar("T")
 

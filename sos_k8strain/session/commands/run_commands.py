@@ -20,6 +20,7 @@ from sos_k8strain.session.detached.logs import log_of
 from sos_k8strain.session.recording import presenting
 from sos_k8strain.session.run import reports
 from sos_k8strain.session.run.run import Run
+from sos_k8strain.session.transfer.scanning import SIZE_LIMIT
 
 if TYPE_CHECKING:
     from sos_k8strain.session.supervised.supervised import Supervised
@@ -237,7 +238,7 @@ class RunCommands:
         call = self._call
         run, error = supervised.follow(self._watch)
         self._runs.waited_for = run
-        attaching.disconnect(run, call, keep_warm=not run.downloads.download_remaining(call))
+        attaching.disconnect(run, call, keep_warm=not _download(run, call))
         if error:
             raise error
 
@@ -256,5 +257,10 @@ class RunCommands:
             advice += f" `%stop {run.name}` ends its other ranks." * (run.is_busy and not is_taken)
             raise RunLost(f"The cell of {run.name} was not seen to end: {cause}.{advice}") from None
         finally:
-            has_more = run.status.state is not RunState.DETACHED and not run.downloads.download_remaining(call)
+            has_more = run.status.state is not RunState.DETACHED and not _download(run, call)
             attaching.disconnect(run, call, keep_warm=has_more)
+
+
+def _download(run: Run, call: Call) -> bool:
+    """While the pods stay warm, the user can still fetch what is large."""
+    return run.downloads.download_remaining(call, SIZE_LIMIT if run.record.stay_warm else None)

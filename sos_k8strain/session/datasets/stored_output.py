@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from sos_k8strain.core import phrases
@@ -29,6 +29,7 @@ from sos_k8strain.session.pool.pool import NO_ANSWER, Pool
 
 _STALL_SECONDS = 120.0
 _AFTER_INTERRUPT_SECONDS = 1.0
+_POLL = PollUpload()
 _UPLOAD_PARAMETERS = {"uploads", "uploadId", "partNumber"}
 
 
@@ -122,7 +123,9 @@ class StoredOutput:
         """Waits until all is in the store. Returns what went wrong, if anything."""
         states: dict[str, UploadState] = {}
         pods, moved = self._live_pods, None
-        self._ask(pods, flush=True)
+        lost = [index for index, pod in enumerate(self._pool.labels) if pod in self._pool.lost]
+        self._ask(pods[1:], PollUpload(flush=True))
+        self._ask(pods[:1], PollUpload(flush=True, lost=lost))
         with call.wait("", _STALL_SECONDS, NO_ANSWER) as wait:
             while due := [
                 pod for pod in pods if pod not in self._pool.lost and not states.get(pod, UploadState()).flushed
@@ -148,8 +151,8 @@ class StoredOutput:
     def _live_pods(self) -> list[str]:
         return [pod for pod in self._cache.pods if self._is_open and pod not in self._pool.lost]
 
-    def _ask(self, pods: Sequence[str], *, flush: bool = False, links: Mapping[str, Link] | None = None) -> None:
-        self._asked |= self._cache.send(PollUpload(flush=flush, links=links or {}), pods)
+    def _ask(self, pods: Sequence[str], poll: PollUpload = _POLL) -> None:
+        self._asked |= self._cache.send(poll, pods)
         self._asked_at = time.monotonic()
 
     def _take_states(self) -> dict[str, UploadState]:
@@ -159,7 +162,7 @@ class StoredOutput:
                 del self._asked[pod]
                 states[pod] = answers[pod].state or UploadState(problem=answers[pod].problem or "", flushed=True)
                 if unsigned := states[pod].unsigned:
-                    self._ask([pod], links={key: self._signed(key) for key in unsigned})
+                    self._ask([pod], PollUpload(links={key: self._signed(key) for key in unsigned}))
         return states
 
     def _signed(self, key: str) -> Link:

@@ -43,7 +43,10 @@ def _copy_from_claim(output: Output, part: str, site: RunSpec, folder: Path, cal
         group = load_backend(spec.backend).locate(spec, unique_name("k8strain"))
         pool, _, _ = holder.ready(group, spec, call, lambda _: None)
         remote = PurePosixPath(OUTPUT_MOUNT, output.path, KEPT_FOLDER, part)
-        Retriever(pool).pull(pool.labels[0], remote, folder / part, SIZE_LIMIT, call, mirror=False)
+        retriever, local = Retriever(pool), folder / part
+        retriever.update(
+            local, retriever.files_at(pool.labels[0], remote, local, call, SIZE_LIMIT), (), SIZE_LIMIT, call
+        )
     except StillWritten:
         pass  # the logs of a run that goes on, which its pods serve
     except PoolError as error:

@@ -30,9 +30,10 @@ class PoolHolder:
         self, group: PodGroup, spec: RunSpec, call: Call, stage: Callable[[Pool], T]
     ) -> tuple[Pool, dict[str, Host], T]:
         """Does all that can be refused, `stage` included, and only then gives up the current pool."""
+        links = spec.share > 0 and len(spec.pods) > 1
         if self.pool and self.pool.group.shape == group.shape:
             try:
-                return self.pool, self.pool.prepare(call, spec.idle), stage(self.pool)
+                return self.pool, self.pool.prepare(call, spec.idle, links=links), stage(self.pool)
             except RunLost:
                 self.notice_loss(call)
         pool = self._next = Pool(group, spec.pods)
@@ -40,7 +41,7 @@ class PoolHolder:
         make_room = functools.partial(self.release, call, "its pods made room for a new run's")
         try:
             start_pool(pool, call, self.pool, make_room)
-            hosts = pool.prepare(call, spec.idle)
+            hosts = pool.prepare(call, spec.idle, links=links)
             # Before inputs are copied, which can take longer than the pods' start-up deadline.
             pool.request(call, "the cluster to keep the pods", group.confirm)
             if self.pool is None and spec.stay_warm:

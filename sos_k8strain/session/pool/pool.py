@@ -55,6 +55,7 @@ class Pool:
         self.lost: dict[str, PodExit] = {}  # pods that have ended, and how
         self.unheard = 0.0  # the longest that a lost pod had been out of reach, in seconds
         self.folders: dict[str, Folders] = {}
+        self.link_ports: dict[str, int] = {}
         self.copies: dict[str, Copy] = {}  # by key
         self.shipped: dict[str, int] = {}  # the version of each file in the workspace
         self.requirements: object = None  # what %packages last installed
@@ -122,17 +123,20 @@ class Pool:
                 answers[pod] = self.collect(call, what, {pod: ticket})[pod]
         return answers
 
-    def prepare(self, call: Call, idle: float) -> dict[str, Host]:
-        """Checks that every agent answers, and learns what a new run needs to know."""
+    def prepare(self, call: Call, idle: float, *, links: bool = False) -> dict[str, Host]:
+        """Checks that every agent answers, and learns what a new run needs. `links` lets them call each other."""
         self._replies.clear()  # to requests that were interrupted
         self.active_at = time.monotonic()
         asked = {
-            pod: self.send(pod, Prepare(idle=idle, eviction_file=self.pods[pod].eviction_file)) for pod in self.labels
+            label: self.send(
+                label, Prepare(idle=idle, eviction_file=pod.eviction_file, link_address=pod.address if links else None)
+            )
+            for label, pod in ((label, self.pods[label]) for label in self.labels)
         }
         answers = self.collect(call, "the pods to answer", asked)
         self.idle = idle
         for pod, answer in answers.items():
-            self.folders[pod] = answer
+            self.folders[pod], self.link_ports[pod] = answer, answer.link_port
             self.shipped |= {name: 0 for name in answer.changed_files if name in self.shipped}
         for key in {key for answer in answers.values() for key in answer.changed_copies} & self.copies.keys():
             del self.copies[key]

@@ -168,7 +168,7 @@ class Launch:
         run.bindings = bindings
         if stored:
             run.downloads.store_in(stored)
-        if self.run:
+        if earlier := self.run:
             run.transcript, run.seconds = self.run.transcript, self.run.seconds
             run.recorder.listen_to(run.transcript)
             run.transcript.begin_attempt(self._restart_note)
@@ -182,6 +182,8 @@ class Launch:
         with slot.during_cell(run, call):
             preload = plan_preload(spec, request.code, shipment.search.roots, list(shipment.modules), bool(pip_lines))
             run.start(delivery.copies, preload, cwd, call)
+            if earlier:
+                downloads.working_folder.restore_from(earlier.downloads.working_folder, call)
             run.move(cwd, request.imports)
             slot.packages.install(pip_lines, run, cwd, call)
             file = request.script.name if request.script else FIRST_FILE
@@ -231,6 +233,7 @@ class Launch:
             return
         end = f"{phrases.duration(spec.idle)} after" if spec.stay_warm else "with"
         files = "" if run.downloads.place.in_pod else ". Without %output on a claim, output_dir goes with them"
+        files += "" if run.pool.group.shares_files else ". Files in the working folder last only until then"
         call.screen.note(
             f"It is detached: %wait, %logs, %attach and %stop take its name, {run.name}, in any kernel, "
             "as `k8strain logs` and `k8strain stop` do. "

@@ -8,7 +8,7 @@ from sos_k8strain.core import phrases
 from sos_k8strain.session.monitoring.status import with_usage
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.run.run import Run
-from sos_k8strain.session.transfer.downloads import shown
+from sos_k8strain.session.transfer.pod_files import shown
 
 
 def headline(run: Run) -> str:

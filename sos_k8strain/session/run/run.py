@@ -14,7 +14,16 @@ from sos_k8strain.core.record import RunRecord
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks.layout import RankPlan
 from sos_k8strain.runtime.protocol.commands import End, Execute, Interrupt, KeepAlive, Move, Start
-from sos_k8strain.runtime.protocol.events import AgentEvent, Display, Done, Exited, Output, RankEvent, Usage
+from sos_k8strain.runtime.protocol.events import (
+    AgentEvent,
+    Display,
+    Done,
+    Exited,
+    Output,
+    RankEvent,
+    SharingNotice,
+    Usage,
+)
 from sos_k8strain.runtime.protocol.lifetimes import GRACE_SECONDS
 from sos_k8strain.runtime.protocol.paths import OUTPUT
 from sos_k8strain.runtime.protocol.queries import Query, R_co
@@ -156,8 +165,11 @@ class Run:
         )
         self.preload_advice, pool.has_servers = preload.advice, bool(self.servers)
         specs = {pod: [rank.spec for rank in self.ranks if rank.pod == pod] for pod in pool.labels}
+        sharing = self.downloads.sharing.plans([rank.pod for rank in self.ranks], self.spec.share)
         asked = {
-            pod: pool.send(pod, command.replace(ranks=ranks, log_copy=place.log_copy(self.record, pod)))
+            pod: pool.send(
+                pod, command.replace(ranks=ranks, sharing=sharing[pod], log_copy=place.log_copy(self.record, pod))
+            )
             for pod, ranks in specs.items()
         }
         for pod, folders in pool.folders.items():
@@ -193,6 +205,7 @@ class Run:
     def execute(self, code: Code, call: Call, advise: Callable[[Ending], str] = lambda _: "") -> None:
         """Returns when every rank has finished the cell or gone."""
         told = self.warning() if self.cells else ""
+        self.downloads.sharing.share(call)  # what an interrupt has left
         self.follow(call, self._send(code), code.activity, advise, told)
 
     def send_detached(self, code: Code, call: Call) -> None:
@@ -293,9 +306,16 @@ class Run:
             warning = warnings.of_an_interrupt(len(self.clients))
 
         def explain(ending: Ending) -> str:
-            return hints.for_framework(self.spec, ending, in_pods=not pool.group.shares_files) or advise(ending)
+            pod = next(rank.pod for rank in self.ranks if rank.label == ending.label)
+            text = ending.traceback if "FileNotFoundError" in ending.traceback else ending.message
+            absence = self.downloads.sharing.explain_absence(pod, text, call)
+            return (
+                absence or hints.for_framework(self.spec, ending, in_pods=not pool.group.shares_files) or advise(ending)
+            )
 
-        if error := outcome.error_of(endings, by_user=stopped, labelled=several, warning=warning, advise=explain):
+        error = outcome.error_of(endings, by_user=stopped, labelled=several, warning=warning, advise=explain)
+        self.downloads.sharing.end_cell(call)
+        if error:
             raise error
 
     def note_loss(self) -> None:
@@ -367,13 +387,15 @@ class Run:
         with contextlib.suppress(PoolError, Interrupted), call.cleaning_up():
             asked = self.pool.send_all(End(grace=grace))
             for pod, answer in self.pool.collect(call, "the ranks to exit", asked, grace + _EXIT_SECONDS).items():
-                self.downloads.notice(pod, answer.has_output)
+                self.downloads.notice(pod, answer)
 
     def _hear(self, pod: str, event: AgentEvent | Notice) -> None:
         if isinstance(event, OutputGap):
             self.transcript.add_gap(pod)
         elif isinstance(event, Usage) and event.run == self.name:
             self.monitor.receive(pod, event.cell, event.samples)
+        elif isinstance(event, SharingNotice) and event.run == self.name:
+            self.downloads.sharing.hear(pod, event)
         elif isinstance(event, RankEvent) and event.run == self.name and 0 <= event.rank < len(self.ranks):
             self._execution.hear_from(event.rank)
             if isinstance(event, Output):
@@ -399,4 +421,4 @@ class Run:
             execution.settle(rank.rank, outcome.ending_of(rank.label, event))
             self.results.add(pod, event)
             self.downloads.lead_pods.add(self.results.lead_pod)
-        self.downloads.notice(pod, event.has_output)
+        self.downloads.notice(pod, event)

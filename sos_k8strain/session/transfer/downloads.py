@@ -3,123 +3,131 @@
 import contextlib
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import Interrupted, PoolError, RunLost, TransferError
+from sos_k8strain.runtime.protocol.commands import Ended
+from sos_k8strain.runtime.protocol.events import CellEnd
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.datasets.stored_output import StoredOutput
 from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.transfer.output_place import OUTPUT_FOLDER, OutputPlace
-from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten, TooLarge
+from sos_k8strain.session.transfer.output_place import OutputPlace
+from sos_k8strain.session.transfer.pod_files import PodFiles, shown
+from sos_k8strain.session.transfer.retrieval import StillWritten, TooLarge
 from sos_k8strain.session.transfer.scanning import PATH_LIMIT, SIZE_LIMIT
+from sos_k8strain.session.transfer.sharing import Sharing
 from sos_k8strain.session.transfer.syncing import Syncer
+from sos_k8strain.session.transfer.working_folder import WorkingFolder
 
 _AFTER_INTERRUPT_LIMIT = 16 << 20  # an interrupt has to return soon
 
 
 class Downloads:
     def __init__(self, run: str, pool: Pool, cwd: Path, place: OutputPlace) -> None:
-        self.place = place
         self._run = run
+        self._pool = pool
+        self._files = PodFiles(run, pool, cwd, place)
         self.output = place.local
-        self.lead_pods = {pool.labels[0]}  # those whose output_dir is copied back
+        self.sharing = Sharing(self._files)
+        self.working_folder = WorkingFolder(self._files)
+        self.lead_pods = {pool.labels[0]}  # those whose own output_dir is copied back whole
         self._pending: set[str] = set()  # pods whose output_dir may differ from what is here
         self._ever_written: set[str] = set()
-        self._fetched = cwd / OUTPUT_FOLDER / f"{run}-fetched"
-        self._cwd = cwd
-        self._pool = pool
-        self._retriever = Retriever(pool)
-        self._syncer = Syncer(run, pool, place, self._retriever) if place.is_synced else None
+        self._syncer = Syncer(run, self._files) if place.is_synced else None
         self._stored: StoredOutput | None = None
         self._given_up: set[str] = set()
-        self._reported: set[str] = set()
         self._has_blocked_removal = False
+
+    @property
+    def place(self) -> OutputPlace:
+        return self._files.place
 
     def store_in(self, stored: StoredOutput, folder: str | None = None) -> None:
         """`folder` is where a run that has started already has its output_dir."""
         self._stored = stored
-        self.place = OutputPlace(self.output, stored.attach(self._pool, folder), keeps_log=True, claim=stored.output)
+        in_pod = stored.attach(self._pool, folder)
+        self._files.place = OutputPlace(self.output, in_pod, keeps_log=True, claim=stored.output)
 
     def restore(self, call: Call) -> None:
         if self._stored:
             self._stored.restore(self._run, call)
-        if self._syncer and self._syncer.restore(call):
-            self._reported.update(self._pool.labels)  # that they hold files needs no note
+        if self._syncer:
+            self._syncer.restore(call)
 
     def begin_cell(self) -> None:
         if self._syncer:
             self._syncer.begin_cell()
 
     def while_running(self, call: Call) -> None:
+        self.sharing.report(call)
         if self._syncer:
             self._syncer.poll(call)
         if self._stored:
             self._stored.poll(call)
 
-    def notice(self, pod: str, has_output: bool) -> None:
+    def notice(self, pod: str, report: CellEnd | Ended) -> None:
         """Ranks of that pod have been at work."""
-        if has_output or pod in self._ever_written:
+        if report.has_output or pod in self._ever_written:
             self._pending.add(pod)
             self._ever_written.add(pod)
+        if report.written:
+            self.sharing.notice(pod, report.written)
+            self.working_folder.notice(pod, report.written)
 
     def download_output(self, call: Call) -> None:
         """After a cell. A failure is only reported: the cell's own result stands."""
         if self._syncer:
             self._syncer.download_logs(call)
-        limit = _AFTER_INTERRUPT_LIMIT if call.interrupted else None if self._syncer else SIZE_LIMIT
-        if problem := self._pull_outputs(limit, call):
+        is_brief = call.interrupted
+        limit = _AFTER_INTERRUPT_LIMIT if is_brief else SIZE_LIMIT
+        if problem := self._pull_outputs(limit if is_brief or not self._syncer else None, call):
             advice = "It is copied when the run ends, or by `%fetch k8strain.output_dir`."
             call.screen.note(f"output_dir is not all {self._goal} yet: {problem}. {advice}")
-        self._report_other_pods(call)
+        if problem := _attempt(lambda: self.working_folder.download(limit, call, is_brief=is_brief), call):
+            advice = "It is copied when the run ends, or by `%fetch .`"
+            call.screen.note(f"The working folder is not all copied back yet: {problem}. {advice}")
 
-    def download_remaining(self, call: Call) -> bool:
+    def download_remaining(self, call: Call, working_limit: int | None = None) -> bool:
         """From the pods that are left, before they are let go. False if they should stay, for their files."""
         pool, problem = self._pool, ""
         if self._syncer:
-            self._pending |= {pool.labels[0]} - pool.lost.keys()
+            self._pending |= {*pool.labels} - pool.lost.keys()
             self._syncer.download_logs(call)
         self._give_up_lost_pods(call)
         with contextlib.suppress(RunLost):
-            problem = self._pull_outputs(None, call, tolerated=(StillWritten,))
+            problem = self._pull_everything(working_limit, call, StillWritten)
         self._give_up_lost_pods(call)
-        self._report_other_pods(call)
         if problem:
             advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
-            call.screen.note(f"output_dir is not all {self._goal}: {problem}. {advice}")
+            call.screen.note(f"{problem}. {advice}")
         return not problem
 
     def _give_up_lost_pods(self, call: Call) -> None:
-        if missed := (self._pending & self.lead_pods & self._pool.lost.keys()) - self._given_up:
+        if missed := (self._pending & self._pool.lost.keys()) - self._given_up:
             self._given_up |= missed
             call.screen.note(
-                f"{phrases.listing(sorted(missed))} has gone, with all of output_dir that had not been copied back. "
-                "With %output=pvc://CLAIM/folder, files do not depend on a pod."
-            )
-
-    def _report_other_pods(self, call: Call) -> None:
-        if others := sorted(self._pending - self.lead_pods - self._reported - self._pool.lost.keys()):
-            self._reported.update(others)
-            call.screen.note(
-                f"Only the lead's output_dir is copied back. For what {phrases.listing(others)} wrote there, "
-                "use `%fetch k8strain.output_dir --rank N` while the run lasts."
+                f"{phrases.listing(sorted(missed))} has gone, with all of output_dir that had not been copied back "
+                "or shared. With %output=pvc://CLAIM/folder, files do not depend on a pod."
             )
 
     def download_before_removal(self, call: Call, *, ranks_have_ended: bool) -> None:
         """Before output_dir is removed. The first failure raises, so that the files are not lost with it."""
         if self._syncer and ranks_have_ended:
             self._syncer.download_logs(call)
-        problem = self._pull_outputs(None, call, tolerated=() if ranks_have_ended else (StillWritten,))
-        self._report_other_pods(call)
+        if ranks_have_ended:  # the next run in these pods has the same working folder
+            _attempt(lambda: self.sharing.share(call), call)
+        problem = self._pull_everything(None, call, *(() if ranks_have_ended else (StillWritten,)))
         if problem and self._has_blocked_removal:
-            call.screen.note(f"Some of the last run's output_dir is dropped: {problem}.")
+            call.screen.note(f"{problem}. The rest is dropped.")
             self._given_up |= self._pending
+            self.working_folder.give_up()
         elif problem:
             self._has_blocked_removal = True
             raise TransferError(
-                f"The run's output_dir is not all {self._goal}: {problem}. So its pods are kept, and nothing has "
-                "replaced it. Try again, or %fetch what you need. If the copy fails again, the rest is dropped."
+                f"{problem}. So its pods are kept, and nothing has replaced the run. "
+                "Try again, or %fetch what you need. If the copy fails again, the rest is dropped."
             )
 
     def localise(self, pod: str, paths: Mapping[str, str], what: str, call: Call, gone: str | None) -> dict[str, str]:
@@ -129,7 +137,9 @@ class Downloads:
         local = {literal: self._original(pod, path) for literal, path in remote.items()}
         in_output = [literal for literal, path in remote.items() if path.is_relative_to(output)]
         if not gone or not (pod in self._pending or self.place.claim):
-            local |= {literal: self._place_for(pod, remote[literal]) for literal in in_output}
+            local |= {literal: self._files.place_for(pod, remote[literal]) for literal in in_output}
+        copies = {literal: self._files.place_for(pod, path) for literal, path in remote.items() if gone}
+        local |= {literal: copy for literal, copy in copies.items() if self.working_folder.has_copy(copy)}
         due = [literal for literal, place in local.items() if place is None]
         if due and gone:
             advice = (
@@ -149,7 +159,7 @@ class Downloads:
             raise TransferError(f"a path in it cannot bring its content: {error}. {advice}") from None
         if output in remote.values():
             with contextlib.suppress(OSError):
-                self._place_for(pod, output).mkdir(parents=True, exist_ok=True)  # even if nothing was written
+                self._files.place_for(pod, output).mkdir(parents=True, exist_ok=True)  # even if nothing was written
         if absent := next((literal for literal in due if local[literal] is None), None):
             call.screen.note(f"{what}: there is nothing at {absent} in {pod}, so that path arrives unchanged.")
         return {literal: str(place) for literal, place in local.items() if place}
@@ -159,9 +169,9 @@ class Downloads:
         path, output = _normal(remote), PurePosixPath(self._pool.folders[pod].output)
         if known := self._original(pod, path):
             return known if known.exists() else None
-        local = self._place_for(pod, path)
+        local = self._files.place_for(pod, path)
         mirror = path.is_relative_to(output) and pod in self.lead_pods
-        pull = functools.partial(self._retriever.pull, pod, path, local, limit, call, mirror=mirror)
+        pull = functools.partial(self._files.pull, pod, path, limit, call, mirror=mirror)
         try:
             sizes = pull()
         except StillWritten:
@@ -170,26 +180,28 @@ class Downloads:
             origin = "" if pod == self._pool.labels[0] and mirror else f" from {pod}"
             call.screen.note(f"{what}: copied {phrases.files(sizes)}{origin} to {shown(local)}")
         if path == output:
-            self._pending.discard(pod)
+            self._pending -= (
+                {pod} if pod != self._files.first else {pod, *(self._pending - self.lead_pods)} - self._given_up
+            )
+        self.working_folder.keep(local)
         return None if sizes is None else local
 
-    def _pull_outputs(self, limit: int | None, call: Call, tolerated: tuple[type[Exception], ...] = ()) -> str:
+    def _pull_everything(self, working_limit: int | None, call: Call, *tolerated: type[Exception]) -> str:
+        """Returns what went wrong, if anything, as a sentence."""
+        output = self._pull_outputs(None, call, *tolerated)
+        working = _attempt(lambda: self.working_folder.download(working_limit, call), call, *tolerated)
+        if output:
+            return f"The run's output_dir is not all {self._goal}: {output}"
+        return working and f"The run's working folder is not all copied back: {working}"
+
+    def _pull_outputs(self, limit: int | None, call: Call, *tolerated: type[Exception]) -> str:
         """Returns what went wrong, if anything."""
-        problem = ""
-        if self._stored:
-            try:
-                with call.cleaning_up():
-                    return self._stored.flush(call, briefly=limit == _AFTER_INTERRUPT_LIMIT)
-            except (PoolError, Interrupted) as error:
-                return _as_a_clause(error)
-        for pod in sorted((self._pending & self.lead_pods) - self._given_up):
-            try:
-                with call.cleaning_up():
-                    self.fetch(pod, self._pool.folders[pod].output, "output_dir", call, limit)
-            except tolerated:
-                continue
-            except (TransferError, PoolError, Interrupted) as error:
-                problem = _as_a_clause(error)
+        if stored := self._stored:
+            return _attempt(lambda: stored.flush(call, briefly=limit == _AFTER_INTERRUPT_LIMIT), call)
+        due, problem = self._pending - self._given_up, ""
+        for pod in sorted(due & self.lead_pods | {self._files.first}) if due else ():
+            pull = functools.partial(self.fetch, pod, self._pool.folders[pod].output, "output_dir", call, limit)
+            problem = _attempt(pull, call, *tolerated) or problem
         return problem
 
     @property
@@ -203,21 +215,18 @@ class Downloads:
         is_shared = self._pool.group.shares_files and not path.is_relative_to(self._pool.folders[pod].root)
         return Path(path) if is_shared else None
 
-    def _place_for(self, pod: str, path: PurePosixPath) -> Path:
-        folders = self._pool.folders[pod]
-        # A later lead must not overwrite the first one's.
-        if path.is_relative_to(folders.output) and (self.place.in_pod or pod == self._pool.labels[0]):
-            return self.output / path.relative_to(folders.output)
-        bases = (folders.workspace + str(self._cwd), os.path.dirname(folders.output), folders.workspace, "/")
-        return self._fetched / pod / path.relative_to(next(filter(path.is_relative_to, bases)))
 
-
-def shown(path: Path) -> str:
-    return str(path.relative_to(os.getcwd()) if path.is_relative_to(os.getcwd()) else path)
-
-
-def _as_a_clause(error: Exception) -> str:
-    return "the copy was interrupted" if isinstance(error, Interrupted) else str(error).rstrip(".")
+def _attempt(copy: Callable[[], object], call: Call, *tolerated: type[Exception]) -> str:
+    """Returns what went wrong as a clause, whether the copy raised or returned it."""
+    try:
+        with call.cleaning_up():
+            return problem if isinstance(problem := copy(), str) else ""
+    except tolerated:
+        return ""
+    except Interrupted:
+        return "the copy was interrupted"
+    except (TransferError, PoolError) as error:
+        return str(error).rstrip(".")
 
 
 def _normal(remote: str) -> PurePosixPath:

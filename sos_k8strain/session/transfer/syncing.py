@@ -11,9 +11,8 @@ from sos_k8strain.runtime.protocol.commands import Stage
 from sos_k8strain.runtime.protocol.paths import KEPT, KEPT_FOLDER
 from sos_k8strain.runtime.storage.exports import ENTRY_LIMIT, walk
 from sos_k8strain.session.base.call import Call
-from sos_k8strain.session.pool.pool import Pool
-from sos_k8strain.session.transfer.output_place import OutputPlace
-from sos_k8strain.session.transfer.retrieval import Retriever, StillWritten
+from sos_k8strain.session.transfer.pod_files import PodFiles
+from sos_k8strain.session.transfer.retrieval import StillWritten
 from sos_k8strain.session.transfer.staging import send_files
 
 SYNC_SECONDS = 5.0
@@ -21,20 +20,19 @@ _LOG_SECONDS = 60.0  # a log is copied whole
 
 
 class Syncer:
-    def __init__(self, run: str, pool: Pool, place: OutputPlace, retriever: Retriever) -> None:
-        self._pool = pool
+    def __init__(self, run: str, files: PodFiles) -> None:
+        place = files.place
+        self._files = files
+        self._pool = files.pool
         self._keeps_log = place.keeps_log
         self._logs_due = time.monotonic() + _LOG_SECONDS
         self._folder = place.local
         self._kept = place.local / KEPT_FOLDER / run
-        self._retriever = retriever
-        self._lead = pool.labels[0]
         self._due = time.monotonic() + SYNC_SECONDS
         self._has_warned = False
 
-    def restore(self, call: Call) -> bool:
-        """Returns whether there was anything to send."""
-        folder = self._folder
+    def restore(self, call: Call) -> None:
+        folder, files = self._folder, self._files
         try:
             if self._keeps_log:
                 self._kept.mkdir(parents=True, exist_ok=True)  # by which a later kernel knows the folder for this run's
@@ -47,10 +45,11 @@ class Syncer:
             raise TransferError(f"{folder} holds over {ENTRY_LIMIT:,} files. Put %output on a claim.")
         if entries:
             send_files(self._pool, Stage(key="output", times=times), folder, entries, "output_dir", call)
-            self._retriever.take_as_copied(self._lead, self._remote, folder, call)
+            files.retriever.take_as_copied(
+                files.retriever.files_at(files.first, files.output_in(files.first), folder, call)
+            )
             amount = phrases.files([entry.size for entry in entries if entry.size is not None])
             call.screen.note(f"output_dir: copied {folder} ({amount}) to {phrases.each_pod(len(self._pool.labels))}.")
-        return bool(entries)
 
     def begin_cell(self) -> None:
         self._due = time.monotonic() + SYNC_SECONDS
@@ -64,7 +63,9 @@ class Syncer:
         if began < self._due or self._pool.down or call.interrupted:
             return
         try:
-            self._retriever.pull(self._lead, self._remote, self._folder, None, call, mirror=True)
+            self._files.pull(
+                lead := self._files.first, self._files.output_in(lead), None, call, mirror=True, rivals=False
+            )
         except TransferError as error:
             if not (self._has_warned or isinstance(error, StillWritten)):
                 self._has_warned = True
@@ -77,12 +78,9 @@ class Syncer:
 
     def download_logs(self, call: Call) -> None:
         pool, self._logs_due = self._pool, time.monotonic() + _LOG_SECONDS
+        retriever = self._files.retriever
         for pod in (pod for pod in pool.labels if self._keeps_log and pod not in {*pool.lost, *pool.down}):
             with contextlib.suppress(K8sTrainError), call.cleaning_up():
-                self._retriever.pull(
-                    pod, PurePosixPath(pool.folders[pod].root, KEPT), self._kept, None, call, mirror=False
-                )
-
-    @property
-    def _remote(self) -> PurePosixPath:
-        return PurePosixPath(self._pool.folders[self._lead].output)
+                logs = retriever.files_at(pod, PurePosixPath(pool.folders[pod].root, KEPT), self._kept, call)
+                known = [path for path, file in retriever.copied_below(self._kept).items() if file.pod == pod]
+                retriever.update(self._kept, logs, known if logs else (), None, call)

@@ -1,0 +1,212 @@
+"""The link between a pool's agents: TCP connections whose two ends have both proved that they hold the pool's token."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from ..protocol.messages import Message, Parser
+from ..protocol.sharing import REPLIES, REQUESTS, LinkRequest
+from ..protocol.timeouts import TIMEOUTS
+from ..protocol.wire import WireError, read_frame
+from ..system.polling import Turn
+from .liveness import keep_alive, listen
+
+M = TypeVar("M", bound=Message)
+
+STALL_SECONDS = 120.0
+_NONCE_BYTES = 16
+_SIGNED_BYTES = _NONCE_BYTES + 32
+_STRANGERS = 300  # callers that have proved nothing yet; more than a pool has pods
+_REQUESTS: Parser[LinkRequest] = Parser(*REQUESTS)
+_REPLIES: Parser[Message] = Parser(*REPLIES)
+
+
+class NeverReached(ConnectionError):
+    """No connection to that agent has ever been made."""
+
+
+def link_key(token: str) -> str:
+    """The token itself would also open the agent's control port."""
+    return hmac.digest(token.encode(), b"link", "sha256").hex()
+
+
+class Connection:
+    """Its methods raise OSError."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self.reader = connected.makefile("rb")
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        keep_alive(connected)
+
+    def send(self, message: Message) -> None:
+        self.socket.sendall(message.pack())
+
+    def receive(self, kind: type[M]) -> M:
+        try:
+            message = (_REQUESTS if kind is LinkRequest else _REPLIES).parse(read_frame(self.reader))
+        except WireError as error:
+            raise ConnectionError(str(error)) from None
+        if not isinstance(message, kind):
+            raise ConnectionError("it sent an unexpected message")
+        return message
+
+    def abort(self) -> None:
+        """Wakes the thread that is using it."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.reader.close()
+        self.socket.close()
+
+
+class LinkClient:
+    """Connections to one agent, one for each request that is under way."""
+
+    def __init__(self, address: tuple[str, int], key: str) -> None:
+        self._address = address
+        self._key = key
+        self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
+        self._has_connected = False
+        self._refusal: str | None = None
+
+    @contextlib.contextmanager
+    def connection(self, timeout: float = STALL_SECONDS) -> Iterator[Connection]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._connect()
+        self._busy.add(connection)
+        try:
+            connection.socket.settimeout(timeout)
+            yield connection
+        except BaseException:  # half of a reply may be left in it
+            connection.close()
+            raise
+        else:
+            self._idle.append(connection)
+        finally:
+            self._busy.discard(connection)
+
+    def ask(self, request: LinkRequest, reply: type[M], timeout: float = STALL_SECONDS) -> M:
+        with self.connection(timeout) as connection:
+            connection.send(request)
+            return connection.receive(reply)
+
+    def close(self) -> None:
+        self._refusal = "the run has ended"
+        for connection in list(self._busy):
+            connection.abort()
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _connect(self) -> Connection:
+        """A link that is blocked is waited for once."""
+        if self._refusal:
+            raise NeverReached(self._refusal)
+        try:
+            with contextlib.ExitStack() as undo:
+                connection = Connection(socket.create_connection(self._address, TIMEOUTS.link))
+                undo.callback(connection.close)
+                self._prove(connection)
+                undo.pop_all()
+        except OSError as error:
+            if self._has_connected:
+                raise
+            self._refusal = error.strerror or str(error)
+            raise NeverReached(self._refusal) from None
+        self._has_connected = True
+        return connection
+
+    def _prove(self, connection: Connection) -> None:
+        connection.socket.settimeout(STALL_SECONDS)  # an agent that is starting ranks accepts late
+        opening = _signed(self._key, self._address, b"open")
+        connection.socket.sendall(opening)
+        challenge = connection.reader.read(_SIGNED_BYTES)
+        if not _is_signed(challenge, self._key, self._address, b"challenge" + opening):
+            raise ConnectionError("what answers there is not this pool's agent")
+        connection.socket.sendall(_signed(self._key, self._address, b"answer" + challenge))
+
+
+class LinkServer:
+    """A caller gets no byte, and no thread, until it has sent an opening that is signed with the key."""
+
+    def __init__(self, address: str, key: str, handle: Callable[[LinkRequest, Connection], None]) -> None:
+        """`handle` is called on the connection's own thread, and ends the connection by raising OSError."""
+        self._listener = listen(address, 0, socket.SOMAXCONN)
+        self._listener.setblocking(False)
+        self.address: tuple[str, int] = (address, self._listener.getsockname()[1])
+        self._key = key
+        self._handle = handle
+        self._strangers: dict[socket.socket, tuple[float, bytearray]] = {}
+
+    def watch(self, turn: Turn) -> None:
+        for caller, (deadline, _) in list(self._strangers.items()):
+            if time.monotonic() > deadline or len(self._strangers) > _STRANGERS:
+                self._drop(caller)
+            else:
+                turn.when_ready(caller.fileno(), lambda caller=caller: self._read_opening(caller))  # type: ignore[misc]
+        turn.when_ready(self._listener.fileno(), self._accept)
+
+    def close(self) -> None:
+        self._listener.close()
+        for caller in list(self._strangers):
+            self._drop(caller)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            caller, _ = self._listener.accept()
+            caller.setblocking(False)
+            self._strangers[caller] = (time.monotonic() + TIMEOUTS.link, bytearray())
+
+    def _read_opening(self, caller: socket.socket) -> None:
+        if caller not in self._strangers:  # closed earlier in this turn
+            return
+        opening, data = self._strangers[caller][1], b""
+        with contextlib.suppress(OSError):
+            data = caller.recv(_SIGNED_BYTES - len(opening))
+        opening += data
+        if data and len(opening) < _SIGNED_BYTES:
+            return
+        if _is_signed(bytes(opening), self._key, self.address, b"open"):
+            del self._strangers[caller]
+            threading.Thread(target=self._serve, args=(caller, bytes(opening)), daemon=True).start()
+        else:
+            self._drop(caller)
+
+    def _drop(self, caller: socket.socket) -> None:
+        del self._strangers[caller]
+        caller.close()
+
+    def _serve(self, caller: socket.socket, opening: bytes) -> None:
+        with contextlib.suppress(OSError), caller, contextlib.closing(Connection(caller)) as connection:
+            caller.settimeout(TIMEOUTS.link)
+            challenge = _signed(self._key, self.address, b"challenge" + opening)  # since an opening can be replayed
+            caller.sendall(challenge)
+            if not _is_signed(connection.reader.read(_SIGNED_BYTES), self._key, self.address, b"answer" + challenge):
+                return
+            while True:
+                caller.settimeout(None)
+                request = connection.receive(LinkRequest)
+                caller.settimeout(STALL_SECONDS)
+                self._handle(request, connection)
+
+
+def _signed(key: str, listener: tuple[str, int], subject: bytes, nonce: bytes | None = None) -> bytes:
+    """With the listener's address in it, what is sent to one address opens no other."""
+    nonce = os.urandom(_NONCE_BYTES) if nonce is None else nonce
+    return nonce + hmac.digest(key.encode(), f"{listener[0]} {listener[1]} ".encode() + subject + nonce, "sha256")
+
+
+def _is_signed(data: bytes, key: str, listener: tuple[str, int], subject: bytes) -> bool:
+    return hmac.compare_digest(data, _signed(key, listener, subject, data[:_NONCE_BYTES]))

@@ -1,0 +1,99 @@
+"""The messages on the link between agents. A file is named by its path below the agent's folder."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Optional
+
+from .messages import Message
+
+Kind = Literal["file", "folder", "link", "gone"]
+
+
+class Change(NamedTuple):
+    name: str
+    kind: Kind
+    size: int = 0
+    modified: int = 0  # in nanoseconds
+    source: str = ""  # a link's target, or the name that a file had before it was renamed
+    sample: str = ""  # of a renamed file: a digest of its two ends
+
+
+class LinkRequest(Message):
+    run: str  # the key of the run that it belongs to
+
+
+class Finished(Message, type="finished"):
+    """The reply to a request that has no other."""
+
+
+class Offer(LinkRequest, type="offer"):
+    """A pod's changes since its last offer. A long list comes in parts."""
+
+    pod: int
+    serial: int
+    seen: Sequence[int]  # for each pod, the serial of the latest offer that the sender had applied
+    point: str  # the same in all offers for one barrier
+    members: Sequence[int] = []  # the pods that must not apply it before that barrier is over
+    changes: Sequence[Change] = []
+    last: bool = True
+
+
+class Commit(LinkRequest, type="commit"):
+    """The barrier is over, so every offer for it is in."""
+
+    pod: int
+    point: str
+
+
+class Committed(Message, type="committed"):
+    lacking: Sequence[str] = []  # what the caller offered, and this pod has not taken
+
+
+class Pull(LinkRequest, type="pull"):
+    """For each name, the reply is a `FileStart`, that many bytes outside any frame, and a `FileEnd`."""
+
+    names: Sequence[str]
+
+
+class FileStart(Message, type="file"):
+    size: int = 0
+    modified: int = 0
+    mode: int = 0
+
+
+class FileEnd(Message, type="end"):
+    whole: bool  # false for a file that has gone, or was rewritten meanwhile
+    problem: str = ""  # why it cannot be read, though it is there
+
+
+class AskDigests(LinkRequest, type="digest"):
+    names: Sequence[str]
+    sampled: bool = False
+
+
+class Digests(Message, type="digests"):
+    digests: Sequence[str]
+
+
+class Arrive(LinkRequest, type="arrive"):
+    """From a rank to its own agent, before a barrier."""
+
+    rank: int
+    group: Optional[Sequence[int]] = None  # None for all ranks
+
+
+class Arrived(Message, type="arrived"):
+    point: str
+
+
+class Depart(LinkRequest, type="depart"):
+    """The same, after it. With no point, whatever has been offered is applied."""
+
+    point: Optional[str] = None
+
+
+class Publish(LinkRequest, type="publish"):
+    """The same, where no other rank takes part."""
+
+
+REQUESTS = (Offer, Commit, Pull, AskDigests, Arrive, Depart, Publish)
+REPLIES = (Finished, Committed, FileStart, FileEnd, Digests, Arrived)

@@ -1,0 +1,108 @@
+"""What lies below some of an agent's folders, and what has changed there since the last look."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..protocol.paths import KEPT_FOLDER
+from ..protocol.sharing import Kind
+from ..system.inotify import FolderWatch
+
+_FILE_CLOCK = 5 if sys.platform == "linux" else time.CLOCK_REALTIME  # CLOCK_REALTIME_COARSE, which Python lacks
+
+
+class Mark(NamedTuple):
+    """Differs whenever the entry does."""
+
+    kind: Kind
+    size: int = 0
+    modified: int = 0
+    changed: int = 0
+    inode: int = 0
+
+
+def mark_of(path: str) -> Mark | None:
+    """None also for a socket or a pipe."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return Mark("folder")
+    if stat.S_ISLNK(status.st_mode):
+        return Mark("link", changed=status.st_ctime_ns, inode=status.st_ino)
+    if stat.S_ISREG(status.st_mode):
+        return Mark("file", status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return None
+
+
+def await_next_tick(changed: int) -> None:
+    """File times advance in steps of some milliseconds, so a second write within one could leave the same mark."""
+    for _ in range(20):
+        if time.clock_gettime_ns(_FILE_CLOCK) > changed:
+            return
+        time.sleep(0.001)
+
+
+class FileTree:
+    """Names are relative to `base`. Only the `roots` and what is below them count."""
+
+    def __init__(self, base: str) -> None:
+        self.base = base
+        self.roots: Sequence[str] = []
+        self.marks: dict[str, Mark] = {}
+        self._children: dict[str, set[str]] = {}
+        self._watch = FolderWatch()
+
+    def track(self, roots: Sequence[str]) -> None:
+        for root in set(self.roots) - set(roots):
+            self._visit(root, {}, exists=False)
+        self.roots = roots
+
+    def refresh(self) -> dict[str, Mark | None]:
+        """Returns the former mark of each name that has changed."""
+        before: dict[str, Mark | None] = {}
+        names = self._watch.take()
+        for root in self.roots:  # nothing watches their parents
+            if names is None or root in names or mark_of(f"{self.base}/{root}") != self.marks.get(root):
+                self._visit(root, before)
+        for name in sorted(names or ()):
+            siblings = self._children.get(name.rpartition("/")[0])
+            if siblings is not None and not self._is_ignored(name):
+                self._visit(name, before)
+                (siblings.add if name in self.marks else siblings.discard)(name)
+        return before
+
+    def close(self) -> None:
+        """Each later look reads every folder."""
+        self._watch.close()
+
+    def _visit(self, top: str, before: dict[str, Mark | None], *, exists: bool = True) -> None:
+        due = [(top, exists)]
+        while due:
+            name, exists = due.pop()
+            new, old = mark_of(f"{self.base}/{name}") if exists else None, self.marks.pop(name, None)
+            if new:
+                self.marks[name] = new
+            if new != old:
+                before.setdefault(name, old)
+            known, present = self._children.pop(name, set()), set()
+            if new and new.kind == "folder":
+                present = self._children[name] = self._list(name)
+            due += [(child, child in present) for child in known | present]
+
+    def _list(self, folder: str) -> set[str]:
+        self._watch.add(path := f"{self.base}/{folder}", folder)  # first, so that no new entry is missed
+        try:
+            return {name for entry in os.listdir(path) if not self._is_ignored(name := f"{folder}/{entry}")}
+        except OSError:
+            return set()
+
+    def _is_ignored(self, name: str) -> bool:
+        folder, _, entry = name.rpartition("/")
+        return entry == "__pycache__" or (entry == KEPT_FOLDER and folder in self.roots)
