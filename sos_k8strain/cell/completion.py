@@ -16,7 +16,11 @@ _DOTTED = re.compile(r"(?<![\w.)\]'\"])((?:[^\W\d]\w*\.)*)(\w*)$")
 
 
 def complete(
-    before: str, names: Collection[str], choices: Mapping[str, Iterable[str]], attributes: Callable[[str], list[str]]
+    before: str,
+    names: Collection[str],
+    choices: Mapping[str, Iterable[str]],
+    attributes: Callable[[str], list[str]],
+    paths: Callable[[str], list[str]] = lambda _: [],
 ) -> tuple[list[str], int]:
     """The matches for the text before the cursor, and how many of its characters they replace."""
     line = before.rpartition("\n")[2][-1000:]
@@ -25,6 +29,10 @@ def complete(
     if match := re.match(r"(?i)%data\s+(\w+\s.*?)?(\S*)$", line):
         options = (f"--{name}" for name in OPTIONS) if match[2].startswith("-") else choices.get("data", ())
         return _starting_with(match[2], options if match[1] else ACTIONS)
+    if match := re.match(r"(?i)%inputs\s+(drop\s.*?)?([\w-]*)$", line):
+        return _starting_with(match[2], choices.get("inputs", ()) if match[1] else ["drop"])
+    if match := re.match(r"(?i)\s*%launch\s(?:.*[\s=])?([^\s={]*)$", line):
+        return _starting_with(match[1], paths(match[1]))
     if line.lstrip().startswith("%") and not is_escape(line.strip() if " " in line.strip() else ""):
         return _in_header(line, names, choices)
     if not (match := _DOTTED.search(line)) or not match[0]:

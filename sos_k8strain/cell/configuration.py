@@ -7,7 +7,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sos_k8strain.cell.header import take_value
-from sos_k8strain.cell.settings import Assignment, Layer, Setting, assign, find_setting, nearest_name, spelling
+from sos_k8strain.cell.settings import (
+    Assignment,
+    Layer,
+    Setting,
+    assign,
+    find_default,
+    find_setting,
+    nearest_name,
+    spelling,
+)
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -58,7 +67,7 @@ def from_environment(environ: Mapping[str, str]) -> Layer:
         name = variable.removeprefix(_PREFIX)
         if name == variable or name in ("HOME", "LOG") or not text.strip():
             continue
-        if setting := find_setting(name):
+        if setting := find_default(name):
             try:
                 for value in _split(text, setting):
                     reader.read_value(setting, value, variable)
@@ -82,6 +91,8 @@ class _Reader:
             guess = nearest_name(key, PATCH_KEY)
             advice = f"Did you mean {guess}?" if guess else "%help lists them."
             self.problems.append(f"{path}: {key} is not a setting. {advice}")
+        elif setting.header_only:
+            self.problems.append(f"{path}: {key} belongs in a cell's header, and has no default. Remove it.")
         elif setting.scope == "role" and isinstance(value, dict):
             self._read_role(setting, value, path)
         else:
@@ -95,7 +106,7 @@ class _Reader:
             joiner = ":" if setting.name == "volume" else "="
             for key, item in _flatten(value):
                 # TOML gives a line that is added at the end of the file to the last table.
-                if self._is_toml and setting.name == "environ" and (meant := find_setting(key)) and meant.name == key:
+                if self._is_toml and setting.name == "environ" and (meant := find_default(key)) and meant.name == key:
                     self.problems.append(
                         f"{where}: {key} is under [environ]. Move the setting above the first [table]. "
                         f'For a variable of that name, write environ = ["{key}=VALUE"].'

@@ -2,7 +2,7 @@
 
 import re
 
-from sos_k8strain.cell.settings import COMMANDS, Assignment, Setting, assign, find_setting, nearest_name
+from sos_k8strain.cell.settings import COMMANDS, SETTINGS, Assignment, Setting, assign, find_setting, nearest_name
 from sos_k8strain.core import phrases
 
 _NAME = re.compile(r"\s*(%?)\s*([A-Za-z][\w-]*)\s*([=:]?)\s*")
@@ -10,6 +10,7 @@ _NEXT_SETTING = re.compile(r"%\s*[A-Za-z][\w-]*\s*=")
 _NOTHING_MORE = re.compile(r"[\s;]*(#|$)")
 _SEPARATORS = re.compile(r"[\s;]*")
 _CLOSING_QUOTE = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
+LAUNCH_ADVICE = "To run a script on every rank, write `%launch SCRIPT ARGUMENTS` below the header."
 _IPYTHON_MAGICS = {
     **dict.fromkeys(("conda", "mamba"), "Use %pip install, %packages= or %image=."),
     "bash": "Use %sh.",
@@ -88,8 +89,10 @@ def take_value(text: str, *, free_text: bool) -> tuple[str, str]:
 def unknown_name(name: str) -> str:
     if name.lower() in COMMANDS:
         return f"%{name.lower()} is a command. Put it on a line of its own."
+    if name.lower() in ("python", "python3", "torchrun", "accelerate", "deepspeed"):
+        return f"%{name.lower()} is not a command. {LAUNCH_ADVICE}"
     if advice := _IPYTHON_MAGICS.get(name.lower()):
         return f"%{name.lower()} is IPython's, and K8sTrain cells are plain Python. {advice}"
-    guess = nearest_name(name, *COMMANDS)
+    guess = nearest_name(name, *COMMANDS, *(each.name for each in SETTINGS if each.header_only))
     advice = f"Did you mean %{guess}?" if guess else "%help lists them."
     return f"%{phrases.excerpt(name)} is not a setting or command. {advice}"

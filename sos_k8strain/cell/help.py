@@ -26,6 +26,15 @@ SoS's %get and %put move values, arrays, tables and paths. They must be a cell's
   %get run_history --from K8sTrain                 a table of all runs, with their inputs and last metrics
   %get model.state_dict() --from K8sTrain --as w   an expression needs a name"""
 
+_LAUNCH = """\
+%launch runs a script on every rank as torchrun would: as __main__, with those arguments. It goes below the header.
+
+  %launch train.py --lr {lr} --config conf/a.yaml   {lr} is that variable's value, as one word
+  %launch -m package.train --out {k8strain.output_dir}
+
+The script, its imports and the small files that its arguments name are shipped. It sees none of the cells' variables,
+and its own globals are the cell's afterwards."""
+
 
 def help_text(topic: str) -> str:
     name = topic.removeprefix("%")
@@ -35,6 +44,8 @@ def help_text(topic: str) -> str:
         return f"{_INTRODUCTION}\n\nSettings\n{settings}\n\nCommands\n{commands}"
     if setting := find_setting(name):
         return phrases.columns([_row(setting)])
+    if name.lower() == "launch":
+        return _LAUNCH
     if name.lower() == "data":
         return data_command.help_text()
     if name.lower() in COMMANDS:

@@ -6,7 +6,7 @@ import symtable
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from sos_k8strain.cell.escapes import shell_command_in
+from sos_k8strain.cell.escapes import launch_line_in, shell_command_in
 from sos_k8strain.cell.imports import parse_quietly
 
 RUN_VALUES = ("run_metrics", "run_info", "run_history")  # which other kernels can %get, though no cell sets them
@@ -40,7 +40,7 @@ def uses_of(code: str, names: Collection[str]) -> Uses:
 def _in_order(node: ast.AST) -> Iterator[tuple[str, bool]]:
     if isinstance(node, ast.Name):
         yield node.id, isinstance(node.ctx, ast.Load)
-    elif isinstance(node, ast.Call) and (command := shell_command_in(node)):
+    elif isinstance(node, ast.Call) and (command := shell_command_in(node) or launch_line_in(node)):
         yield from ((name, True) for name in re.findall(r"(?<![${])\{(\w+)[\w.]*\}", command))
     elif isinstance(node, ast.alias):
         yield (node.asname or node.name).partition(".")[0], False

@@ -2,13 +2,14 @@
 
 import re
 import traceback
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sos_k8strain.cell import escapes
 from sos_k8strain.cell.compiler_warnings import without_warnings
 from sos_k8strain.cell.data_command import DataCommand, read_command, words_of
-from sos_k8strain.cell.header import read_line, unknown_name
+from sos_k8strain.cell.header import LAUNCH_ADVICE, read_line, unknown_name
 from sos_k8strain.cell.settings import COMMANDS, Assignment, Layer, find_setting
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, CodeFailed, K8sTrainError
@@ -26,7 +27,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")  # Python's own line ends, 
 _COMMENT = re.compile(r"(^|[\s;])#.*")
 _RUN_COMMANDS = ("status", "runs", "logs", "wait", "attach", "stop")
 _SEARCH_SETTINGS = ("backend", "context", "namespace", "output", "image", "history")
-_TAKE_ARGUMENTS = ("help", "fetch", "cd", *_RUN_COMMANDS)
+_TAKE_ARGUMENTS = ("help", "fetch", "inputs", "cd", *_RUN_COMMANDS)
 _WORD_AND_REST = re.compile(r"%\s*([A-Za-z][\w-]*)(.*)")
 
 
@@ -49,8 +50,18 @@ class Cell:
         return self.starting_line is not None
 
     @property
+    def setup_name(self) -> str | None:
+        return next(reversed(self.values_of("setup")), None)
+
+    @property
     def has_code(self) -> bool:
         return not all(map(_is_blank, _LINE.findall(self.code)))
+
+    def overridden_by(self, flags: Sequence[Assignment]) -> "Cell":
+        """A flag is for every role, so it also replaces what a role's line says."""
+        replaced = {each.setting.name for each in flags if not each.setting.accumulates}
+        kept = (each for each in self.header.assignments if each.setting.name not in replaced)
+        return replace(self, header=replace(self.header, assignments=(*kept, *flags)))
 
     def refusal(self, more_problems: list[str]) -> K8sTrainError | None:
         problems = [*self.header.problems, *more_problems]
@@ -153,6 +164,8 @@ def _foreign_line(line: str) -> str | None:
     match = _WORD_AND_REST.fullmatch(line)
     if not match or match[1] not in SOS_MAGICS or match[2].lstrip().startswith("="):
         return None
+    if match[1] == "run":
+        return f"%run is for SoS's workflows. {LAUNCH_ADVICE}"
     if match[1] == "env":
         return "%env is SoS's, and does not reach the ranks. Write %environ=NAME=VALUE."
     return (

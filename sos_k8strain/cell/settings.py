@@ -24,6 +24,7 @@ class Setting:
     accumulates: bool = False  # `read` gives a dict, and repeating the setting adds entries
     free_text: bool = False  # its value may hold a '#' that starts no comment
     choices: tuple[str, ...] = ()
+    header_only: bool = False  # it is about one cell, so it has no default, no flag and no field in a TrainingJob
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,14 @@ SETTINGS = (
         "paths", "data", "inputs whose string names a file or folder to copy", values.names, "cell", accumulates=True
     ),
     _switch("pickle", "true", "lets any object be sent back, until the run ends", "cell"),
+    Setting(
+        "setup",
+        "model",
+        "keeps this cell under that name, and runs it first in every later run",
+        values.cell_name,
+        "cell",
+        header_only=True,
+    ),
 )
 
 COMMANDS = {
@@ -152,6 +161,8 @@ COMMANDS = {
     "stop": "`%stop RUN` interrupts a run and ends its pods, but keeps their logs and results; or ends a schedule",
     "fetch": "`%fetch PATH` copies a file or folder of any size from the lead's pod; `--rank N` from another",
     "data": "`%data mount NAME URI` gives a dataset a name; `%help data` lists the rest",
+    "inputs": "lists the inputs and %setup cells that every later run gets; `%inputs drop NAME` forgets one",
+    "launch": "`%launch SCRIPT ARGUMENTS` runs a script on every rank, as torchrun would; `-m MODULE` runs a module",
     "pip": "`%pip install NAME` runs pip in each pod",
     "sh": "`%sh CMD` runs a shell command in each pod, and fails if it does; `!CMD` goes on regardless",
     "release": "ends the run and removes its pods",
@@ -181,9 +192,14 @@ def find_setting(name: str) -> Setting | None:
     return _BY_SPELLING.get(spelling(name))
 
 
+def find_default(name: str) -> Setting | None:
+    """Among those that can be given outside a header."""
+    return setting if (setting := find_setting(name)) and not setting.header_only else None
+
+
 def nearest_name(name: str, *others: str, cutoff: float = 0.6) -> str | None:
-    word = spelling(name)
-    return _SYNONYMS.get(word) or phrases.nearest(word, [*(each.name for each in SETTINGS), *others], cutoff)
+    word, names = spelling(name), (each.name for each in SETTINGS if not each.header_only)
+    return _SYNONYMS.get(word) or phrases.nearest(word, [*names, *others], cutoff)
 
 
 def assign(setting: Setting, text: str, where: str, role: str | None = None) -> Assignment:

@@ -103,6 +103,10 @@ def names(text: str) -> dict[str, None]:
     return dict.fromkeys(found)
 
 
+def cell_name(text: str) -> str:
+    return _matching(r"(?a:\w[\w-]{0,62})", text, "a name of English letters, digits, _ and -, such as model")
+
+
 def files(text: str) -> dict[str, None]:
     return {
         _matching(r"[^\0]+", item.strip("\"'"), "files or folders, such as conf,*.yaml"): None for item in _items(text)

@@ -11,8 +11,9 @@ import signal
 import sys
 from pathlib import Path
 
+from sos_k8strain.cli import flags
 from sos_k8strain.core.debug_log import internal_error
-from sos_k8strain.core.errors import Interrupted, K8sTrainError
+from sos_k8strain.core.errors import CellError, Interrupted, K8sTrainError
 
 _RUN_COMMANDS = {
     "runs": "list the runs that have pods, and the latest in the history",
@@ -23,9 +24,7 @@ _RUN_COMMANDS = {
 
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    # `data` reads its own words, as it does in a cell.
-    options = _parser().parse_args(arguments[:1] if arguments[:1] == ["data"] else arguments)
-    options.words = arguments[1:]
+    options = _read(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a rank's output must not fail a run in an ASCII locale
     if options.command == "runs":  # nearly all of its time is imports, which leave no garbage to look for
@@ -45,6 +44,19 @@ def main(arguments: list[str] | None = None) -> int:
     except Exception as error:
         print(internal_error(error), file=sys.stderr)
         return 1
+
+
+def _read(arguments: list[str]) -> argparse.Namespace:
+    if arguments[:1] != ["run"]:  # `data` reads its own words, as it does in a cell
+        options = _parser().parse_args(arguments[:1] if arguments[:1] == ["data"] else arguments)
+        options.words = arguments[1:]
+        return options
+    words, settings, script_arguments = flags.take(arguments)
+    if words == ["run"] and script_arguments:  # in `run -- FILE`, the dashes only end the options
+        words += ["--", script_arguments.pop(0)]
+    options, options.unknown = _parser().parse_known_args(words)
+    options.settings, options.arguments = settings, script_arguments
+    return options
 
 
 def _dispatch(options: argparse.Namespace) -> int:
@@ -79,6 +91,8 @@ def _dispatch(options: argparse.Namespace) -> int:
         from sos_k8strain.cli.operate import operate
 
         operate(print_crd=options.print_crd, port=options.port)
+    elif options.unknown:
+        raise flags.refusal(options.unknown, options.file)
     elif options.supervise or options.trial:
         from sos_k8strain.cli.supervise import supervise_job
 
@@ -86,11 +100,16 @@ def _dispatch(options: argparse.Namespace) -> int:
     elif options.file.suffix.lower() == ".ipynb":
         from sos_k8strain.cli.run_notebook import run_notebook
 
+        if options.arguments:
+            raise CellError("A notebook takes no arguments. Give it a variable, with --environ NAME=VALUE.")
+        if options.settings:
+            flags.make_defaults(options.settings)
+            print("In a notebook, flags are defaults: a cell's own header overrides them.", file=sys.stderr)
         run_notebook(options.file)
     else:
         from sos_k8strain.cli.run_script import run_script
 
-        run_script(options.file)
+        run_script(options.file, flags.assignments_of(options.settings), options.arguments)
     return 0
 
 
@@ -105,8 +124,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     destination.add_argument("--prefix", type=Path, help="for the Jupyter that is installed under this prefix")
     commands.add_parser("doctor", help="check the kernels, the configuration, the cluster and your permissions in it")
-    run = commands.add_parser("run", help="run a file, and exit with the run's exit code")
-    run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file with a header")
+    run = commands.add_parser(
+        "run",
+        help="run a file, and exit with the run's exit code",
+        usage="k8strain run [-h] FILE [SETTINGS] [-- ARGUMENTS]",
+        epilog="What follows -- is the script's sys.argv, as in: k8strain run train.py --worker 4 -- --lr 0.1",
+        allow_abbrev=False,
+    )
+    flags.describe(run)
+    run.add_argument("file", type=Path, metavar="FILE", help="a notebook, or a .py file, which may have a header")
     for flag in ("--supervise", "--trial"):  # private: a supervisor is always of the release that wrote its pod
         run.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
     dashboard = commands.add_parser("dashboard", help="show the runs and the cluster in a browser")

@@ -2,11 +2,12 @@
 
 import codecs
 import contextlib
+from collections.abc import Sequence
 from importlib.util import decode_source
 from pathlib import Path
 
 from sos_k8strain.cell.data_command import read_command
-from sos_k8strain.cell.settings import Layer
+from sos_k8strain.cell.settings import Assignment, Layer
 from sos_k8strain.cli.stopping import on_stop
 from sos_k8strain.core.errors import CellError
 from sos_k8strain.display.terminal import TerminalScreen
@@ -14,14 +15,16 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.session import Session
 
 
-def run_script(path: Path) -> None:
-    run_text(_read(path), path.absolute())
+def run_script(path: Path, flags: Sequence[Assignment], arguments: Sequence[str]) -> None:
+    run_text(_read(path), path.absolute(), flags, arguments)
 
 
-def run_text(text: str, script: Path | None = None) -> None:
+def run_text(
+    text: str, script: Path | None = None, flags: Sequence[Assignment] = (), arguments: Sequence[str] = ()
+) -> None:
     session, call = Session(), _new_call()
     try:
-        session.execute(text, call, script)
+        session.execute(text, call, script, flags, arguments)
     finally:
         session.close()
         if error := session.history_error():

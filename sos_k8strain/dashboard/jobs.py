@@ -21,6 +21,7 @@ _ENDING_SECONDS = 20.0  # for interrupted ranks to stop and their output to be d
 _REFUSED = {
     "cd": "%cd would move the whole dashboard. Start it in that folder instead.",
     "attach": "%attach needs a notebook, since a run that is held here ends with its cell. %wait follows it.",
+    "setup": "%setup needs a notebook, since nothing is kept here from one cell to the next. Put its code in the cell.",
 }
 
 
@@ -89,7 +90,8 @@ class Jobs:
         self._is_closed = False
 
     def submit(self, text: str) -> Job:
-        if refusal := _REFUSED.get(str(parse_cell(text).command)):
+        cell = parse_cell(text)
+        if refusal := _REFUSED.get("setup" if cell.setup_name else str(cell.command)):
             raise CellError(refusal)
         if not text.strip():
             raise CellError("The cell is empty. Write a header, such as %worker=2, and then the code.")

@@ -68,7 +68,7 @@ class History:
         first = entry.cells - _MAX_CELLS + 1
         of_cells = sql.select(CELLS).where(CELLS.c.run == name, CELLS.c.cell >= first)
         events = sql.select(EVENTS.c.time, EVENTS.c.text, EVENTS.c.is_trouble).where(EVENTS.c.run == name)
-        written = sql.select(CODE.c.cell, CODE.c.text).where(CODE.c.run == name, CODE.c.cell >= first)
+        written = sql.select(CODE.c.cell, CODE.c.text).where(CODE.c.run == name, ~CODE.c.cell.between(0, first - 1))
         with self._database.reading() as connection:
             rows = connection.execute(of_cells.order_by(CELLS.c.attempt, CELLS.c.cell)).all()
             code = {row.cell: row.text for row in connection.execute(written)}

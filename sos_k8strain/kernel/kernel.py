@@ -86,7 +86,8 @@ class K8sTrainKernel(Kernel):
         length = 0
         with contextlib.suppress(Exception):
             session = self._training
-            matches, length = inspection.completions(code[:cursor_pos], session.run, session.inputs.names, self._call)
+            kept = session.inputs.names, session.setups.names
+            matches, length = inspection.completions(code[:cursor_pos], session.run, *kept, self._call)
         span = {"cursor_start": cursor_pos - length, "cursor_end": cursor_pos}
         return {"status": "ok", "matches": matches, "metadata": {}, **span}
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from sos_k8strain.cell.header import LAUNCH_ADVICE
 from sos_k8strain.core.errors import CellError
 
 _PIP = re.compile(r"! *(python3? +-m +)?pip3? +(?=(-\S+ +)*(un)?install\b)")
@@ -12,7 +13,7 @@ _EXPRESSION_WITH_QUOTES = re.compile(r"""(?<=\s)[^\W\d][\w.]*[\[(](?:[^\s'"]|'[^
 def adjusted(code: str, *, in_k8strain: bool) -> str:
     line, newline, rest = code.partition("\n")
     if in_k8strain and re.match(r"%run\b(?!\w)", line):
-        raise CellError("%run is for SoS's workflows. To run a script in the ranks, %sync it and use runpy.run_path.")
+        raise CellError(f"%run is for SoS's workflows. {LAUNCH_ADVICE}")
     if in_k8strain and (pip := _PIP.match(line)):
         line = "%pip " + line[pip.end() :]  # SoS would install into the notebook's own environment
     elif re.match(r"%(get|put) ", line) and (in_k8strain or "k8strain" in line.lower()):

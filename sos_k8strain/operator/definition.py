@@ -97,7 +97,7 @@ def _spec() -> Json:
     fields = {
         "code": _TEXT
         | {"maxLength": MAX_CODE_BYTES, "description": "what every rank runs: a cell, without its header"},
-        **{each.name: _field(each) for each in SETTINGS if each.name not in NOTEBOOK_SETTINGS},
+        **{each.name: _field(each) for each in SETTINGS if not each.header_only and each.name not in NOTEBOOK_SETTINGS},
         "mounts": _map_of(_MOUNT) | {"description": "datasets, by the names under which the code uses them"},
         "podTemplate": _record({"metadata": _TABLE, "spec": pod_spec}) | {"description": "a patch for the pods"},
         "inputs": _TEXT | {"description": "the Secret in which a cell put its variables and files"},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import importlib
@@ -24,6 +25,20 @@ from .rank.reporting import flush_output, seat
 _PLACEHOLDER = re.compile(r"(?<![${])\{(([A-Za-z_]\w*)(?:\.\w+)*)\}")
 _PIP_DEFAULTS = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore", "PIP_NO_INPUT": "1"}
 _NO_INDEX = re.compile(r"NewConnectionError|ConnectTimeout|ProxyError|Failed to establish|name resolution")
+_RANK_VARIABLE = re.compile(
+    r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)|TF_CONFIG|MARS_CLUSTER_DETAIL"
+    r"|(TORCHELASTIC|DMLC|JAX_COORDINATOR|OMPI_COMM_WORLD|OMPI_MCA_(orte|ess)|PMI|PMIX)_\w+",
+    re.ASCII,
+)
+_LAUNCHER = re.compile(
+    r"(?:(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(?:\S*/)?|\s-m\s+)"
+    r"(torchrun|accelerate\s+launch|deepspeed|torch\.distributed\.(?:run|launch))\s+(?!-h\b|--help)\S"
+)
+_PYTHON_SCRIPT = re.compile(r"""\bpython[\d.]*\s+(?:-\w+\s+)*["']?([^\s"']+\.py)\b""")
+_TRAINING_CODE = re.compile(
+    r"^\s*(import|from)\s[^#\n]*\b(torch|transformers|accelerate|(pytorch_)?lightning|tensorflow|jax|xgboost|mxnet)\b",
+    re.MULTILINE,
+)
 _calls: Counter[str] = Counter()
 pip_lines: list[list[str]] = []  # the current cell's that worked, which the kernel repeats in later pools
 
@@ -35,8 +50,19 @@ def run(command: str, *, check: bool) -> None:
         lambda found: shlex.quote(str(eval(found[1], variables))) if found[2] in variables else found[0], command
     )
 
+    script = _training_script_in(text)
+    advice = _launch_advice(text, script)
+    # A program that took itself for a rank would wait for the pod's other ranks, whose copies never start. Alone in
+    # its pod, a training script can stand in for the rank, and notebooks from before %launch rely on that.
+    stands_in = script and os.environ.get("LOCAL_WORLD_SIZE") == "1"
+    hidden = {name: value for name, value in os.environ.items() if _RANK_VARIABLE.fullmatch(name) and not stands_in}
+
     def call() -> tuple[int, str]:
-        code = subprocess.call([shutil.which("bash") or "/bin/sh", "-c", text])
+        if advice:
+            print(advice, file=sys.stderr, flush=True)  # at once, since such a command may never end
+        unexported = "".join(f"{name}={shlex.quote(value)}; " for name, value in hidden.items())  # for the line itself
+        environ = {name: value for name, value in os.environ.items() if name not in hidden}
+        code = subprocess.call([shutil.which("bash") or "/bin/sh", "-c", unexported + text], env=environ)
         if code and not check:
             print(f"The command ended with exit code {code}.", file=sys.stderr)
         return code, ""
@@ -44,7 +70,27 @@ def run(command: str, *, check: bool) -> None:
     code, _ = _once_in_this_pod(text, call)
     importlib.invalidate_caches()
     if code and check:
-        raise CommandFailed(f"`{command}` ended with exit code {code}. Its output is above.")
+        raise CommandFailed(f"`{command}` ended with exit code {code}. Its output is above. {advice}".rstrip())
+
+
+def _training_script_in(command: str) -> str | None:
+    scripts: list[str] = _PYTHON_SCRIPT.findall(command)
+    for script in scripts:
+        with contextlib.suppress(OSError), open(script, errors="replace") as file:
+            if _TRAINING_CODE.search(file.read()):
+                return script
+    return None
+
+
+def _launch_advice(command: str, script: str | None) -> str:
+    if found := _LAUNCHER.search(command):
+        return (
+            f"A shell line runs once in each pod, so {found[1]} starts processes of its own there, and not this run's "
+            "ranks. Write `%launch SCRIPT ARGUMENTS` in its place, and set the number of ranks with %worker and %nproc."
+        )
+    if script and seat().world_size > 1:
+        return f"A shell line runs once in each pod. To run {script} on every rank, write `%launch {script} ARGUMENTS`."
+    return ""
 
 
 def pip(arguments: list[str], *, quiet: bool = False) -> None:

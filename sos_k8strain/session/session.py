@@ -10,7 +10,7 @@ from pathlib import Path
 from sos_k8strain.cell.data_command import DataCommand
 from sos_k8strain.cell.help import help_text
 from sos_k8strain.cell.parser import Cell, parse_cell
-from sos_k8strain.cell.settings import Layer
+from sos_k8strain.cell.settings import Assignment, Layer
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.core.lifecycle import RunState
@@ -23,6 +23,7 @@ from sos_k8strain.runtime.protocol.commands import Bind
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.commands import file_commands as commands
+from sos_k8strain.session.commands.kept import inputs_command
 from sos_k8strain.session.commands.known_runs import KnownRuns
 from sos_k8strain.session.commands.run_commands import RunCommands
 from sos_k8strain.session.commands.search import Search
@@ -32,6 +33,7 @@ from sos_k8strain.session.recording.history_reader import HistoryReader
 from sos_k8strain.session.run import outgoing, reports
 from sos_k8strain.session.run.request import RunRequest
 from sos_k8strain.session.run.run import Code, Run
+from sos_k8strain.session.run.setups import SetupCell
 from sos_k8strain.session.submit import RunHandle, manifests_for, submit
 
 _HEAD_START_SECONDS = 0.04  # a quick cell ends before the storing of its code competes with it
@@ -45,6 +47,7 @@ class Session:
         self._slot = self._runs.slot
         self._datasets = self._slot.datasets
         self.inputs = self._slot.inputs
+        self.setups = self._slot.setups
         self.submitted: RunHandle | None = None  # the latest cell that started a run
         self._code_being_kept: list[Future[None]] = []
 
@@ -57,10 +60,18 @@ class Session:
         """Changes when a cell reaches ranks, or is waited for."""
         return self._runs.waited_for or (self.run and (self.run, self.run.cells))
 
-    def execute(self, text: str, call: Call, script: Path | None = None) -> None:
-        """A `script` is a run of one cell, with its own folder for configuration and imports."""
+    def execute(
+        self,
+        text: str,
+        call: Call,
+        script: Path | None = None,
+        flags: Sequence[Assignment] = (),
+        arguments: Sequence[str] = (),
+    ) -> None:
+        """A `script` is a run of one cell, with its own folder for configuration and imports, and those `arguments`."""
         try:
-            self._execute_cell(parse_cell(text, script.name if script else "cell"), call, script)
+            cell = parse_cell(text, script.name if script else "cell").overridden_by(flags)
+            self._execute_cell(cell, call, script, arguments)
         finally:
             if error := self.history_error():
                 call.screen.note(error)
@@ -70,7 +81,7 @@ class Session:
         run = self._runs.waited_for or self.run
         return run.recorder.unreported_error() if run else ""
 
-    def _execute_cell(self, cell: Cell, call: Call, script: Path | None) -> None:
+    def _execute_cell(self, cell: Cell, call: Call, script: Path | None, arguments: Sequence[str]) -> None:
         self._slot.notice_losses(call)
         if cell.data_commands:
             _refuse_mistakes(cell, [])
@@ -81,8 +92,10 @@ class Session:
             _refuse_mistakes(cell, [])
             if answer := self._command(cell, call):
                 call.screen.write("stdout", answer + "\n")
-        elif cell.command or cell.starts_run:
-            self._start(cell, call, script)
+        elif cell.command or cell.starts_run or script:
+            self._start(cell, call, script, arguments)
+        elif cell.setup_name:
+            self._set_up(cell, cell.setup_name, call)
         elif self._runs.any_cell_starts:
             if (waited := self._runs.waited_for) and cell.has_code:
                 way = "Its ranks have gone" if waited.pool.lost else f"`%attach {waited.name}` lets cells continue it"
@@ -90,7 +103,7 @@ class Session:
                     f"This kernel has only waited for {waited.name}, whose results %get takes. {way}. "
                     "A header such as %worker=1 starts another run."
                 )
-            self._start(cell, call, script)
+            self._start(cell, call)
         else:
             self._continue(cell, call)
 
@@ -146,6 +159,8 @@ class Session:
     def _command(self, cell: Cell, call: Call) -> str | None:
         if cell.command == "help":
             return help_text(cell.argument)
+        if cell.command == "inputs":
+            return inputs_command(cell.argument, self._slot)
         if cell.command == "release":
             self._datasets.gateways.close()
             if (pool := self._slot.pool) is None:
@@ -164,7 +179,7 @@ class Session:
             return RunCommands(self._runs, search, call).carry_out(str(cell.command), cell.argument)
         return None
 
-    def _start(self, cell: Cell, call: Call, script: Path | None) -> None:
+    def _start(self, cell: Cell, call: Call, script: Path | None = None, arguments: Sequence[str] = ()) -> None:
         cwd = _working_folder()
         problems: list[str] = []
         project = Project.of(cwd, script)
@@ -175,8 +190,18 @@ class Session:
         if not cell.command:
             self.inputs.read_as_paths(_named_paths(cell), spec.paths)
         spec = dataclasses.replace(spec, stay_warm=False) if script else spec
+        if cell.setup_name and not (cell.command or script):  # it runs in its place among the others
+            self._keep(cell, cell.setup_name, call)
+            cell = dataclasses.replace(cell, code="", pip_lines=())
         request = RunRequest(
-            spec, cell.code, cwd, pip_lines=cell.pip_lines, script=script, starting_line=cell.starting_line
+            spec,
+            cell.code,
+            cwd,
+            pip_lines=(*(line for each in self.setups for line in each.pip_lines), *cell.pip_lines),
+            script=script,
+            starting_line=cell.starting_line,
+            setups=tuple(self.setups),
+            arguments=tuple(arguments),
         )
         if cell.command:
             call.screen.write("stdout", reports.as_yaml(manifests_for(request, self._slot, call)))
@@ -185,17 +210,25 @@ class Session:
             self.submitted = submit(request, self._slot, call)
             self.submitted.wait()
 
+    def _set_up(self, cell: Cell, name: str, call: Call) -> None:
+        _refuse_mistakes(cell, _misplaced(cell, "a %setup cell starts none"))
+        self._keep(cell, name, call)
+        if self.run and not self.run.status.is_over:
+            self._continue(cell, call)
+        else:
+            self.inputs.read_as_paths(_named_paths(cell))
+
+    def _keep(self, cell: Cell, name: str, call: Call) -> None:
+        """Even if it then fails, or else its old version would pass for this one."""
+        if not cell.has_code:
+            self.setups.drop(name)
+            call.screen.note(f"%setup={name} has no code, so nothing is kept under that name.")
+            return
+        self.setups.keep(SetupCell(name, cell.code, cell.pip_lines))
+        call.screen.note(f"Kept as %setup={name}: it runs first in every later run.")
+
     def _continue(self, cell: Cell, call: Call) -> None:
-        # After a mistake, which may be a misspelt role, this advice could be wrong.
-        misplaced = [
-            f"{each.where}: %{each.setting.name} applies when a run starts, and this cell continues one. "
-            "Remove it, or add %framework= or %worker= to start a new run."
-            + " %pip install adds packages to this run."
-            * (each.setting.name == "packages")
-            for each in (() if cell.header.problems else cell.header.assignments)
-            if each.setting.scope != "cell"
-        ]
-        _refuse_mistakes(cell, misplaced)
+        _refuse_mistakes(cell, _misplaced(cell, "this cell continues one"))
         run = self.run
         assert run is not None
         self.inputs.read_as_paths(_named_paths(cell), run.spec.paths)
@@ -210,13 +243,14 @@ class Session:
             if warning := run.warning():
                 call.screen.note(warning)
             delivery = self.inputs.deliver(run.bound, run.pool, call)
-            run.shipment.add_imports(cell.code, cwd, cwd)
+            run.shipment.add_code(cell.code, cwd, cwd, self.inputs.strings)
             for arguments in cell.pip_lines:
                 run.shipment.add_for_pip(arguments, cwd)
             run.shipment.send(run.pool, call)
             delivery = delivery.followed_by(self._supply(cell, run, cwd, call))
             run.move(cwd, cwd)
-            file = f"cell-{run.cells + 1}.py"
+            # A new version of a %setup cell needs a new file: the old one's functions still point at its lines.
+            file = f"setup-{cell.setup_name}.{run.cells + 1}.py" if cell.setup_name else f"cell-{run.cells + 1}.py"
             self._keep_code_meanwhile(run, file, cell.code, call)
             timeout = [run.spec.default_timeout, *cell.values_of("timeout")][-1]
             self._slot.execute(run, Code(file, cell.code, delivery, echo=True, timeout=timeout), call)
@@ -258,6 +292,18 @@ def _recorded_runs(run: Run | None, call: Call) -> EncodedValue:
 
 def _named_paths(cell: Cell) -> list[str]:
     return [name for names in cell.values_of("paths") for name in names]
+
+
+def _misplaced(cell: Cell, reason: str) -> list[str]:
+    # After a mistake, which may be a misspelt role, this advice could be wrong.
+    return [
+        f"{each.where}: %{each.setting.name} applies when a run starts, and {reason}. "
+        "Remove it, or add %framework= or %worker= to start a new run."
+        + " %pip install adds packages to this run."
+        * (each.setting.name == "packages")
+        for each in (() if cell.header.problems else cell.header.assignments)
+        if each.setting.scope != "cell"
+    ]
 
 
 def _refuse_mistakes(cell: Cell, more_problems: list[str]) -> None:

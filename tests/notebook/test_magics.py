@@ -31,6 +31,15 @@ def test_expand_uses_the_lead_s_values_even_once_it_has_gone(notebook):
     assert "K8sTrain cannot fill in the text: the run is gone" in failed.stderr
 
 
+def test_a_setup_cell_and_a_script_take_inputs_and_give_results(notebook, project):
+    (project / "train.py").write_text("import sys\nloss = float(sys.argv[1]) * 2")
+    notebook.run("SoS", "lr = 0.25")
+    notebook.run("K8sTrain", "%setup=model\nwidth = 8")
+    notebook.run("K8sTrain", "%get lr\n%put loss width\n%launch train.py {lr}")
+    assert notebook.run("SoS", "print(loss, width)").stdout == "0.5 8\n"
+    assert "Dropped the input lr" in notebook.run("K8sTrain", "%inputs drop lr").stdout
+
+
 def test_cd_reaches_the_ranks(notebook, project):
     (project / "it's #1").mkdir()
     notebook.run("K8sTrain", "import os")

@@ -93,7 +93,7 @@ def test_a_first_line_is_taken_otherwise_than_meant(worked_around, start, projec
     notebook.run("K8sTrain", "history, key = {'key': 'wanted', 'other': 'wrong'}, 'other'")
     got = notebook.run("Python3", '%get history["key"] --from K8sTrain --as a\nprint(a)').stdout
     assert got == ("wanted\n" if worked_around else "wrong\n")
-    assert ("runpy.run_path" in notebook.fail("K8sTrain", "%run train.py\npass").error) is worked_around
+    assert ("`%launch SCRIPT" in notebook.fail("K8sTrain", "%run train.py\npass").error) is worked_around
     if worked_around:  # or it would go into the environment of these tests
         notebook.run("K8sTrain", f"!pip install -q {make_wheel(project, 'tiny')}\nimport tiny")
         assert importlib.util.find_spec("tiny") is None

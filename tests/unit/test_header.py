@@ -201,7 +201,9 @@ def test_only_a_framework_or_a_role_starts_a_run(text, starts):
     assert parse_cell(text).starts_run is starts
 
 
-@pytest.mark.parametrize("setting", SETTINGS, ids=lambda setting: setting.name)
+@pytest.mark.parametrize(
+    "setting", [each for each in SETTINGS if not each.header_only], ids=lambda setting: setting.name
+)
 def test_each_example_works_and_has_an_effect(setting):
     cluster = "%backend=kubeflow\n"
     assert replace(spec_of(f"{cluster}%{setting.name}={setting.example}"), given=()) != replace(

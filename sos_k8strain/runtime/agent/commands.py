@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol import commands
+from ..protocol.children import RunCell
 from ..protocol.lifetimes import GRACE_SECONDS
 from ..protocol.queries import QUERIES, Query, RankAnswer
 from ..protocol.requests import Answer, Command, Reply
@@ -125,7 +126,9 @@ class Commands:
         file = self._folder.write_cell(command.file, command.body)
         self._publisher.begin_cell(command.file, command.number)
         self._files.begin_cell(command.number)
-        self._local_ranks.execute(file, command.number, command.lead, echo=command.echo, timeout=command.timeout)
+        setup_cells = [self._folder.write_cell(name, code.encode()) for name, code in command.setup_cells]
+        cell = RunCell(file=file, echo=command.echo, setup_cells=setup_cells, arguments=command.arguments)
+        self._local_ranks.execute(cell, command.number, command.lead, timeout=command.timeout)
         return Answer()
 
     def _proceed(self, _: commands.Proceed) -> Answer:

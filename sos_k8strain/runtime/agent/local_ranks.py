@@ -80,14 +80,14 @@ class LocalRanks:
             self.ranks[rank.rank] = RankProcess(folder.overlay.boot, seat, rank.role, environ, command.cwd, publish)
         self.spawner.supply(list(self.ranks.values()), command.preload, command.cwd or os.curdir)
 
-    def execute(self, file: str, cell: int, lead: int | None, *, echo: bool, timeout: float | None) -> None:
+    def execute(self, command: RunCell, cell: int, lead: int | None, *, timeout: float | None) -> None:
         """Cell 0 is our own, and servers run it as any rank does."""
         self._proceed_at = time.monotonic() + SERVER_START_SECONDS if cell == 1 else None
-        self._file, self._lead, self._cause = os.path.basename(file), lead, None
+        self._file, self._lead, self._cause = os.path.basename(command.file), lead, None
         self._stops = {"timeout": time.monotonic() + timeout} if timeout else {}
         self._memory_kills = machine.memory_kills()
         self._sampler.begin_cell(cell)
-        command = RunCell(file=file, echo=echo, watched=self.spawner.watched_modules)
+        command = command.replace(watched=self.spawner.watched_modules)
         for number, rank in self.ranks.items():
             rank.execute(command.replace(lead=number == lead), cell)
 

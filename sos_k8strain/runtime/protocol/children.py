@@ -14,6 +14,8 @@ class RunCell(Message, type="execute"):
     setup: str = ""
     waits: bool = False  # for the servers
     instead: Optional[str] = None  # code to run in place of the cell
+    setup_cells: Sequence[str] = []  # files to run before it
+    arguments: Optional[Sequence[str]] = None  # a script's
 
 
 class Serving(Message, type="serving"):

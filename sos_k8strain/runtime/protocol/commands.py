@@ -136,6 +136,8 @@ class Execute(Command[Answer], type="execute"):
     lead: Optional[int] = None
     echo: bool = False
     timeout: Optional[float] = None
+    setup_cells: Annotated[Sequence[tuple[str, str]], OMIT_DEFAULT] = []  # the file and code of each, to run first
+    arguments: Annotated[Optional[Sequence[str]], OMIT_DEFAULT] = None  # with these, the code is a script's
 
 
 class Proceed(Command[Answer], type="proceed"):

@@ -46,6 +46,11 @@ class Seat(NamedTuple):
         return os.path.join(self.scratch, "stacks")
 
     @property
+    def scripts(self) -> str:
+        """Lists the scripts that the rank has launched."""
+        return os.path.join(self.scratch, "scripts")
+
+    @property
     def lead_flag(self) -> str:
         """Exists while this rank is the lead."""
         return os.path.join(self.scratch, "lead")

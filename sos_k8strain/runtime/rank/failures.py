@@ -11,6 +11,7 @@ import traceback
 
 from ..protocol.events import RaisedError
 from ..protocol.rank_context import Seat
+from . import scripts
 
 # Makes a rank write its stack, even from inside C code. Libraries do not use this signal.
 STACK_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGVTALRM
@@ -65,7 +66,8 @@ def last_stack(seat: Seat) -> tuple[str, str]:
 
 
 def _place(stack: list[traceback.FrameSummary], seat: Seat) -> str:
-    in_cells = [entry for entry in stack if os.path.dirname(entry.filename) == seat.cells]
+    launched = scripts.registered(seat)
+    in_cells = [each for each in stack if os.path.dirname(each.filename) == seat.cells or each.filename in launched]
     return f"{os.path.basename(in_cells[-1].filename)}, line {in_cells[-1].lineno}" if in_cells else ""
 
 
@@ -74,7 +76,9 @@ def _unescape(path: str) -> str:
 
 
 def _for_the_user(text: str, seat: Seat) -> str:
+    from ..protocol.launch_line import as_typed  # which no start of a rank or an agent should pay for
+
     text = text.replace(f'File "{seat.cells}/', 'File "').replace(f'File "{seat.workspace}/', 'File "/')
-    text = text.encode(errors="backslashreplace").decode()
+    text = as_typed(text).encode(errors="backslashreplace").decode()
     half = _TEXT_LIMIT // 2
     return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[... shortened ...]\n{text[-half:]}"

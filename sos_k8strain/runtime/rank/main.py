@@ -14,7 +14,7 @@ import site
 import socket
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from ..codec import CodecError, MissingLibrary, variables
@@ -25,7 +25,7 @@ from ..protocol.messages import Message, Parser
 from ..protocol.queries import QUERIES, Query, RankAnswer
 from ..protocol.requests import Reply
 from ..protocol.wire import FrameReader
-from . import barriers, displays, failures, queries, serving, sources, streams, torch_hooks
+from . import barriers, displays, failures, queries, scripts, serving, sources, streams, torch_hooks
 from .import_hooks import after_import
 from .reporting import seat
 from .saving import save_values, user_names
@@ -95,11 +95,7 @@ class Rank:
             return RankAnswer(refusal=f"it ended with {type(raised).__name__}")
 
     def _execute(self, cell: RunCell) -> Done:
-        path = cell.file
-        self._cells.append(path)
-        # A script finds its files from its own place, which is not that of our copy.
-        self._namespace["__file__"] = path if cell.echo else os.path.join(self._imports or "", os.path.basename(path))
-        sys.argv = [path]
+        sys.argv = [cell.file]
         if cell.lead and not displays.is_lead():
             open(seat().lead_flag, "w").close()
         error = None
@@ -113,7 +109,9 @@ class Rank:
                 else:
                     self._bind_inputs(refused)
                     if not refused:
-                        self._run(path, echo=cell.echo)
+                        for path in cell.setup_cells:
+                            self._run(path, echo=False)
+                        self._run(cell.file, echo=cell.echo, arguments=cell.arguments)
         except BaseException as raised:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             error = failures.describe(raised, seat())
@@ -152,7 +150,14 @@ class Rank:
                 refused[name] = str(error)
             del self._inputs[name]
 
-    def _run(self, path: str, *, echo: bool) -> None:
+    def _run(self, path: str, *, echo: bool, arguments: Sequence[str] | None = None) -> None:
+        self._cells.append(path)
+        # A script finds its files from its own place, which is not that of our copy.
+        own_path = path if arguments is None else os.path.join(self._imports or "", os.path.basename(path))
+        self._namespace["__file__"] = own_path
+        sys.argv = [own_path, *map(scripts.in_this_pod, arguments or ())]
+        if arguments is not None:
+            after_import("hydra", lambda _: scripts.report_own_file(path, own_path))
         with open(path, encoding="utf-8") as file:
             source = file.read()
         linecache.checkcache(path)

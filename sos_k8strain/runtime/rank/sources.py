@@ -10,6 +10,8 @@ import sys
 from typing import Any
 
 from ..protocol.paths import IMPORT_PATH_VARIABLE
+from . import scripts
+from .reporting import seat
 
 
 def find_shipped_folders(workspace: str) -> None:
@@ -40,7 +42,8 @@ def adjust(inspect: Any, cells: list[str]) -> None:
         if isinstance(object, type) and object.__module__ == "__main__":
             methods = {each.__code__.co_filename for each in vars(object).values() if inspect.isfunction(each)}
             statement = re.compile(rf"^\s*class\s+{re.escape(object.__name__)}\b", re.MULTILINE)
-            defining = [cell for cell in cells if statement.search("".join(linecache.getlines(cell)))]
+            files = [*cells, *scripts.registered(seat())]
+            defining = [cell for cell in files if statement.search("".join(linecache.getlines(cell)))]
             if defining:
                 return ([cell for cell in defining if cell in methods] or defining)[-1]
         return getfile(object)

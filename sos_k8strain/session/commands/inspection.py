@@ -1,6 +1,9 @@
 """Questions about a run that come between cells: completions, previews and versions."""
 
 import contextlib
+import glob
+import itertools
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -14,16 +17,25 @@ from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.run.run import Run
 
 _COMPLETION_SECONDS = 2.0  # the notebook takes no other request meanwhile
+_MOST_PATHS = 500
 
 
-def completions(before: str, run: Run | None, inputs: Collection[str], call: Call) -> tuple[list[str], int]:
+def completions(
+    before: str, run: Run | None, inputs: Collection[str], setups: Collection[str], call: Call
+) -> tuple[list[str], int]:
     def attributes(owner: str) -> list[str]:
         answer = _ask_the_lead(run, AskCompletions(text=owner), call, _COMPLETION_SECONDS)
         return list(answer.matches) if answer else []
 
     mounts = list(Project(Path.cwd()).mounts.all())
     names = [*inputs, *mounts, *(run.results.names if run and not run.gone else ())]
-    return complete(before, names, {"framework": FRAMEWORKS, "backend": BACKENDS, "data": mounts}, attributes)
+    choices = {"framework": FRAMEWORKS, "backend": BACKENDS, "data": mounts, "setup": setups}
+    return complete(before, names, choices | {"inputs": [*inputs, *setups]}, attributes, _paths_starting_with)
+
+
+def _paths_starting_with(typed: str) -> list[str]:
+    paths = itertools.islice(glob.iglob(glob.escape(typed) + "*"), _MOST_PATHS)
+    return [path + "/" * os.path.isdir(path) for path in paths]
 
 
 def preview(expression: str, run: Run | None, call: Call) -> tuple[str, str] | None:

@@ -72,7 +72,7 @@ class RunCommands:
 
     def _status(self, name: str) -> str:
         if run := self._own(name):
-            status = reports.status(run, self._slot.pool, self._inputs.names)
+            status = reports.status(run, self._slot.pool, self._slot.kept)
             entry = self._search.recorded(run.name) if name and run.status.is_over else None
             return "\n".join([status, *(presenting.outcome_of(entry) if entry else ())])
         if scheduled := self._search.schedule(name):
@@ -86,7 +86,7 @@ class RunCommands:
                 if entry := self._search.recorded(name):
                     return presenting.status_of(entry)
                 raise
-        status = reports.status(None, self._slot.pool, self._inputs.names)
+        status = reports.status(None, self._slot.pool, self._slot.kept)
         with contextlib.suppress(CellError):  # a mistake in the configuration, which the first run tells of
             if found := [each for each in self._search.latest(only_mine=True) if not each.is_watched]:
                 table = tables.of_rows(tables.rows_of([], found).values())

@@ -19,6 +19,7 @@ from sos_k8strain.history.entries import Event
 from sos_k8strain.history.location import HistoryLocation
 from sos_k8strain.history.writer import writer_for
 from sos_k8strain.runtime.codec.variables import EncodedValue
+from sos_k8strain.runtime.protocol.launch_line import as_typed
 from sos_k8strain.session.output.curves import Curves
 from sos_k8strain.session.output.transcript import Transcript
 from sos_k8strain.session.recording import describing, secret_values
@@ -71,13 +72,17 @@ class Recorder:
 
     def describe(self, spec: RunSpec, inputs: Mapping[str, EncodedValue], cell: int, code: str) -> None:
         """For the kernel that sends a cell. One that only follows it knows less."""
-        self._code[cell] = code
+        self._code[cell] = as_typed(code)
         if cell == 1:
             self._facts |= {"backend": spec.backend, "settings": functools.partial(describing.settings_of, spec)}
         if inputs:
             self.redactor |= secret_values.redactor_for(spec, inputs)
             self._inputs = self._inputs | describing.abridged(inputs)
             self._facts["inputs"] = functools.partial(describing.summary_of, self._inputs)
+
+    def add_sources(self, sources: Sequence[tuple[str, str]]) -> None:
+        """Code that is no cell of the run. It is stored under the numbers below 0, with its title as the first line."""
+        self._code |= {at: f"{title}\n{text}" for at, (title, text) in enumerate(sources, -len(sources))}
 
     def learn_secrets(self, token: str) -> None:
         """For a run that another kernel started."""

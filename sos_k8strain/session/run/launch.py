@@ -119,9 +119,9 @@ class Launch:
         shipment = request.plan.shipment if request.plan else Shipment()
         shipment.add_synced(spec.sync, cwd)
         import_path = shipment.add_import_path(spec, request.imports, cwd)
-        shipment.add_imports(request.code, request.imports, cwd)
+        request.add_code_to(shipment, inputs.strings)
         bindings = Bindings()
-        supply = Supply(request.code, bindings, (), [*request.inputs, *inputs.names, *inputs.refused], stores)
+        supply = Supply(request.all_code, bindings, (), [*request.inputs, *inputs.names, *inputs.refused], stores)
         attached = volumes.attachable(supply.used, stores) if spec.backend != "local" else []
         spec = volumes.with_volumes(spec, attached)
         group = self._backend.locate(spec, request.plan.pool if request.plan else unique_name("k8strain"))
@@ -180,7 +180,8 @@ class Launch:
         run.recorder.add_event(f"{reports.headline(run)}.")
         stores.pool = pool
         with slot.during_cell(run, call):
-            preload = plan_preload(spec, request.code, shipment.search.roots, list(shipment.modules), bool(pip_lines))
+            roots, modules = shipment.search.roots, list(shipment.modules)
+            preload = plan_preload(spec, request.code, roots, modules, bool(pip_lines), request.setups, cwd)
             run.start(delivery.copies, preload, cwd, call)
             if earlier:
                 downloads.working_folder.restore_from(earlier.downloads.working_folder, call)
@@ -188,6 +189,9 @@ class Launch:
             slot.packages.install(pip_lines, run, cwd, call)
             file = request.script.name if request.script else FIRST_FILE
             code = Code(file, request.code, delivery, echo=not request.script, timeout=spec.timeout)
+            arguments = request.arguments if request.script else None
+            code = dataclasses.replace(code, setups=request.setups, arguments=arguments)
+            run.recorder.add_sources(request.other_sources())
             if spec.detach:
                 self._detach(run, code)
                 return

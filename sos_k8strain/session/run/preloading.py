@@ -8,11 +8,14 @@ from pathlib import Path
 
 from sos_k8strain.cell.imports import imports_of
 from sos_k8strain.cell.prologue import Step, prologue_of, variables_named_in
+from sos_k8strain.cell.scripts import first_launch
 from sos_k8strain.core import phrases
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks import FRAMEWORKS, PRELOADABLE, Preloadable
 from sos_k8strain.runtime.protocol.commands import PreloadPlan
+from sos_k8strain.session.run.setups import SetupCell
 from sos_k8strain.session.transfer.modules import resolve
+from sos_k8strain.session.transfer.script_files import files_run_by, text_of
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,27 @@ class Preload:
     advice: str = ""  # how more could be preloaded
 
 
-def plan_preload(spec: RunSpec, code: str, roots: Sequence[Path], modules: Sequence[Path], installs: bool) -> Preload:
+def plan_preload(
+    spec: RunSpec,
+    code: str,
+    roots: Sequence[Path],
+    modules: Sequence[Path],
+    installs: bool,
+    setups: Sequence[SetupCell] = (),
+    cwd: Path | None = None,
+) -> Preload:
     if not spec.preload:
         return Preload(None)
     statements: list[str] = []
     framework = FRAMEWORKS[spec.framework]
     safe = {**PRELOADABLE, **framework.preloadable}
-    obstacle = _follow(prologue_of(code, is_main=True), None, list(roots), safe, set(), statements)
+    sources = _in_order_of_running(code, setups, roots, cwd or roots[0])
+    obstacle, seen = None, set[Path]()
+    for place, text, file in sources:
+        if line := _follow(prologue_of(text, is_main=True), file, list(roots), safe, seen, statements):
+            obstacle = line + place
+            break
+    code = "\n".join([*(text for _, text, _ in sources if text != code), code])
     while statements and statements[-1].startswith("os."):
         statements.pop()  # no import follows
     packages = dict.fromkeys(_package(each.split()[1]) for each in statements if not each.startswith("os."))
@@ -47,6 +64,19 @@ def plan_preload(spec: RunSpec, code: str, roots: Sequence[Path], modules: Seque
     if not missed or not obstacle:
         return Preload(plan)
     return Preload(plan, f"To be preloaded, {phrases.listing(missed)} must be imported above {obstacle}.")
+
+
+def _in_order_of_running(
+    code: str, setups: Sequence[SetupCell], roots: Sequence[Path], cwd: Path
+) -> list[tuple[str, str, Path | None]]:
+    """Each one's place, text and file: the `%setup` cells, the cell as far as it launches a script, and that script."""
+    before, command = first_launch(code) or (code, None)
+    files = files_run_by(command, roots, cwd) if command else []
+    return [
+        *((f" of %setup={each.name}", each.code, None) for each in setups),
+        ("", before if files else code, None),
+        *((f" of {file.name}", text_of(file), file) for file in files),
+    ]
 
 
 def _follow(

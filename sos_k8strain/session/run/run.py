@@ -39,6 +39,7 @@ from sos_k8strain.session.run.execution import IS_DETACHED, Asked, Execution
 from sos_k8strain.session.run.outcome import Ending
 from sos_k8strain.session.run.preloading import Preload
 from sos_k8strain.session.run.results import Results
+from sos_k8strain.session.run.setups import SetupCell
 from sos_k8strain.session.transfer.downloads import Downloads
 from sos_k8strain.session.transfer.inputs import NOTHING, Delivery, Input
 from sos_k8strain.session.transfer.shipping import Shipment
@@ -55,6 +56,8 @@ class Code:
     echo: bool = False  # whether its last value is shown
     activity: str | None = None  # for code of our own, what the user is told to be waiting for
     timeout: float | None = None
+    setups: Sequence[SetupCell] = ()  # run before it
+    arguments: Sequence[str] | None = None  # with these, it is a script
 
 
 class Run:
@@ -237,6 +240,9 @@ class Run:
             for command in commands:
                 self.pool.send(pod, command)
         execute = Execute(body=code.text.encode(), file=code.file, number=self.cells, timeout=code.timeout)
+        execute = execute.replace(
+            setup_cells=[(each.file, each.code) for each in code.setups], arguments=code.arguments
+        )
         asked = self.pool.send_all(execute.replace(lead=self.lead and self.lead.rank, echo=code.echo))
         unanswered, self._unanswered = [*self._unanswered, asked], []
         return unanswered

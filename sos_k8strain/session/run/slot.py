@@ -16,6 +16,7 @@ from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.run.hints import Hints
 from sos_k8strain.session.run.packages import Arguments, Packages
 from sos_k8strain.session.run.run import Code, Run
+from sos_k8strain.session.run.setups import Setups
 from sos_k8strain.session.transfer.inputs import Inputs
 
 
@@ -40,6 +41,7 @@ class RunSlot:
         self.starting_line: str | None = None  # of that run's header; None if it had none
         self.holder = PoolHolder(self.end_run_in)
         self.inputs = Inputs()
+        self.setups = Setups()
         self.packages = Packages(pip_lines)
         self.datasets = Datasets()
         self.in_use = threading.Lock()  # held while a submitted run starts or runs its first cell
@@ -48,6 +50,11 @@ class RunSlot:
     @property
     def pool(self) -> Pool | None:
         return self.holder.pool
+
+    @property
+    def kept(self) -> list[str]:
+        """What every later run is given."""
+        return [*self.inputs.names, *(f"%setup={name}" for name in self.setups.names)]
 
     def store_context(self, spec: RunSpec, mounts: Mounts, call: Call) -> "contextlib.closing[StoreContext]":
         return self.datasets.store_context(spec, mounts, self.pool, call)
@@ -90,7 +97,7 @@ class RunSlot:
     def execute(self, run: Run, code: Code, call: Call) -> None:
         shares_files = run.pool.group.shares_files
         hints = Hints(
-            self._former_names, self.inputs.refused, self.datasets.unmounted, self.starting_line, shares_files
+            self._former_names, self.inputs, self.datasets.unmounted, self.starting_line, shares_files, run.results
         )
         try:
             run.execute(code, call, hints.advise)

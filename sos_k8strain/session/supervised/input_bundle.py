@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 LIMIT = 1_000_000  # packed; a little under what a Secret holds
 _UNPACKED_LIMIT = 64 << 20
 _INDEX = "index.json"
+_LATER_FIELDS = ("setups", "arguments")  # an operator of release 0.1.0 refuses these, so they are left out if empty
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class InputBundle:
     shipped: Sequence[str] = ()
     history_days: int = RunSpec.history_days
     history_size: int = RunSpec.history_size
+    setups: Sequence[Sequence[str]] = ()  # the name and code of each
+    arguments: Sequence[str] = ()  # a script's
 
 
 def pack(bundle: InputBundle, inputs: Mapping[str, EncodedValue]) -> bytes:
@@ -49,7 +52,8 @@ def pack(bundle: InputBundle, inputs: Mapping[str, EncodedValue]) -> bytes:
     if sum(sizes.values()) <= _UNPACKED_LIMIT:
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
             paths = {name: dict(encoded.paths) for name, encoded in inputs.items()}
-            archive.writestr(_INDEX, json.dumps({"format": FORMAT_VERSION, **asdict(bundle), "inputs": paths}))
+            fields = {name: value for name, value in asdict(bundle).items() if value or name not in _LATER_FIELDS}
+            archive.writestr(_INDEX, json.dumps({"format": FORMAT_VERSION, **fields, "inputs": paths}))
             for number, encoded in enumerate(inputs.values()):
                 archive.writestr(f"inputs/{number}", bytes(encoded.data))
             _add_files(archive, {path for paths_of_one in files.values() for path in paths_of_one})
@@ -58,7 +62,7 @@ def pack(bundle: InputBundle, inputs: Mapping[str, EncodedValue]) -> bytes:
         raise TransferError(
             f"A run with no notebook takes its inputs and files in a Secret, which holds {phrases.size(LIMIT)} "
             f"compressed. The largest here is {largest}, with {phrases.size(sizes[largest])}. Put large data on a "
-            "claim or in a bucket, and use `%data mount`. An input stays until another %get replaces it."
+            "claim or in a bucket, and use `%data mount`. `%inputs drop NAME` forgets an input."
         )
     return packed.getvalue()
 

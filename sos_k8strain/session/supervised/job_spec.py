@@ -24,6 +24,7 @@ from sos_k8strain.session.datasets.store_context import StoreContext
 from sos_k8strain.session.recording.secret_values import redactor_for
 from sos_k8strain.session.run.packages import Arguments
 from sos_k8strain.session.run.request import RunRequest
+from sos_k8strain.session.run.setups import SetupCell
 from sos_k8strain.session.run.slot import RunSlot
 from sos_k8strain.session.supervised import input_bundle
 from sos_k8strain.session.supervised.input_bundle import InputBundle
@@ -57,12 +58,15 @@ def write_job_spec(name: str, request: RunRequest, slot: RunSlot, stores: StoreC
         limit = phrases.size(manifests.MAX_CODE_BYTES)
         raise CellError(f"A cell that runs with no notebook may have {limit}. Move some of it into a module.")
     known = stores.mounts.all()
-    used = [known[each] for each in uses_of(request.code, known).taken if each not in (*inputs.names, *inputs.refused)]
+    used = [
+        known[each] for each in uses_of(request.all_code, known).taken if each not in (*inputs.names, *inputs.refused)
+    ]
     mounts = portable_mounts(used, spec.output, stores)
     shipment = Shipment()
     shipment.add_synced(spec.sync, cwd)
     import_path = shipment.add_import_path(spec, request.imports, cwd)
-    shipment.add_imports(request.code, request.imports, cwd)
+    request.add_code_to(shipment, inputs.strings)
+    shipment.tell_what_stays(stores.call)
     for arguments in (*packages.remembered, spec.packages, *request.pip_lines):
         shipment.add_for_pip(arguments, cwd)
     table = as_table(spec, FRAMEWORKS[spec.framework].implied_roles)
@@ -80,6 +84,8 @@ def write_job_spec(name: str, request: RunRequest, slot: RunSlot, stores: StoreC
         shipped=shipment.due_files(),
         history_days=spec.history_days,
         history_size=spec.history_size,
+        setups=[(each.name, each.code) for each in request.setups],
+        arguments=request.arguments,
     )
     image = spec.supervisor_image or FRAMEWORKS["python"].image
     job_spec = JobSpec(
@@ -120,6 +126,8 @@ def read_job_spec(folder: Path, cwd: Path, work: Path) -> Unpacked:
     )
     pip_lines = (*cell.pip_lines, *map(tuple, bundle.pip_lines))
     request = RunRequest(spec, cell.code, cwd, inputs, pip_lines, Path(bundle.script) if bundle.script else None)
+    setups = tuple(SetupCell(name, code) for name, code in bundle.setups)
+    request = dataclasses.replace(request, setups=setups, arguments=tuple(bundle.arguments))
     return Unpacked(request, list(map(tuple, bundle.earlier_pip_lines)), work / "files", list(bundle.shipped))
 
 

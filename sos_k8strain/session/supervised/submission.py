@@ -181,6 +181,7 @@ class Submission:
         """The supervisor may not reach this kernel's history."""
         self.run, self.lifecycle = run, run.lifecycle
         run.recorder.describe(self._spec, self._slot.inputs.encoded, 1, self._request.code)
+        run.recorder.add_sources(self._request.other_sources())
         run.recorder.flush()
 
     def _follow(self, supervisor: Supervisor) -> None:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
@@ -15,6 +16,8 @@ from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
 from sos_k8strain.session.transfer.scanning import scan_all
 from sos_k8strain.session.transfer.staging import stage_paths, stage_value
+
+_LONGEST_STRINGS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,16 @@ class Inputs:
     def refused(self) -> list[str]:
         return [name for name, value in self._values.items() if not value.encoded]
 
+    @property
+    def strings(self) -> dict[str, list[str]]:
+        """Those that are a string, or a list of them. No value with a node is read, as that could import a library."""
+        small = {name: each for name, each in self.encoded.items() if len(each.data) <= _LONGEST_STRINGS}
+        values = {name: _plain(each) for name, each in small.items() if b'{"' not in bytes(each.data)}
+        lists: dict[str, list[Any]] = {
+            name: value if isinstance(value, list) else [value] for name, value in values.items()
+        }
+        return {name: items for name, items in lists.items() if all(isinstance(item, str) for item in items)}
+
     def accept(self, name: str, encoded: EncodedValue | None) -> None:
         old = self._values.get(name)
         self._values[name] = Input(None)
@@ -67,7 +80,7 @@ class Inputs:
             self._values[name] = Input(encoded, old.key if old and is_same else secrets.token_hex(8))
 
     def withdraw(self, name: str) -> None:
-        """For a mount that takes its name."""
+        """Ranks that have it keep it."""
         self._values.pop(name, None)
 
     def forget(self, names: Iterable[str]) -> None:

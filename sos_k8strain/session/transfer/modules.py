@@ -22,10 +22,10 @@ class ModuleSearch:
     def add_roots(self, folders: Iterable[Path]) -> None:
         self.roots += [each for each in dict.fromkeys(folders) if each not in self.roots]
 
-    def files_for(self, code: str, cwd: Path) -> list[Path]:
+    def files_for(self, code: str, cwd: Path, own_folder: Path | None = None) -> list[Path]:
         """Where the text does not tell which folder is added, every module that it could mean is taken."""
         found: dict[Path, None] = {}
-        read = [(imports_of(code), cwd)] if "import" in code or "path" in code or "site" in code else []
+        read = [(imports_of(code), own_folder or cwd)] if "import" in code or "path" in code or "site" in code else []
         index: dict[str, list[Path]] | None = None
         queue = list(read)
         while queue:

@@ -4,9 +4,10 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from sos_k8strain.cell import scripts
 from sos_k8strain.cell.requirements import local_paths, split_arguments
 from sos_k8strain.core import phrases
 from sos_k8strain.core.errors import CellError
@@ -17,6 +18,7 @@ from sos_k8strain.runtime.storage.exports import version_of
 from sos_k8strain.runtime.system.trees import bytecode_of
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
+from sos_k8strain.session.transfer import script_files
 from sos_k8strain.session.transfer.import_path import folders_in, inherited_folders
 from sos_k8strain.session.transfer.modules import ModuleSearch
 from sos_k8strain.session.transfer.scanning import Scanner
@@ -32,6 +34,9 @@ class Shipment:
         self.search = ModuleSearch()
         self.modules: dict[Path, None] = {}
         self._due: list[Path] = []
+        self._too_large: dict[Path, None] = {}  # that arguments name
+        self._texts: dict[str | Path, None] = {}
+        self._synced: list[Path] = []
         self._is_first = True
 
     def add_import_path(self, spec: RunSpec, folder: Path, cwd: Path) -> dict[str, str]:
@@ -46,6 +51,62 @@ class Shipment:
         self.modules |= dict.fromkeys(modules)
         self._due += filter(os.path.exists, self.modules) if "reload" in code else modules
 
+    def add_code(self, code: str, folder: Path, cwd: Path, strings: Mapping[str, Sequence[str]]) -> None:
+        """All that a cell needs: its imports, and the scripts that it runs. `strings` are the inputs that are text."""
+        self._texts |= dict.fromkeys([code, *(text for texts in strings.values() for text in texts)])
+        self.add_imports(code, folder, cwd)
+        self._add_scripts(code, cwd, strings)
+
+    def add_arguments(self, arguments: Sequence[str], source: str, folder: Path, cwd: Path) -> None:
+        """For a script with this text, in this folder, whose imports have been added."""
+        named = script_files.named_by(arguments, source, cwd)
+        small = list(filter(script_files.is_small, named))
+        self._too_large |= dict.fromkeys(path for path in named if path not in small)
+        sources = [(source, folder), *((script_files.text_of(each), each.parent) for each in self.modules)]
+        hydra = [file for text, place in sources for file in script_files.hydra_files(arguments, text, place, cwd)]
+        for text in (*arguments, *map(script_files.text_of, hydra)):
+            for target in scripts.hydra_targets_in(text):
+                self.add_imports(f"import {target}", folder, cwd)
+        for file in (path for path in small if path.suffix == ".py"):  # such as a configuration
+            self._add_python_file(file, cwd)
+        self._due += [*small, *hydra]
+        self._texts |= dict.fromkeys([*arguments, *small, *hydra])
+
+    def texts(self) -> Iterator[str]:
+        """All the text that the run uses so far: cells, inputs, modules, scripts, arguments and the files they name."""
+        return (script_files.text_of(each) if isinstance(each, Path) else each for each in self._texts | self.modules)
+
+    def tell_what_stays(self, call: Call) -> None:
+        paths, self._too_large = self._too_large, {}
+        synced = set(self._synced)
+        if names := phrases.listing(
+            os.path.relpath(path) for path in paths if synced.isdisjoint((path, *path.parents))
+        ):
+            call.screen.note(
+                f"Not shipped: {names}. An argument brings {phrases.size(script_files.SMALL)} or "
+                f"{script_files.MOST_FILES:,} readable files at most. If the script reads from there, name it in "
+                "%sync=, or use `%data mount NAME FOLDER` and pass {NAME}."
+            )
+
+    def _add_scripts(self, code: str, cwd: Path, strings: Mapping[str, Sequence[str]]) -> None:
+        for command in scripts.launched_by(code, strings, os.path.expanduser("~")):
+            files = script_files.files_run_by(command, self.search.roots, cwd)
+            if command.is_module:
+                self.add_imports(f"import {command.target}.__main__", cwd, cwd)
+            elif files:
+                self.search.add_roots([files[0].parent])
+                self._add_python_file(files[0], cwd)
+            source, folder = (script_files.text_of(files[-1]), files[-1].parent) if files else ("", cwd)
+            self.add_arguments(command.arguments, source, folder, cwd)
+        for file in script_files.scripts_in_shell_lines(code, cwd):
+            self.search.add_roots([file.parent])
+            self._add_python_file(file, cwd)
+
+    def _add_python_file(self, file: Path, cwd: Path) -> None:
+        modules = [file, *self.search.files_for(script_files.text_of(file), cwd, file.parent)]
+        self.modules |= dict.fromkeys(modules)
+        self._due += modules
+
     def add_synced(self, patterns: Iterable[str], cwd: Path) -> None:
         for pattern in patterns:
             matches = _matches(pattern, cwd)
@@ -54,6 +115,7 @@ class Shipment:
             if not matches:
                 raise CellError(f"%sync: nothing matches {pattern} in {cwd}. Correct it; commas separate names.")
             self._due += matches
+            self._synced += matches
 
     def add_for_pip(self, arguments: Sequence[str], cwd: Path) -> None:
         self._due += files_for_pip(arguments, cwd)
@@ -67,6 +129,7 @@ class Shipment:
         if pool.group.shares_files:
             _drop_stale_bytecode(due)
             return
+        self.tell_what_stays(call)
         files = {entry.name: entry for entry in scan(due)}
         changed = [entry for name, entry in files.items() if pool.shipped.get(name) != entry.version]
         gone = [name for name in pool.shipped if name not in files] if self._is_first else []
@@ -89,12 +152,19 @@ class PackedShipment(Shipment):
         super().__init__()
         self._root = root
         self._files = [Path(f"{root}{file}") for file in files]
+        self._texts = dict.fromkeys(self._files)
 
     def add_import_path(self, spec: RunSpec, folder: Path, cwd: Path) -> dict[str, str]:
         return {}  # the variable came with the spec
 
     def add_imports(self, code: str, folder: Path, cwd: Path) -> None:
         self.search.add_roots([folder])
+
+    def add_arguments(self, arguments: Sequence[str], source: str, folder: Path, cwd: Path) -> None:
+        self._texts |= dict.fromkeys(arguments)
+
+    def _add_scripts(self, code: str, cwd: Path, strings: Mapping[str, Sequence[str]]) -> None:
+        pass
 
     def send(self, pool: Pool, call: Call) -> None:
         if entries := list(scan(self._files, self._root)):
