@@ -21,4 +21,7 @@ LIBRARIES: Mapping[str, Preloadable] = {
     "PIL": Preloadable(),
     "tqdm": Preloadable(),
     "yaml": Preloadable(),
+    # What training scripts import above their framework. Any package that is not listed ends the preloading.
+    **dict.fromkeys(("click", "hydra", "omegaconf", "rich"), Preloadable()),
+    **dict.fromkeys(("datasets", "huggingface_hub", "safetensors", "tokenizers"), Preloadable()),
 }

@@ -3,8 +3,12 @@
 import sys
 
 from sos_k8strain.frameworks.framework import Framework, Seat
-from sos_k8strain.frameworks.preloadable import Preloadable
+from sos_k8strain.frameworks.preloadable import LIBRARIES, Preloadable
 from sos_k8strain.frameworks.python import plain_variables
+
+# DDP and the optimizers import the compiler, which takes as long as torch itself.
+_WITH_TORCH = Preloadable(late=("torch._dynamo",))
+_WITH_MATPLOTLIB = Preloadable(late=_WITH_TORCH.late, files=LIBRARIES["matplotlib"].files)
 
 
 def _variables(seat: Seat) -> dict[str, str]:
@@ -37,7 +41,9 @@ PYTORCH = Framework(
     _variables,
     defaults=_defaults,
     per_run=("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
-    # DDP and the optimizers import the compiler, which takes as long as torch itself.
-    preloadable={"torch": Preloadable(late=("torch._dynamo",))},
+    preloadable={
+        **dict.fromkeys(("torch", "torchvision", "accelerate", "transformers", "peft"), _WITH_TORCH),
+        **dict.fromkeys(("lightning", "pytorch_lightning", "torchmetrics"), _WITH_MATPLOTLIB),
+    },
     packages={"torch": "torch"},
 )

@@ -7,7 +7,6 @@ import os
 import socket
 import sys
 import time
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +15,8 @@ from ..protocol.messages import Parser
 from ..protocol.wire import FrameReader
 from ..rank import main as rank
 from ..system.launching import ChildFds, kill_group_on_close
-from .preloading import Preloader
+from . import renewing
+from .preloading import Preloader, module_behind
 
 _COMMANDS: Parser[ForkServerCommand] = Parser(Preload, Fork, BecomeRank)
 _OLD_VALUE = (
@@ -77,7 +77,7 @@ def _fork_for_the_agent() -> bool:
 
 
 def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
-    _reseed()
+    renewing.reseed()
     line.sendall(Forked(pid=os.getpid()).pack())
     command, fds = next(_commands(line), (None, []))
     if not isinstance(command, BecomeRank):
@@ -89,29 +89,22 @@ def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
         os.dup2(source, target)
         os.close(source)
     os.environ.update(command.environ)
+    if not set_again & renewing.RANK_VARIABLES:
+        renewing.read_rank()
     stale: set[str] = set()
     if command.reads:
         _warn_of_changes(set(command.reads) - set_again, command.late, stale)
     rank.serve(socket.socket(fileno=child_fds.control), stale)
 
 
-def _reseed() -> None:
-    """`random` does this for itself at a fork. These keep the fork server's state."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()  # the CPU's alone: torch.seed() would reach for GPUs
-    if multiprocessing := sys.modules.get("multiprocessing"):
-        multiprocessing.current_process().authkey = os.urandom(32)
-
-
 def _warn_of_changes(reads: set[str], modules: Sequence[str], stale: set[str]) -> None:
     """A module that was preloaded ahead of its turn may have read a variable that the run only now sets."""
     putenv = os.putenv
+    as_read = dict(os.environ)  # some libraries empty the environment for a moment, and then put it all back
 
     def warning_putenv(key: str | bytes, value: str | bytes, /) -> None:
         name = os.fsdecode(key)
-        is_news = name in reads and name not in stale and os.environ.get(name) != os.fsdecode(value)
+        is_news = name in reads and name not in stale and as_read.get(name) != os.fsdecode(value)
         if is_news and not _is_set_by(modules):
             stale.add(name)
             print(_OLD_VALUE.format(name=name, modules=" or ".join(modules)), file=sys.stderr)
@@ -122,6 +115,4 @@ def _warn_of_changes(reads: set[str], modules: Sequence[str], stale: set[str]) -
 
 def _is_set_by(modules: Sequence[str]) -> bool:
     """A package knows when it reads its own variables."""
-    packages = {name.partition(".")[0] for name in modules}
-    callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(sys._getframe(2)))
-    return next((name for name in callers if name not in ("os", "collections.abc")), "").partition(".")[0] in packages
+    return module_behind(sys._getframe(2)).partition(".")[0] in {name.partition(".")[0] for name in modules}

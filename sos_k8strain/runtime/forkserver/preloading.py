@@ -9,6 +9,7 @@ import re
 import stat
 import sys
 import threading
+import traceback
 import types
 import weakref
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from typing import Any
 from ..protocol.children import Preloaded
 from ..rank.reporting import flush_output
 from ..system.trees import is_site
+from .renewing import RANK_READERS, RANK_VARIABLES, noting_generators
 
 
 class _Misses:
@@ -39,7 +41,7 @@ class Preloader:
 
     def run(self, statements: Sequence[str]) -> Preloaded:
         effective, problem = [], None
-        with _noting_reads() as reads, self._noting_misses(), _without_collection():
+        with self._noting_reads() as reads, self._noting_misses(), noting_generators(), _without_collection():
             for statement in statements:
                 before = len(sys.modules)
                 if statement.startswith("os."):
@@ -103,24 +105,35 @@ class Preloader:
         finally:
             sys.meta_path.remove(self._misses)
 
+    @contextlib.contextmanager
+    def _noting_reads(self) -> Iterator[set[str]]:
+        """The variables that Python code asks for by name."""
+        reads: set[str] = set()
+        kind: Any = type(os.environ)
+        read = kind.__getitem__
 
-@contextlib.contextmanager
-def _noting_reads() -> Iterator[set[str]]:
-    """The variables that Python code asks for by name."""
-    reads: set[str] = set()
-    kind: Any = type(os.environ)
-    read = kind.__getitem__
+        def note(environ: Any, name: Any) -> Any:
+            caller = sys._getframe(1)
+            if caller.f_code.co_name not in ("__iter__", "copy") and not self._is_read_again(name, caller):
+                reads.add(os.fsdecode(name))
+            return read(environ, name)
 
-    def note(environ: Any, name: Any) -> Any:
-        if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
-            reads.add(os.fsdecode(name))
-        return read(environ, name)
+        kind.__getitem__ = note
+        try:
+            yield reads
+        finally:
+            kind.__getitem__ = read
 
-    kind.__getitem__ = note
-    try:
-        yield reads
-    finally:
-        kind.__getitem__ = read
+    def _is_read_again(self, name: object, caller: types.FrameType) -> bool:
+        """By each fork."""
+        is_the_rank = name in RANK_VARIABLES and not RANK_VARIABLES & self._set_variables.keys()
+        return is_the_rank and module_behind(caller) in RANK_READERS
+
+
+def module_behind(frame: types.FrameType) -> str:
+    """The name of the one that is using `os.environ`."""
+    callers = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(frame))
+    return next((name for name in callers if name not in ("os", "collections.abc")), "")
 
 
 @contextlib.contextmanager

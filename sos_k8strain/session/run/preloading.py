@@ -51,7 +51,7 @@ def plan_preload(
     mentioned = variables_named_in(code).union(*(_read(file)[1] for file in modules if file.suffix == ".py"))
     plan = PreloadPlan(
         statements=statements,
-        late=[name for package in packages for name in safe[package].late],
+        late=list(dict.fromkeys(name for package in packages for name in safe[package].late)),
         mentioned=sorted(mentioned - variables_named_in("\n".join(statements))),
         per_run=framework.per_run,
         files=[file for package in packages for file in safe[package].files],
