@@ -114,6 +114,28 @@ def test_a_crash_is_shown_in_the_cell_s_lines(driver):
 
 
 @pytest.mark.usually_on("local")
+def test_code_that_resets_its_signals_is_neither_killed_by_ours_nor_blamed(driver):
+    put_back = "for each in signal.valid_signals() - {9, 19}: signal.signal(each, signal.getsignal(each))\n"
+    natively = "import ctypes\nfor each in range(3, 65): ctypes.CDLL(None).signal(each, None)\n"
+    stuck = "worker-0: ended, because it did not stop when interrupted"
+    for reset, wait, line in (
+        (put_back, BLOCK, f"{stuck}; it was at cell-2.py, line 2"),
+        (natively, BLOCK, stuck),
+        (
+            "",
+            "try: time.sleep(600)\nexcept KeyboardInterrupt: raise SystemExit(1)",
+            "worker-0: interrupted at cell-2.py, line 2",
+        ),
+    ):
+        driver.run(TWO_RANKS + reset)
+        error = driver.fail(f"if rank == 1: raise KeyError('boom')\n{wait}")
+        assert error.name == "KeyError"
+        assert line in error.report.splitlines()
+    driver.run(TWO_RANKS + put_back + "import ctypes")
+    assert "killed by SIGSEGV at cell-2.py, line 1" in driver.fail("ctypes.string_at(0)").report
+
+
+@pytest.mark.usually_on("local")
 def test_a_peer_s_lost_connection_is_never_the_cause(driver):
     driver.run(TWO_RANKS)
     error = driver.fail("if rank == 0: raise RuntimeError('Connection closed by peer')\ntime.sleep(0.3); {}['key']")

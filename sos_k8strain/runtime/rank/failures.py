@@ -13,8 +13,8 @@ from ..protocol.events import RaisedError
 from ..protocol.rank_context import Seat
 from . import scripts
 
-# Makes a rank write its stack, even from inside C code. Libraries do not use this signal.
-STACK_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGVTALRM
+# Makes a rank write its stack, even from inside C code. Where its handler has been removed, this signal does nothing.
+STACK_SIGNAL = signal.SIGURG
 _TEXT_LIMIT = 64 << 10
 _OURS = re.compile(r".*/_k8strain/[\w/]+\.py")
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -29,6 +29,8 @@ def describe(error: BaseException, seat: Seat) -> RaisedError | None:
     """What the kernel needs to report a cell's exception; None for `sys.exit(0)`."""
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return None
+    if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
+        error = error.__context__  # Lightning answers an interrupt with sys.exit(1), which must not pass for a cause
     whole = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = whole
     while link:

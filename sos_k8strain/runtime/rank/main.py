@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import faulthandler
 import importlib
 import linecache
 import os
@@ -25,7 +24,7 @@ from ..protocol.messages import Message, Parser
 from ..protocol.queries import QUERIES, Query, RankAnswer
 from ..protocol.requests import Reply
 from ..protocol.wire import FrameReader
-from . import barriers, displays, failures, queries, scripts, serving, sources, streams, torch_hooks
+from . import barriers, displays, failures, queries, scripts, serving, sources, stack_dumps, streams, torch_hooks
 from .import_hooks import after_import
 from .reporting import seat
 from .saving import save_values, user_names
@@ -45,9 +44,7 @@ class Rank:
         self._imports: str | None = None
         self._is_set_up = False
         self._inputs: dict[str, Bind] = {}  # bound when the next cell begins, where an interrupt can reach them
-        stacks = os.open(seat().stacks, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        faulthandler.enable(stacks)
-        faulthandler.register(failures.STACK_SIGNAL, stacks)
+        stack_dumps.install(seat().stacks)
         self._namespace = vars(sys.modules["__main__"])
         displays.install()
         torch_hooks.install()
