@@ -4,7 +4,19 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from benchmarks import datasets, experiment, frameworks, history, overhead, scale, sharing, soak, starting, training
+from benchmarks import (
+    datasets,
+    experiment,
+    frameworks,
+    history,
+    overhead,
+    scale,
+    sharing,
+    soak,
+    starting,
+    trainers,
+    training,
+)
 from benchmarks.setting import Setting
 from benchmarks.timing import HEADING
 
@@ -12,6 +24,7 @@ BENCHMARKS = {
     "rerun": starting.rerun,
     "first": starting.first_cell,
     "frameworks": frameworks.rerun,
+    "trainers": trainers.rerun,
     "trivial": overhead.trivial_cell,
     "bulk": overhead.bulk,
     "epoch": training.one_epoch,

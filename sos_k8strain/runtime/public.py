@@ -30,6 +30,7 @@ def log(values: _Mapping[str, _Any] | None = None, /, **named: _Any) -> None:
         # The first call ends the reading of printed lines, so its place among them matters.
         _reporting.send_metrics(_json.dumps(row).encode() + b"\n", in_order=not _has_logged)
         _has_logged = True
+        _reporting.last_logged.update(row)
 
 
 def _flat(values: _Mapping[str, _Any], prefix: str) -> dict[str, _Any]:

@@ -36,15 +36,10 @@ CASES = {
 }
 
 
-# These two are the framework pytorch, which many other tests run on both back ends.
+# This is the framework pytorch, which many other tests run on both back ends.
 @pytest.mark.usually_on("kubernetes")
 def test_fsdp(check):
     check(Case(None, "fully_shard", FOUR, 4, "torch"))
-
-
-@pytest.mark.usually_on("local")
-def test_accelerate(check):
-    check(Case("trainers", "Accelerator(", TWO, 2, "torch"))
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -143,3 +144,29 @@ def test_curves_and_lines_are_few_and_the_lead_is_among_them():
         curves.add(rank, 0, {f"m{n}": 1 for n in range(500)})
     drawn = curves.snapshot(single_values=True)
     assert (len(drawn), [line.rank for line in drawn[0].lines]) == (MOST_CURVES, [*range(MOST_LINES)])
+
+
+def from_trainer(metrics, rank, kind="report", **row):
+    metrics.add_logged(rank, json.dumps([kind, row]).encode(), 0)
+
+
+def test_a_trainer_s_names_are_not_read_from_printed_lines_and_others_are():
+    metrics = Metrics()
+    for step, loss in enumerate((0.514, 0.257)):
+        for rank, kind in enumerate(("report", "names")):
+            metrics.read_printed(rank, "stdout", f"epoch=0 loss={loss:.2f}\n", 0)
+            from_trainer(metrics, rank, kind, step=step, loss=loss)
+    metrics.read_printed(0, "stdout", "loss=0.26 bleu=7\nTest: loss 0.9\n", 0)
+    table = decode(encode(metrics.table())).drop(columns="run_time")
+    found = {name: column.dropna().tolist() for name, column in table.items()}
+    assert found == {"run_rank": [0] * 4, "loss": [0.514, 0.257], "step": [0, 1], "bleu": [7], "Test_loss": [0.9]}
+
+
+def test_a_trainer_s_curve_keeps_its_axis_through_prints_a_repeated_step_and_the_first_log():
+    metrics = Metrics()
+    metrics.read_printed(0, "stdout", "loss=9 other=1\nother=2\n", 0)
+    for step in (1, 2, 2):
+        from_trainer(metrics, 0, step=step, loss=4 - step)
+    metrics.add_logged(0, b'{"bleu": 7}', 0)
+    (curve,) = metrics.curves.snapshot(single_values=False)
+    assert (curve.name, curve.axis, curve.lines[0].points) == ("loss", "step", [(1, 3), (2, 2), (2, 2)])

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from ..protocol.children import Serving
 from ..protocol.events import Display, Output, Stream
+from ..protocol.library_text import END, Splitter
 from ..protocol.messages import Parser
 from ..protocol.rank_context import Seat
 from ..protocol.wire import FrameReader, WireError
@@ -35,6 +36,7 @@ class RankPipes:
         self._began = self._cell_began = time.monotonic()
         self._rests_until: dict[Stream, float] = {}
         self._unbatched_until: dict[Stream, float] = {}
+        self._splitters = {"stdout": Splitter(), "stderr": Splitter()}
         self._pipes: dict[Stream, int] = {}
         self._pipes["stdout"], self.stdout = os.pipe()
         self._pipes["stderr"], self.stderr = os.pipe()
@@ -70,7 +72,8 @@ class RankPipes:
     def _read_and_rest(self, stream: Stream) -> None:
         if len(data := self._read(stream)) >= _FLOOD_BYTES:
             self._unbatched_until[stream] = max(self._unbatched_until.get(stream, 0), time.monotonic() + _REST_SECONDS)
-        is_mid_line = not data.endswith(b"\n") and b"\r" not in data  # the kernel would not wait for its end
+        # The kernel would not wait for the end of such a line.
+        is_mid_line = not data.removesuffix(END.encode()).endswith(b"\n") and b"\r" not in data
         if (now := time.monotonic()) > self._unbatched_until.get(stream, 0) and not is_mid_line:
             self._rests_until[stream] = now + min((now - self._cell_began) * _REST_SHARE, _REST_SECONDS)
 
@@ -83,7 +86,11 @@ class RankPipes:
             return b""
         if not data:
             os.close(self._pipes.pop(stream))
-        for index, part in enumerate(_POST.split(data) if stream == "metrics" else [data]):
+        if stream in self._splitters:
+            for text, by_library in self._splitters[stream].feed(data):
+                self._publish(Output(body=text, stream=stream, at=self._age(), by_library=by_library))
+            return data
+        for index, part in enumerate(_POST.split(data)):
             if index % 2:
                 self._take_post(os.path.join(self._scratch, part.decode()))
             elif part:

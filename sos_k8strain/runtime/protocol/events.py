@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Optional
 
 from .messages import Message
-from .structs import Spelled, Struct
+from .structs import OMIT_DEFAULT, Spelled, Struct
 
 Stream = Literal["stdout", "stderr", "metrics"]
 SharingProblem = Literal["conflict", "limit", "failed", "unreachable", "disconnected"]
@@ -57,6 +57,7 @@ class Began(RankEvent, type="began"):
 class Output(RankEvent, type="output"):
     stream: Stream = "stdout"
     at: float = 0.0  # seconds since the run began
+    by_library: Annotated[bool, OMIT_DEFAULT] = False  # printed by a training library, so not to be read for metrics
 
 
 class Display(RankEvent, type="display"):

@@ -24,7 +24,19 @@ from ..protocol.messages import Message, Parser
 from ..protocol.queries import QUERIES, Query, RankAnswer
 from ..protocol.requests import Reply
 from ..protocol.wire import FrameReader
-from . import barriers, displays, failures, queries, scripts, serving, sources, stack_dumps, streams, torch_hooks
+from . import (
+    barriers,
+    displays,
+    failures,
+    queries,
+    scripts,
+    serving,
+    sources,
+    stack_dumps,
+    streams,
+    torch_hooks,
+    trainers,
+)
 from .import_hooks import after_import
 from .reporting import seat
 from .saving import save_values, user_names
@@ -48,6 +60,7 @@ class Rank:
         self._namespace = vars(sys.modules["__main__"])
         displays.install()
         torch_hooks.install()
+        trainers.install()
         if seat().link:
             barriers.install()
         sources.find_shipped_folders(seat().workspace)

@@ -20,6 +20,12 @@ POST_MARK = b"@"
 _POST_SECONDS = 30.0  # the agent takes a post at once, unless a slow connection holds it up
 
 seat = functools.cache(Seat.current)
+last_logged: dict[str, object] = {}  # by k8strain.log
+
+
+def was_just_logged(name: str, value: float) -> bool:
+    """True once for each value."""
+    return name in last_logged and repr(last_logged.pop(name)) == repr(value)
 
 
 def send_metrics(line: bytes, *, in_order: bool) -> None:

@@ -1,7 +1,7 @@
 """One cell's metrics, reduced as they come to what a small chart can show."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sos_k8strain.core.board import Curve, Line
@@ -9,8 +9,8 @@ from sos_k8strain.core.board import Curve, Line
 MOST_CURVES = 12
 MOST_LINES = 8
 _MOST_POINTS = 240
-_COUNTERS = ("global_step", "step", "iteration", "iter", "epoch", "batch")  # the best axis first
-_NOT_DRAWN = frozenset((*_COUNTERS, "rank", "local_rank", "world_size", "pid"))
+COUNTERS = ("global_step", "step", "iteration", "iter", "epoch", "batch")  # the best axis first
+_NOT_DRAWN = frozenset((*COUNTERS, "rank", "local_rank", "world_size", "pid"))
 _SECONDS = "seconds"
 _LARGEST = 1e150  # beyond this a chart's arithmetic overflows, and the run has diverged anyway
 
@@ -26,13 +26,14 @@ class _Series:
         self._stride = 1
         self._filled = 1
 
-    def add(self, axes: Mapping[str, float], value: float) -> None:
+    def add(self, axes: Mapping[str, float], value: float, steps_repeat: bool) -> None:
         self.last = value
         self.count += 1
         if not abs(value) < _LARGEST:
             return
         for name, places in list(self.axes.items()):
-            if name != _SECONDS and not (places[-1] if places else -math.inf) < axes.get(name, -math.inf):
+            last, place = places[-1] if places else -math.inf, axes.get(name, math.nan)
+            if not (name == _SECONDS or last < place or (steps_repeat and name == "step" and last == place)):
                 del self.axes[name]
         if self._filled < self._stride:
             self._filled += 1
@@ -58,10 +59,11 @@ class Curves:
     def __bool__(self) -> bool:
         return bool(self._series)
 
-    def add(self, rank: int, seconds: float, row: Mapping[str, Any]) -> None:
+    def add(self, rank: int, seconds: float, row: Mapping[str, Any], *, steps_repeat: bool = False) -> None:
+        """A trainer's `steps_repeat`: it evaluates twice at one step, or takes several batches for one."""
         self._began = seconds if self._began is None else self._began
         numbers = {name: float(value) for name, value in row.items() if _is_number(value)}
-        axes = {name.lower(): value for name, value in numbers.items() if name.lower() in _COUNTERS}
+        axes = {name.lower(): value for name, value in numbers.items() if name.lower() in COUNTERS}
         axes = {name: value for name, value in axes.items() if abs(value) < _LARGEST}
         axes[_SECONDS] = max(seconds - self._began, 0)
         for name, value in numbers.items():
@@ -74,13 +76,20 @@ class Curves:
                 lines[rank] = _Series(axes)
                 if len(lines) > MOST_LINES:
                     del lines[max(lines)]
-            lines[rank].add(axes, value)
+            lines[rank].add(axes, value, steps_repeat)
+
+    def forget(self, names: Iterable[str], rank: int | None = None) -> None:
+        """Of one rank, or of all."""
+        for name in self._series.keys() & set(names):
+            self._series[name] = {each: line for each, line in self._series[name].items() if rank not in (None, each)}
+        self._series = {name: lines for name, lines in self._series.items() if lines}
+        self._began = self._began if self._series else None
 
     def snapshot(self, *, single_values: bool) -> list[Curve]:
         curves = []
         for name, lines in self._series.items():
             if single_values or any(series.count > 1 for series in lines.values()):
-                axis = next(each for each in (*_COUNTERS, _SECONDS) if all(each in one.axes for one in lines.values()))
+                axis = next(each for each in (*COUNTERS, _SECONDS) if all(each in one.axes for one in lines.values()))
                 drawn = [
                     Line(rank, list(zip(series.axes[axis], series.values, strict=True)), series.last)
                     for rank, series in sorted(lines.items())

@@ -1,4 +1,4 @@
-"""A run's reports: what `k8strain.log` sent or, until that is first called, what printed lines held."""
+"""A run's reports: its trainers', and what `k8strain.log` sent or, until that is first called, printed lines held."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from typing import Any
 
 from sos_k8strain.core.errors import TransferError
 from sos_k8strain.runtime.codec import VALUE_LIMIT, Table
-from sos_k8strain.session.output.curves import Curves
+from sos_k8strain.session.output.curves import COUNTERS, Curves
 from sos_k8strain.session.output.naming import MetricNames
 from sos_k8strain.session.output.reading import LONGEST_LINE, may_hold_metrics, metrics_in
 
@@ -34,6 +34,7 @@ class Metrics:
         self.count = 0
         self._names: dict[str, None] = {}
         self._naming: dict[int, MetricNames] = defaultdict(MetricNames)  # by rank
+        self._from_trainers: dict[int, set[str]] = defaultdict(set)  # names, by rank
         self.withdrawn: set[int] = set()
         self._last_printed: dict[int, tuple[int, dict[str, Any]]] = {}
         self._last_bar: dict[int, dict[str, Any]] = {}
@@ -64,13 +65,13 @@ class Metrics:
             self._unfinished[rank, stream] = (rest[: LONGEST_LINE + 1], text.endswith("\r" + rest), seconds)
 
     def add_logged(self, rank: int, data: bytes, seconds: float) -> None:
-        if not self.logged:
-            self.logged, self.curves = True, Curves()
         for line in data.splitlines():
             with contextlib.suppress(ValueError, RecursionError):  # only a cell that writes to our pipe can cause these
-                if isinstance(row := json.loads(line), dict):
-                    self._withdraw_if_printed_too(rank, row)
-                    self._add(rank, seconds, row)
+                match json.loads(line):
+                    case dict(row):
+                        self._add_from_log(rank, seconds, row)
+                    case [kind, dict(row)]:
+                        self._add_from_trainer(rank, seconds, row, is_row=kind == "report")
 
     def table(self) -> Table:
         names = [*self._names, *(name for each in self._naming.values() for name in each.new_names)]
@@ -94,7 +95,11 @@ class Metrics:
     def _read(self, rank: int, line: str) -> dict[str, float]:
         naming = self._naming[rank]
         naming.reports = self.count
-        return metrics_in(line, naming.name_of)
+        row = metrics_in(line, naming.name_of)
+        if repeated := row.keys() & self._from_trainers[rank]:
+            row = {name: value for name, value in row.items() if name not in repeated}
+            return row if any(name.lower() not in COUNTERS for name in row) else {}
+        return row
 
     def _read_bar(self, rank: int, line: str, seconds: float) -> str:
         """Returns what was logged on the same line, behind the bar. A bar repeats its values whenever it is drawn."""
@@ -108,13 +113,33 @@ class Metrics:
         self._last_printed[rank] = (self.count, row)
         self._add(rank, seconds, row)
 
-    def _add(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
+    def _add_from_log(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
+        if not self.logged:
+            self.logged = True
+            self.curves.forget(self._names.keys() - set().union(*self._from_trainers.values()))
+        self._withdraw_if_printed_too(rank, row)
+        self._add(rank, seconds, row)
+
+    def _add_from_trainer(self, rank: int, seconds: float, row: dict[str, Any], *, is_row: bool) -> None:
+        """From now on these names are the trainer's: a printed line would only repeat them, rounded."""
+        if new := {name for name in row if name.lower() not in COUNTERS} - self._from_trainers[rank]:
+            self._withdraw_if_printed_too(rank, {name: row[name] for name in new})
+            if not self.logged:
+                self.curves.forget(new, rank)
+            self._from_trainers[rank] |= new
+            self._naming[rank].reports = self.count
+            for name in new:
+                self._naming[rank].name_of(name, "")
+        if is_row:
+            self._add(rank, seconds, row, steps_repeat=True)
+
+    def _add(self, rank: int, seconds: float, row: dict[str, Any], *, steps_repeat: bool = False) -> None:
         row = {name: value for name, value in row.items() if name not in ("run_rank", "run_time")}
         self._rows.append(report := (rank, seconds, row))
         self.on_report(report)
         self.count += 1
         self._names.update(dict.fromkeys(row))
-        self.curves.add(rank, seconds, row)
+        self.curves.add(rank, seconds, row, steps_repeat=steps_repeat)
         if len(self._rows) % _ROWS_IN_MEMORY == 0:
             with contextlib.suppress(OSError):  # on a full disk they stay in memory
                 self._file.seek(sum(self._batch_sizes))

@@ -68,7 +68,8 @@ class Transcript:
         text = (
             decoder.decode(event.body).replace("\x1b[?25l", "").replace("\x1b[?25h", "")
         )  # there is no cursor to hide
-        self.metrics.read_printed(rank.rank, stream, text, seconds)
+        if not event.by_library:
+            self.metrics.read_printed(rank.rank, stream, text, seconds)
         if finished := redrawing.feed(text):
             self._labellers[stream].feed_text(key[1], finished)
 
