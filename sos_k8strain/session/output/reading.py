@@ -9,17 +9,20 @@ from sos_k8strain.core.ansi import strip_escapes
 
 LONGEST_LINE = 2000
 _STAGE = r"(?i:train|training|val|valid|validation|test|eval|avg|average|mean|best)"
-_PHASES = "train(?:ing)?|val|valid(?:ation|ating)?|test(?:ing)?|eval(?:uation|uating)?|dev"
-_PHASE = re.compile(rf"(?<![\w/.-])({_PHASES})(?![\w/.=-]|'s)", re.IGNORECASE)
+_PHASES = "train(?:ing)?|trn|val|valid(?:ation|ating)?|test(?:ing)?|tst|eval(?:uation|uating)?|dev"
+_PHASE = re.compile(rf"(?<![\w/.-])({_PHASES})(?![\w/=-]|\.\S|'s)", re.IGNORECASE)
+_VARIANT = re.compile(rf"\b(?:{_PHASES}) \(([^\W\d]\w*)\)", re.IGNORECASE)  # Test (EMA)
+_PHASE_BEHIND = re.compile(rf"%? ?\(({_PHASES})\)", re.IGNORECASE)
 _LAST_WORD = re.compile(r"(?<![^\s,;|(\[])([^\W\d][\w-]{0,63})(?:'s)? $")
 _PAIR = re.compile(
     rf"""
     (?<![^\s,;|(\[\]{{'"])                                # not within a word, a path or an address
-    (?:(?P<stage>{_STAGE})[ ])?
+    (?:(?P<stage>{_STAGE})\.?[ ])?
     (?P<name>[^\W\d][\w/@.-]{{0,63}})['"]?
     (?P<sign>[ ]*=[ ]*|[ ]?:[ \t]*|[ \t]+(?=-?\d*\.\d))
     (?:(?:tensor|np\.float\d+|Array)\(|['"\[](?=[^,\]'"]+['"\]]))?
     (?P<number>[-+]?(?:\d{{1,3}}(?:,\d{{3}})+(?!\d)(?:\.\d+)?|\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?ai:nan|[-+]?inf))
+    (?!,\d+(?:$|\s))                                      # not a decimal comma
     (?:/(?P<out_of>\d{{1,15}}))?
     (?=(?P<unit>ms|s)?(?:$|[\s,;|)\]}}'"/]|%(?!\|)|\.(?:\s|$)))  # not a time of day, a version, or a bar's percentage
     """,
@@ -32,7 +35,8 @@ _USUAL_NAME = re.compile(r"(?i)(^|[_/])(loss|acc|accuracy|ppl|perplexity|lr|erro
 _MAY_REPORT = re.compile(r"[=:]|[ \t]-?\d*\.\d")
 _NOT_A_METRIC = re.compile(r"(Warning|Error|Exception|\.py)$|^(DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)$")
 _CLOCKS = ("eta", "remaining", "left", "total", "elapsed")  # with a unit, a progress bar's own times
-_FRACTION = re.compile(r" *[\[(] *\d+ */")
+_AFTER_A_HEADING = re.compile(rf"\]? *[\[(] *\d+ */|[ \t]+(?!(?i:{_PHASES})\b)[^\W\d]")
+_TIME_UNIT = re.compile(r" (s|secs?|seconds|mins?|minutes|h|hours)\b")
 _LOGGING_PREFIX = re.compile(r"^(DEBUG|INFO|WARNING):[\w.]+:")
 
 
@@ -77,11 +81,14 @@ def _readings(line: str) -> Iterator[_Reading]:
     # In `val Loss: 0.6 Acc: 0.7`, the first word is about both.
     is_headed = pairs and pairs[0].start("stage") == 0 and not any(pair["stage"] for pair in pairs[1:])
     whole_line = pairs[0]["stage"] if is_headed else ""
-    phase, end = "", 0
+    phase, end = "summary" if line.startswith(" * ") else "", 0  # as PyTorch's ImageNet example marks a test's totals
+    are_phases_behind = pairs and not _PHASE.search(line, 0, pairs[0].start("name"))  # loss: 0.5 (train)
     for pair in pairs:
         before, stage, name = line[end : pair.start()], pair["stage"] or "", pair["name"]
-        phase = [phase, *_PHASE.findall(f"{before} {stage}")][-1]
+        phase = "_".join([[phase, *_PHASE.findall(f"{before} {stage}")][-1], *_VARIANT.findall(before)])
         end = pair.end("number") + len(pair["unit"] or "")
+        if are_phases_behind and (behind := _PHASE_BEHIND.match(line, end)):
+            phase, end = behind[1], behind.end()
         if _is_a_heading(pair):
             phase = name
         elif (value := _value_of(pair)) is None:
@@ -98,7 +105,7 @@ def _readings(line: str) -> Iterator[_Reading]:
 def _qualifier(phase: str, before: str, stage: str) -> str:
     """From the last of `Train`, `Test` and the like on the line, and the word before the name."""
     word = "" if not (match := _LAST_WORD.search(before)) or _NOT_A_METRIC.search(match[1]) else match[1]
-    if _PHASE.match(stage) and not before.endswith("'s "):
+    if _PHASE.match(stage) and not before.endswith("'s ") and word.lower() not in ("best", "avg", "average", "mean"):
         word = ""  # the name says enough
     if not word or word == phase:
         return phase
@@ -107,7 +114,8 @@ def _qualifier(phase: str, before: str, stage: str) -> str:
 
 def _is_a_heading(pair: re.Match[str]) -> bool:
     """As in `Train: 2 [50/400]` and `Test: [9/9]`, where the number counts epochs or batches."""
-    is_counting = pair["number"].isdigit() and (pair["out_of"] or _FRACTION.match(pair.string, pair.end()))
+    is_followed = pair["sign"].strip() == ":" and _AFTER_A_HEADING.match(pair.string, pair.end())
+    is_counting = pair["number"].isdigit() and (pair["out_of"] or is_followed)
     return bool(is_counting and _PHASE.fullmatch(pair["name"]))
 
 
@@ -117,7 +125,7 @@ def _value_of(pair: re.Match[str]) -> float | None:
     is_whole = number.lstrip("+-").rstrip(".").isdigit()
     if _NOT_A_METRIC.search(name) or (sign.isspace() and not _USUAL_NAME.search(name)):
         return None
-    if name == "ETA" or (pair["unit"] and name.lower() in _CLOCKS):
+    if name == "ETA" or (name.lower() in _CLOCKS and (pair["unit"] or _TIME_UNIT.match(pair.string, pair.end()))):
         return None
     if is_whole and sign == ":" and name.lower() not in _COUNTERS:
         return None  # localhost:8080
