@@ -16,7 +16,7 @@ from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.store_path import Listing, StorePath, require_a_tree
 from sos_k8strain.data.stores.store import joined
 from sos_k8strain.runtime.storage.disk import FOLDER
-from sos_k8strain.runtime.storage.downloading import File, SourceChanged
+from sos_k8strain.runtime.storage.downloading import EXECUTABLE, File, SourceChanged
 from sos_k8strain.runtime.storage.sinks import PARTIAL_SUFFIX
 
 _THREADS = 8
@@ -170,7 +170,8 @@ def _transfer(source: StorePath, listing: Listing, target: StorePath) -> None:
         try:
             progress.tick()
             path = target.path if listing.is_file else joined(target.path, file.name)
-            target.store.write(path, file.size, chunks_of(file))
+            write = target.store.write_program if file.version.endswith(EXECUTABLE) else target.store.write
+            write(path, file.size, chunks_of(file))
         except BaseException:
             failed.set()
             raise

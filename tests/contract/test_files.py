@@ -183,7 +183,7 @@ def test_a_program_stays_executable_wherever_it_is_copied(driver, project):
     (program := project / "bin/prepare.sh").write_text("#!/bin/sh\necho prepared")
     program.chmod(0o755)
     driver.give(folder=project / "bin", single=program)
-    driver.run("%data mount tools ./bin")
+    driver.run("%data cp ./bin ./first\n%data mv ./first ./second\n%data mount tools ./second")
     cell = """%worker=1
 %output=results
 import os, shutil, subprocess, k8strain

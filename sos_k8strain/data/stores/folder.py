@@ -30,6 +30,9 @@ class FolderStore(Store):
     def write(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
         disk.write(f"/{path}", size, chunks)
 
+    def write_program(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        disk.write(f"/{path}", size, chunks, is_executable=True)
+
     def make_folder(self, path: str) -> None:
         os.makedirs(f"/{path}", exist_ok=True)
 

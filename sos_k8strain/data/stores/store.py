@@ -71,6 +71,10 @@ class Store(abc.ABC):
         """Whole, or not at all."""
         raise self.read_only_error
 
+    def write_program(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        """As an executable file, where the store has such."""
+        self.write(path, size, chunks)
+
     def make_folder(self, path: str) -> None:
         raise self.read_only_error
 

@@ -50,14 +50,20 @@ class VolumeStore(Store):
         return read_part(self.web, file, self._link("read", base + file.name, *file), file.size)
 
     def write(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
-        url, headers = self._link("write", path)
-        self.web.ask("PUT", Link(url, {**headers, "Content-Length": str(size)}), chunks)
+        self._put("write", path, size, chunks)
+
+    def write_program(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        self._put("write_program", path, size, chunks)
 
     def make_folder(self, path: str) -> None:
         self.web.ask("PUT", self._link("folder", path), b"")
 
     def remove(self, path: str, names: Sequence[str], *, keep_root: bool) -> None:
         self.web.ask("PUT", self._link("remove", path, keep_root), json.dumps(names).encode())
+
+    def _put(self, operation: str, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        url, headers = self._link(operation, path)
+        self.web.ask("PUT", Link(url, {**headers, "Content-Length": str(size)}), chunks)
 
     def _files(self, operation: str, path: str) -> list[File]:
         listed = json.loads(self.web.ask("GET", self._link(operation, path, FILE_LIMIT + 1)))

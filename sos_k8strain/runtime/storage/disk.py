@@ -64,11 +64,12 @@ def read(path: str, file: File) -> Iterator[bytes]:
             yield chunk
 
 
-def write(path: str, size: int, chunks: Iterable[bytes]) -> None:
+def write(path: str, size: int, chunks: Iterable[bytes], is_executable: bool = False) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     partial = os.path.join(os.path.dirname(path), f".{os.urandom(6).hex()}{PARTIAL_SUFFIX}")
     try:
-        with open(partial, "wb") as file:
+        mode = 0o777 if is_executable else 0o666  # less the umask
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.writelines(chunks)
             if file.tell() != size:
                 raise OSError(f"only {file.tell():,} of {size:,} bytes came")

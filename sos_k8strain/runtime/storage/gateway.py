@@ -90,9 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
             elif operation == "folder":
                 os.makedirs(path, exist_ok=True)
             else:
-                disk.write(
-                    path, size, (self.rfile.read(min(CHUNK_BYTES, size - at)) for at in range(0, size, CHUNK_BYTES))
-                )
+                chunks = (self.rfile.read(min(CHUNK_BYTES, size - at)) for at in range(0, size, CHUNK_BYTES))
+                disk.write(path, size, chunks, is_executable=operation == "write_program")
             self._send_json(200, None)
 
     @contextlib.contextmanager
