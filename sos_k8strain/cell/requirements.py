@@ -51,5 +51,5 @@ def local_paths(arguments: Sequence[str]) -> Iterator[tuple[str, bool]]:
         if url := _FILE_URL.search(argument):
             yield unquote(url[1]), option in _FILE_OPTIONS
         elif is_path and "://" not in argument:
-            yield re.split(r"[\[;]", argument)[0].rstrip(), option in _FILE_OPTIONS
+            yield re.split(r"[\[;]|#egg=", argument)[0].rstrip(), option in _FILE_OPTIONS
         option = argument

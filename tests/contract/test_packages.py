@@ -93,9 +93,12 @@ def test_a_requirements_file_can_name_a_wheel_in_each_of_pip_s_ways(driver, proj
     elsewhere = project.parent / "any folder"
     by_url, by_path = make_wheel(elsewhere, "by_url"), make_wheel(project.parent / "plain", "by_path")
     marked, spaced = make_wheel(project / "more", "marked"), make_wheel(project / "my wheels", "spaced")
-    (project / "lists").mkdir()
-    (project / "lists/base.txt").write_text(f"{by_path} \\\n  ; python_version >= '3'\n")
-    lines = [f"by_url @ {by_url.as_uri()}", f'./more/{marked.name}; python_version >= "3"', "-r lists/base.txt"]
+    far = make_wheel(elsewhere, "far")
+    (project / "my lists").mkdir()
+    (project / "my lists/base.txt").write_text(f"{by_path} \\\n  ; python_version >= '3'\n{far}\n", "utf-16")
+    lines = [f"by_url @ {by_url.as_uri()}", f'./more/{marked.name}; python_version >= "3"', '-r "my lists/base.txt"']
     (project / "requirements.txt").write_text("\n".join([*lines, f"./my wheels/{spaced.name}  # ours"]))
-    shown = driver.run("%worker=1\n%packages=-r requirements.txt\nimport by_url, by_path, marked, spaced\nprint(4)")
+    shown = driver.run(
+        "%worker=1\n%packages=-r requirements.txt\nimport by_url, by_path, far, marked, spaced\nprint(4)"
+    )
     assert shown.lines == ["4"]

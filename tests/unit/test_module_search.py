@@ -46,6 +46,16 @@ def _files(project):
         ["ROOT = Path.cwd().parent\nsys.path.insert(0, str(ROOT / 'lib'))\nimport shared"],
         ["from sys import path\npath.append(f'{os.getcwd()}/src')\nimport nets"],
         ["import paths\nimport nets"],
+        ["sys.path.append(os.path.dirname(os.getcwd()))\nimport lib.shared"],
+        ["sys.path.append(os.path.abspath(os.pardir))\nimport lib.shared"],
+        ["sys.path.append(os.getcwd() + '/../lib')\nimport shared"],
+        ["sys.path.append(str(Path().resolve().parents[0] / 'lib'))\nimport shared"],
+        ["top = os.path.dirname(os.path.abspath(''))\nsys.path.append(f'{top}/lib')\nimport shared"],
+        ["folders = sys.path\nfolders.append('src')\nimport nets"],
+        ["def add(folder): sys.path.append(folder)\nadd('src')\nimport nets"],
+        ["os.chdir('src')\nsys.path.append('.')\nimport nets"],
+        ["import importlib\nfor name in ['layers']:\n    importlib.import_module(f'src.{name}')"],
+        ["import importlib.machinery as m\nm.SourceFileLoader('far', 'code/deep/down/far.py').load_module()"],
     ],
 )
 def test_exactly_the_modules_that_python_imports_are_found(cells, project):
@@ -56,6 +66,14 @@ def test_exactly_the_modules_that_python_imports_are_found(cells, project):
     printed = subprocess.check_output([sys.executable, "-S", "-c", script], text=True).splitlines()
     imported = {(project / each).resolve() for each in printed}
     assert found == {file for file in imported if file.is_relative_to(project.parent)} != set()
+
+
+def test_an_archive_and_a_compiled_module_are_found(project):
+    (archive := project / "vendored.zip").touch()
+    (compiled := project / "fast.abi3.so").touch()
+    search = ModuleSearch()
+    search.add_roots([project])
+    assert search.files_for("import sys\nsys.path.append('vendored.zip')\nimport fast", project) == [archive, compiled]
 
 
 def test_code_that_leaves_sys_path_alone_starts_no_search(project):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from urllib.parse import quote, unquote
@@ -10,7 +11,10 @@ from ..system.trees import replace_text
 
 _COPY_PREFIX = ".k8strain-"
 _ABSOLUTE = re.compile(r"(?m)(?P<before>^|\s|=|^-[rcef]|file://localhost|file://|file:)(?P<path>/(?!/)[^\s;#\[]+)")
-_INCLUDE = re.compile(r"(?m)^([ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*)([^\s#][^#\r\n]*?)(?=\s*(?:#|$))")
+_WITH_SPACES = re.compile(r"""(?m)(?P<before>^[ \t]*|["'])(?P<path>/[^\s;#\["']+(?: [^\s;#\["'\\-][^\s;#\["']*)+)""")
+_INCLUDE = re.compile(
+    r"(?m)^([ \t]*(?:-[rc]|--requirement|--constraint)[ \t=]*[\"']?)([^\s#][^#\r\n]*?)(?=[\"']?\s*(?:#|$))"
+)
 _FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
 
 
@@ -23,6 +27,14 @@ def for_this_pod(arguments: list[str], workspace: str) -> list[str]:
         else:
             words.append(_with_includes(word, "", workspace, frozenset()))
     return words
+
+
+def read_requirements(path: str) -> str:
+    """PowerShell saves the output of `pip freeze` as UTF-16, which pip reads."""
+    with open(path, "rb") as file:
+        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    with open(path, encoding="utf-16" if is_wide else "utf-8-sig", errors="replace") as file:
+        return file.read()
 
 
 def as_the_user_wrote(text: str, workspace: str) -> str:
@@ -41,7 +53,7 @@ def _moved(text: str, workspace: str) -> str:
             return match[0]
         return before + (quote(workspace) if is_url else workspace) + path
 
-    return _ABSOLUTE.sub(move, text)
+    return _ABSOLUTE.sub(move, _WITH_SPACES.sub(move, text))
 
 
 def _with_includes(text: str, folder: str, workspace: str, above: frozenset[str]) -> str:
@@ -56,8 +68,7 @@ def _requirements(name: str, folder: str, workspace: str, above: frozenset[str])
     path = os.path.abspath(os.path.join(folder, name))
     if path in above or not path.startswith(workspace + "/") or not os.path.isfile(path):
         return name
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        text = file.read()
+    text = read_requirements(path)
     moved = _with_includes(_moved(text, workspace), os.path.dirname(path), workspace, above | {path})
     if moved == text:
         return name

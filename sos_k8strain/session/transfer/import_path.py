@@ -43,8 +43,8 @@ def folders_by_module(cwd: Path, named: Iterable[Path]) -> dict[str, list[Path]]
         if folder != cwd and (len(entries) > _MOST_IN_A_FOLDER or _are_installed(entry.name for entry in entries)):
             continue
         for entry in entries:
-            if entry.name.endswith(".py"):
-                found[entry.name.removesuffix(".py")].append(folder)
+            if entry.name.endswith((".py", ".so")):
+                found[entry.name.partition(".")[0]].append(folder)
             elif entry.name[0] != "." and entry.name != "node_modules" and os.path.isdir(entry):
                 found[entry.name].append(folder)
                 queue += [(Path(entry), depth - 1)] if depth else []

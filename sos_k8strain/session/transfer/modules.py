@@ -4,12 +4,14 @@ import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from sos_k8strain.cell.imports import Imports, imports_of
 from sos_k8strain.session.transfer.import_path import folders_by_module
 
 _DATA_FILE_LIMIT = 1 << 20  # a package's templates and tables go with it, but no dataset that lies in it
+_ARCHIVES = (".zip", ".whl", ".egg", ".pyz")
 
 
 class ModuleSearch:
@@ -34,29 +36,37 @@ class ModuleSearch:
                 index, queue = None, [each for each in read if each != (imports, folder)]  # their imports may lie there
             if index is None and self._named is not None:
                 index = folders_by_module(cwd, self._named)
+            archives = (path for path in imports.folders if path.endswith(_ARCHIVES))
+            files = list(filter(os.path.isfile, _places([*imports.files, *archives], cwd, folder)))
             for module in imports.modules:
                 name = module.partition(".")[0]
                 guesses = index.get(name, []) if index and name not in sys.stdlib_module_names else []
-                for file in resolve(module, [*self.roots, *guesses], folder):
-                    if file not in found:
-                        found[file] = None
-                        read.append((_imports_in(file), file.parent))
-                        queue.append(read[-1])
+                files += resolve(module, [*self.roots, *guesses], folder)
+            for file in files:
+                if file not in found:
+                    found[file] = None
+                    read.append((_imports_in(file), file.parent))
+                    queue.append(read[-1])
         return _with_whole_packages(found)
 
     def _take_folders(self, imports: Imports, cwd: Path, folder: Path) -> bool:
         """Returns whether there are new places to look in."""
 
         def existing(paths: Iterable[str]) -> Iterator[Path]:
-            bases = (cwd, folder, folder / "__file__")
-            places = (os.path.normpath(base / os.path.expanduser(path)) for path in paths for base in bases)
-            return map(Path, filter(os.path.isdir, places))
+            return filter(os.path.isdir, _places(paths, cwd, folder))
 
         before = len(self.roots), self._named and len(self._named)
         self.add_roots(existing(imports.folders))
         if imports.computes_folders or not all(any(existing([each])) for each in imports.folders):
             self._named = {cwd: None} | (self._named or {}) | dict.fromkeys(existing(imports.named_paths))
         return before != (len(self.roots), self._named and len(self._named))
+
+
+def _places(paths: Iterable[str], cwd: Path, folder: Path) -> Iterator[Path]:
+    """What code in that folder may mean by them."""
+    for path in paths:
+        for base in (folder,) if path.startswith("__file__") else (cwd, folder):
+            yield Path(os.path.normpath(base / os.path.expanduser(path)))
 
 
 def _with_whole_packages(found: dict[Path, None]) -> list[Path]:
@@ -81,12 +91,13 @@ def resolve(module: str, roots: list[Path], folder: Path) -> Iterator[Path]:
                 yield Path(f"{root}.py")
                 break
             elif not os.path.isdir(root):
+                yield from filter(os.path.isfile, (Path(f"{root}{suffix}") for suffix in EXTENSION_SUFFIXES))
                 break
 
 
 def _imports_in(file: Path) -> Imports:
     try:
-        return _imports_of_version(file, file.stat().st_ctime_ns)
+        return _imports_of_version(file, file.stat().st_ctime_ns) if file.suffix == ".py" else Imports((), ())
     except OSError:
         return Imports((), ())  # shipping it says why
 

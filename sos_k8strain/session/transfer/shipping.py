@@ -14,6 +14,7 @@ from sos_k8strain.core.errors import CellError
 from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.runtime.protocol.commands import Entry, Stage
 from sos_k8strain.runtime.protocol.paths import IMPORT_PATH_VARIABLE
+from sos_k8strain.runtime.rank.pip_paths import read_requirements
 from sos_k8strain.runtime.storage.exports import version_of
 from sos_k8strain.runtime.system.trees import bytecode_of
 from sos_k8strain.session.base.call import Call
@@ -196,10 +197,11 @@ def files_for_pip(arguments: Sequence[str], cwd: Path) -> list[Path]:
 def _words_in(requirements: Path) -> list[str]:
     words = []
     with contextlib.suppress(OSError):
-        for line in requirements.read_text(encoding="utf-8-sig", errors="replace").replace("\\\n", "").splitlines():
+        for line in read_requirements(str(requirements)).replace("\\\n", "").splitlines():
             with contextlib.suppress(ValueError):
                 words += split_arguments(line)
-            words += [re.split(r"\s+(?:#|--)", line)[0].strip()] if line[:1] in (".", "/") else []  # with its spaces
+            if not line.lstrip().startswith(("-", "#")):
+                words.append(re.split(r"\s+(?:#|--)", line)[0].strip())  # a path may have spaces
     return words
 
 
