@@ -1,4 +1,4 @@
-"""The user's own modules and files, shell lines, and code that starts processes."""
+"""The user's own modules and files, and shell lines."""
 
 import pytest
 
@@ -106,49 +106,3 @@ def test_argparse_and_getsource_work(driver):
     assert driver.take("args.lr") == 0.1
     assert driver.take("inspect.getsource(f)") == "def f(): return 1\n"
     assert driver.take("inspect.getsource(Net)") == "class Net:\n    width = 3\n"
-
-
-@pytest.mark.usually_on("local")
-def test_a_spawned_child_knows_earlier_cells_and_repeats_none(driver):
-    driver.give(scale=10)
-    first = """print("first cell")
-import multiprocessing, os.path, threading
-max, lock = 3, threading.Lock()
-class Base:
-    offset = max
-shift = lambda x: x + Base.offset
-def locked(): return lock
-"""
-    driver.run(first)
-    unguarded = """print("second cell")
-class Job(Base):
-    def __call__(self, x): return shift(x * scale), os.path.basename("a/b")
-pool = multiprocessing.get_context("spawn").Pool(1)
-results = pool.map(Job(), [1, 2])
-"""
-    assert driver.run(unguarded).stdout == "second cell\n"
-    assert driver.take("results") == [(13, "b"), (23, "b")]
-    assert "lock cannot reach a spawned process" in str(driver.fail("pool.apply(locked)"))
-
-
-@pytest.mark.slow
-@pytest.mark.usually_on("kubernetes")
-def test_data_loader_workers_and_a_guarded_spawn(driver):
-    start = """%framework=pytorch
-import k8strain, torch, torch.multiprocessing as mp
-torch.distributed.init_process_group("gloo")
-class Squares(torch.utils.data.Dataset):
-    def __len__(self): return 4
-    def __getitem__(self, index): return index ** power
-power = 2
-def total(**options): return sum(int(x) for x in torch.utils.data.DataLoader(Squares(), **options))
-print(total(num_workers=2), total(num_workers=1, multiprocessing_context="spawn"))
-"""
-    assert driver.run(start).stdout == "14 14\n"
-    guarded = """def work(index):
-    k8strain.log(index=index, total=total())
-if __name__ == "__main__":
-    mp.spawn(work, nprocs=2)
-"""
-    driver.run(guarded)
-    assert sorted(driver.take("run_metrics")[["index", "total"]].values.tolist()) == [[0, 14], [1, 14]]

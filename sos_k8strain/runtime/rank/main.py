@@ -37,6 +37,7 @@ from . import (
     torch_hooks,
     trainers,
 )
+from .children.watching import ModuleWatch
 from .import_hooks import after_import
 from .reporting import seat
 from .saving import save_values, user_names
@@ -65,6 +66,9 @@ class Rank:
             barriers.install()
         sources.find_shipped_folders(seat().workspace)
         sources.add_import_path(seat().workspace)
+        self._module_watch = ModuleWatch()
+        self._module_watch.install()
+        self._spawner: Any = None
         after_import("multiprocessing.spawn", self._adjust_spawning)
         after_import("inspect", lambda inspect: sources.adjust(inspect, self._cells))
 
@@ -172,6 +176,8 @@ class Rank:
             source = file.read()
         linecache.checkcache(path)
         tree = ast.parse(source, path)
+        if self._spawner or "__name__" in source:
+            self._get_spawner().begin_cell()
         last = tree.body.pop() if echo and tree.body and _is_shown(tree.body[-1], source) else None
         value = None
         try:
@@ -187,9 +193,13 @@ class Rank:
                 figures.show(but=value)
 
     def _adjust_spawning(self, spawn: Any) -> None:
-        from . import spawning
+        self._get_spawner().adjust(spawn)
 
-        spawning.adjust(spawn, self._namespace, self._cells)
+    def _get_spawner(self) -> Any:
+        from .children.spawning import Spawner
+
+        self._spawner = self._spawner or Spawner(self._namespace, self._cells, self._module_watch)
+        return self._spawner
 
 
 def _take_pip_lines() -> list[list[str]]:
