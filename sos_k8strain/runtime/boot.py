@@ -32,7 +32,15 @@ def main() -> None:
     package = types.ModuleType("_k8strain")
     folder = os.path.dirname(os.path.abspath(__file__))
     archive = os.path.join(folder, ARCHIVE)
-    package.__path__ = [archive if os.path.exists(archive) else folder]
+    if os.path.exists(archive):
+        # From an archive Python compiles each module twice, and keeps no bytecode for the agent's children.
+        import zipfile
+
+        (root,) = (each.partition("=")[2] for each in sys.argv if each.startswith("--folder="))
+        folder = os.path.join(os.path.realpath(root), "site", package.__name__)
+        with zipfile.ZipFile(archive) as packed:
+            packed.extractall(folder)
+    package.__path__ = [folder]
     sys.modules[package.__name__] = package
     importlib.import_module("_k8strain." + PROGRAMS[sys.argv[1]]).main(sys.argv[2:])
 

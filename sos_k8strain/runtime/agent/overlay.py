@@ -58,15 +58,16 @@ class Overlay:
         }
 
     def _copy_runtime(self) -> None:
-        """A ConfigMap is read-only, so from there every rank would compile these anew."""
-        source = os.path.dirname(os.path.dirname(__file__))
-        copy = shutil.copytree if os.path.isdir(source) else shutil.unpack_archive
-        copy(source, os.path.join(self._site, PACKAGE))
-        os.chmod(os.path.join(self._site, PACKAGE), 0o755)
+        """In a pod, boot.py has unpacked it there already."""
+        source, copy = os.path.dirname(os.path.dirname(__file__)), os.path.join(self._site, PACKAGE)
+        if source != copy:
+            shutil.copytree(source, copy, ignore=shutil.ignore_patterns("agent", "sharing"))
+            os.chmod(copy, 0o755)
         write_text(os.path.join(self._site, "k8strain.py"), _PUBLIC_MODULE)
-        if not os.path.isdir(os.path.join(self._site, PACKAGE, "__pycache__")):
-            # Meanwhile the cluster has yet to notice that the pod runs. Nothing imports the agent from this copy.
-            command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-x", f"/{PACKAGE}/agent/", self._site]
+        if not os.path.exists(importlib.util.cache_from_source(self.boot)):
+            # Meanwhile the cluster has yet to notice that the pod runs. What only the agent imports is loaded already.
+            loaded = f"/{PACKAGE}/(agent|sharing)/"
+            command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-x", loaded, self._site]
             subprocess.Popen(command).returncode = 0  # the agent reaps all of its children itself
 
     def _make_environment(self) -> None:
