@@ -108,8 +108,8 @@ class Downloads:
         if missed := (self._pending & self._pool.lost.keys()) - self._given_up:
             self._given_up |= missed
             call.screen.note(
-                f"{phrases.listing(sorted(missed))} has gone, with all of output_dir that had not been copied back "
-                "or shared. With %output=pvc://CLAIM/folder, files do not depend on a pod."
+                f"What output_dir had not shared or sent back went with {phrases.listing(sorted(missed))}. "
+                "With %output=pvc://CLAIM/folder, files do not depend on a pod."
             )
 
     def download_before_removal(self, call: Call, *, ranks_have_ended: bool) -> None:
