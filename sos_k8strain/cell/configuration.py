@@ -106,7 +106,7 @@ class _Reader:
             joiner = ":" if setting.name == "volume" else "="
             for key, item in _flatten(value):
                 # TOML gives a line that is added at the end of the file to the last table.
-                if self._is_toml and setting.name == "environ" and (meant := find_default(key)) and meant.name == key:
+                if self._is_toml and setting.name == "environ" and _is_misplaced_setting(key):
                     self.problems.append(
                         f"{where}: {key} is under [environ]. Move the setting above the first [table]. "
                         f'For a variable of that name, write environ = ["{key}=VALUE"].'
@@ -168,3 +168,7 @@ def _patch_mistake(patch: Any) -> str | None:
     if not isinstance(containers, list) or not all(isinstance(each, dict) for each in containers):
         return f"needs a list of containers: write [[{PATCH_KEY}.spec.containers]], with double brackets."
     return None
+
+
+def _is_misplaced_setting(key: str) -> bool:
+    return (setting := find_default(key)) is not None and setting.name == key and not setting.may_be_a_variable

@@ -24,6 +24,7 @@ class Setting:
     accumulates: bool = False  # `read` gives a dict, and repeating the setting adds entries
     free_text: bool = False  # its value may hold a '#' that starts no comment
     choices: tuple[str, ...] = ()
+    may_be_a_variable: bool = False  # under [environ], as it could before it was a setting; true for every new one
     header_only: bool = False  # it is about one cell, so it has no default, no flag and no field in a TrainingJob
 
 
@@ -107,7 +108,13 @@ SETTINGS = (
         values.output,
         free_text=True,
     ),
-    Setting("share", "2Gi", "what one barrier may copy between pods (default: 1Gi); 0 for nothing", values.share),
+    Setting(
+        "share",
+        "2Gi",
+        "what one barrier may copy between pods (default: 1Gi); 0 for nothing",
+        values.share,
+        may_be_a_variable=True,
+    ),
     Setting("alluxio", "http://alluxio:39999", "Alluxio's proxy, for mounts that name none", values.address),
     Setting(
         "cacheSize", "50Gi", "what the built-in cache may hold (default: half of the free space)", values.byte_count

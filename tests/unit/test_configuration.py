@@ -1,6 +1,9 @@
 import pytest
+import yaml
+from support.outside import ROOT
 from support.specs import spec_of
 
+from sos_k8strain.cell.settings import SETTINGS
 from sos_k8strain.core.errors import CellError
 from sos_k8strain.core.spec import Role, Volume
 
@@ -94,3 +97,10 @@ def test_a_mistake_names_the_file(file, content, advice):
         spec_of()
     assert str(caught.value).startswith(str(file))
     assert advice in str(caught.value)
+
+
+def test_a_variable_stays_one_when_a_later_release_adds_a_setting_of_its_name(file):
+    first = yaml.safe_load((ROOT / "tests/compatibility/releases/0.1.0.yaml").read_text())["settings"]
+    added = {each.name: "1" for each in SETTINGS if f"%{each.name}" not in first}
+    file.write_text("[environ]\n" + "".join(f"{name} = 1\n" for name in added))
+    assert spec_of().environ == added != {}
