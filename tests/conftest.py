@@ -12,6 +12,7 @@ from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 from support import cluster as clusters
 from support import libraries, scheduling
 from support.driver import Driver
+from support.hub import as_the_hub
 from support.notebook import Notebook
 from support.outside import ORIGINAL_ENVIRON, eventually
 from support.proxy import Proxy
@@ -162,6 +163,12 @@ def cluster(request):
 def stores():
     """MinIO, HDFS and Alluxio, on this machine's loopback."""
     with on_loopback() as started:
+        yield started
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with as_the_hub(monkeypatch) as started:
         yield started
 
 

@@ -109,7 +109,8 @@ def help_text() -> str:
     options = phrases.columns([(f"--{name} {each.value}", each.meaning) for name, each in OPTIONS.items()])
     return (
         "A mount's NAME is a read-only folder in any cell that uses it. A PATH is NAME/sub/path, a URI or ./folder.\n"
-        "A URI is a folder, s3://, gs://, az://, https://, webhdfs://, pvc://, nfs://, alluxio:// or hdfs://.\n\n"
+        "A URI is a folder, s3://, gs://, az://, https://, hf://, webhdfs://, pvc://, nfs://, alluxio:// or "
+        "hdfs://.\n\n"
         f"{actions}\n\nOptions\n{options}"
     )
 

@@ -173,7 +173,7 @@ def output(text: str) -> Output:
         location = Location.of(text, Path("/"))
     except ValueError:
         raise ValueError(need) from None
-    if location.scheme in WEB_SCHEMES:
+    if location.scheme in WEB_SCHEMES or location.repository:
         raise ValueError("a store that can be written to")
     return output_at(location)
 

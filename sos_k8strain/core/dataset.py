@@ -9,11 +9,12 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from sos_k8strain.core import phrases
+from sos_k8strain.core.repository import RepositoryName
 
 OBJECT_SCHEMES = ("s3", "gs", "az")
 WEB_SCHEMES = ("https", "http")
 VOLUME_SCHEMES = ("pvc", "nfs")
-SCHEMES = (*OBJECT_SCHEMES, *WEB_SCHEMES, "webhdfs", "swebhdfs", "hdfs", "alluxio", *VOLUME_SCHEMES)
+SCHEMES = (*OBJECT_SCHEMES, *WEB_SCHEMES, "hf", "webhdfs", "swebhdfs", "hdfs", "alluxio", *VOLUME_SCHEMES)
 CACHES = ("disk", "memory", "alluxio", "fluid")
 _OTHER_NAMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "azure": "az", "abfs": "az", "abfss": "az"}
 _HOST = r"(?:[A-Za-z0-9_][-\w.]*|\[[0-9a-fA-F:.]+\])"
@@ -28,7 +29,10 @@ _URI = re.compile(r"([A-Za-z][A-Za-z0-9]+)://([^/]*)(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is plain text, with no slash at either end. A folder of this machine has the scheme `file`."""
+    """`path` is plain text, with no slash at either end. A folder of this machine has the scheme `file`.
+
+    The `host` of `hf://` is a whole repository, with its revision.
+    """
 
     scheme: str
     host: str
@@ -48,6 +52,9 @@ class Location:
         scheme, host, path, query = _OTHER_NAMES.get(match[1].lower(), match[1].lower()), match[2], match[3], ""
         if scheme not in SCHEMES:
             raise ValueError(f"{scheme}:// is none of {phrases.listing((f'{each}://' for each in SCHEMES), 'or', 20)}")
+        if scheme == "hf":
+            repository, path = RepositoryName.split(host + path)
+            return cls(scheme, str(repository), "").below(path)
         if scheme in WEB_SCHEMES:
             path, _, query = path.partition("#")[0].partition("?")
             path = unquote(path)
@@ -70,6 +77,10 @@ class Location:
     def holds(self, other: "Location") -> bool:
         is_inside = not self.path or f"{other.path}/".startswith(f"{self.path}/")
         return (self.scheme, self.host) == (other.scheme, other.host) and is_inside
+
+    @property
+    def repository(self) -> RepositoryName | None:
+        return RepositoryName.split(self.host)[0] if self.scheme == "hf" else None
 
     @property
     def uri(self) -> str:
@@ -112,6 +123,11 @@ class Mount:
     @property
     def is_in_alluxio(self) -> bool:
         return self.cache == "alluxio" or (self.location.scheme in ("alluxio", "hdfs") and self.cache != "fluid")
+
+    @property
+    def is_read_in_place(self) -> bool:
+        """By ranks on this machine, if it is a folder."""
+        return self.location.scheme in ("file", "hf") and not self.cache
 
     @property
     def is_volume(self) -> bool:

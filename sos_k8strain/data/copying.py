@@ -50,6 +50,9 @@ def copy(
     if replaced and _is_same_location(source, target, listing):
         raise StoreError("both are the same location", "Name another")
     _require_space(target, listing)
+    if remark := source.store.remark(source.path):
+        source.store.work.progress.notes.append(f"{source}:{remark}")
+    source.store.prepare(listing.base, listing.files)
     _transfer(source, listing, target)
     return Copied(listing, target, len(replaced))
 

@@ -19,7 +19,7 @@ from sos_k8strain.history.entries import Entry, Query
 from sos_k8strain.history.location import HistoryError
 from sos_k8strain.runtime.codec import encode
 from sos_k8strain.runtime.codec.variables import EncodedValue, pack
-from sos_k8strain.runtime.protocol.commands import Bind
+from sos_k8strain.runtime.protocol.commands import Bind, Provide
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.commands import file_commands as commands
@@ -255,11 +255,11 @@ class Session:
             timeout = [run.spec.default_timeout, *cell.values_of("timeout")][-1]
             self._slot.execute(run, Code(file, cell.code, delivery, echo=True, timeout=timeout), call)
 
-    def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Bind]:
+    def _supply(self, cell: Cell, run: Run, cwd: Path, call: Call) -> list[Bind | Provide]:
         inputs = [*self.inputs.names, *self.inputs.refused]
         with self._slot.store_context(run.spec, Project(cwd).mounts, call) as stores:
             run.bindings.recognise(stores.mounts.all().values(), run.results.saved)
-            supply = Supply(cell.code, run.bindings, run.results.names, inputs, stores)
+            supply = Supply(cell.code, run.bindings, run.results.names, inputs, stores, run.shipment.texts())
             supply.scan(shares_files=run.pool.group.shares_files)
             return supply.deliver(run.pool, run.spec, run.name)
 

@@ -33,7 +33,7 @@ def assert_is_trained(kernel):
     assert list(metrics[metrics["run_rank"] == 0]["loss"]) == [1, 0.5, 0.25]
 
 
-def test_detached_runs(backend, versions):
+def test_detached_runs(backend, versions, project):
     starter, finder = versions
     with starter.kernel() as kernel:
         warm = kernel.start(f"%worker=2;%detach=true\n{TRAINING}")
@@ -67,6 +67,11 @@ def test_detached_runs(backend, versions):
             "[worker-1] 27",
         ]
         assert kernel.take("by_rank.total") == [21, 27]
+        (project / "cache").mkdir()
+        (project / "cache/blob").write_text("weights")
+        (project / "cache/link").symlink_to("blob")
+        kernel.give(cache=project / "cache")
+        assert kernel.run("print((cache / 'link').read_text())").count("weights") == 2
         kernel.run("%stop")
 
         kernel.run(f"%stop {busy}")

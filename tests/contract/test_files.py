@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from sos_k8strain.core.errors import TransferError
-from sos_k8strain.session.transfer import downloads
+from sos_k8strain.session.transfer import downloads, scanning
 
 pytestmark = pytest.mark.slow
 
@@ -199,3 +199,18 @@ if not kept.exists():
     assert [os.access(project / "results" / name, os.X_OK) for name in ("kept.sh", "plain.txt")] == [True, False]
     driver.run("%release")
     assert driver.run(cell).lines == ["False False", *["prepared"] * 4]
+
+
+@pytest.mark.usually_on("local")
+def test_a_file_with_several_names_is_sent_and_counted_once(driver, project, monkeypatch):
+    monkeypatch.setattr(scanning, "SIZE_LIMIT", 3000)
+    (project / "cache/snapshots/one").mkdir(parents=True)
+    (project / "cache/weights").write_bytes(b"w" * 2048)
+    (project / "cache/twin").write_bytes(b"t" * 512)
+    (project / "cache/snapshots/one/model").symlink_to("../../weights")
+    (project / "cache/latest").symlink_to("snapshots/one")
+    driver.give(cache=project / "cache")
+    code = "found = {str(path.relative_to(cache)): path.read_bytes() for path in cache.rglob('*') if path.is_file()}"
+    assert "(2 files, 2.5 KiB)" in driver.run(f"%worker=2\n{code}").notes[0]
+    names = ("weights", "snapshots/one/model", "latest/model")
+    assert driver.take("by_rank.found") == [{**dict.fromkeys(names, b"w" * 2048), "twin": b"t" * 512}] * 2

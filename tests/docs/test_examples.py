@@ -16,6 +16,7 @@ GETTING_STARTED = "docs/start/getting-started.md"
 CODE = "docs/guides/code.md"
 HISTORY = "docs/guides/history.md"
 LONG_RUNS = "docs/guides/long-runs.md"
+PRETRAINED = "docs/guides/pretrained.md"
 VARIABLES = "docs/guides/variables.md"
 WITH_A_CLUSTER = [
     "docs/administration/backends.md",
@@ -25,7 +26,7 @@ WITH_A_CLUSTER = [
     "docs/guides/dashboard.md",
 ]
 WITH_STORES = ["docs/guides/data.md", "docs/reference/stores.md"]
-WITH_OWN_SETUP = [GETTING_STARTED, CODE, HISTORY, LONG_RUNS, VARIABLES, *WITH_A_CLUSTER, *WITH_STORES]
+WITH_OWN_SETUP = [GETTING_STARTED, CODE, HISTORY, LONG_RUNS, PRETRAINED, VARIABLES, *WITH_A_CLUSTER, *WITH_STORES]
 RUN_ELSEWHERE = [block for page in PAGES for block in blocks(page) if "test" in block.options]
 
 
@@ -72,6 +73,11 @@ def test_with_stores(stores, reader, monkeypatch, page):
 def test_getting_started(cluster_reader, r_kernel, add_kernel):
     add_kernel("ir", r_kernel)
     cluster_reader.follow(GETTING_STARTED)
+
+
+def test_pretrained_models(hub, reader):
+    hub.push("distilbert/distilgpt2", {"config.json": b'{"model_type": "gpt2"}', "model.safetensors": b"weights"})
+    reader.follow(PRETRAINED)
 
 
 def test_variables(reader):

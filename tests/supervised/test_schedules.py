@@ -55,13 +55,16 @@ def test_a_schedule_repeats_a_cell_with_its_inputs_and_mounts_until_it_is_stoppe
     assert other.take("total") == 6
 
 
-def test_what_would_fail_at_night_fails_at_submission(namespace, driver, project, monkeypatch):
+def test_what_would_fail_at_night_fails_at_submission(namespace, hub, driver, project, monkeypatch):
     header = '%worker=1;%schedule="0 2 * * *"'
     (project / "set").mkdir()
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "id")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "key")
     driver.run("%data mount data set")
     assert "it lies on this machine" in str(driver.fail(f"{header}\nprint(data)"))
+    hub.push("org/model", {"config.json": b"{}"})
+    driver.run("%data mount base hf://org/model")
+    assert "only this machine downloads from the hub" in str(driver.fail(f"{header}\nload('org/model')"))
     assert "is a folder of this machine" in str(driver.fail(f"{header};%output=out\npass"))
     assert "its credentials are on this machine" in str(driver.fail(f"{header};%output=s3://bucket/out\npass"))
     assert "a schedule is kept by a cluster" in str(driver.fail(f"{header};%backend=local\npass"))

@@ -12,6 +12,7 @@ STORES = {
     **dict.fromkeys(WEB_SCHEMES, "stores.website:WebsiteStore"),
     **dict.fromkeys(("webhdfs", "swebhdfs"), "stores.webhdfs:WebHdfsStore"),
     **dict.fromkeys(VOLUME_SCHEMES, "stores.volume:VolumeStore"),
+    "hf": "hub.store:HubStore",
     "alluxio": "alluxio.store:AlluxioStore",
     "hdfs": "stores.volume:VolumeStore",  # where it is not in Alluxio, it is behind Fluid's claim
 }

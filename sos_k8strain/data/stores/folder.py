@@ -27,6 +27,9 @@ class FolderStore(Store):
     def read(self, base: str, file: File) -> Iterator[bytes]:
         return disk.read(f"/{base}{file.name}", file)
 
+    def local_path(self, path: str) -> str:
+        return f"/{path}"
+
     def write(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
         disk.write(f"/{path}", size, chunks)
 

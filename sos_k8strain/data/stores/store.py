@@ -11,6 +11,7 @@ from sos_k8strain.core.dataset import Mount
 from sos_k8strain.data.errors import StoreError
 from sos_k8strain.data.request_log import LoggedWeb
 from sos_k8strain.data.work import Work
+from sos_k8strain.runtime.protocol.commands import Repository
 from sos_k8strain.runtime.storage.disk import FOLDER
 from sos_k8strain.runtime.storage.downloading import File, read_part
 from sos_k8strain.runtime.storage.web import Link, is_loopback
@@ -51,6 +52,21 @@ class Store(abc.ABC):
                 yield from (file._replace(name=f"{child.name}/{file.name}") for file in below)
             else:
                 yield child
+
+    def remark(self, path: str) -> str:
+        """Sentences for a user who mounts or copies that path, each after a space. Raises if it could not be read."""
+        return ""
+
+    def prepare(self, base: str, files: Sequence[File]) -> None:  # noqa: B027 (most stores need nothing)
+        """Comes before those files are read."""
+
+    def local_path(self, path: str) -> str | None:
+        """Where it lies on this machine, if it does."""
+        return None
+
+    def repository(self, folder: str) -> Repository | None:
+        """What ranks that have the mount in that folder need, to load it by a name of its own."""
+        return None
 
     def links(self, base: str, files: Sequence[File]) -> list[Link]:
         """For a store that `has_links`."""

@@ -41,6 +41,7 @@ class Commands:
             commands.Start: self._start,
             commands.Move: self._move,
             commands.Bind: self._tell_ranks,
+            commands.Provide: self._tell_ranks,
             commands.Execute: self._execute,
             commands.Proceed: self._proceed,
             commands.ListFiles: files.listing,
@@ -89,7 +90,8 @@ class Commands:
             self._folder.restore(copies.partial(key), target, command.times)
             return commands.Staged(folder=target)
         if command.withdrawn is None:
-            return commands.Staged(folder=copies.finish(key))
+            copies.link(key, command.links)
+            return commands.Staged(folder=copies.finish(key), has_linked=bool(command.links))
         with self._files.ignoring():
             self._folder.workspace.place(copies.partial(key), command.withdrawn)
         return commands.Staged(folder=self._folder.workspace.root)
@@ -118,7 +120,7 @@ class Commands:
             command = command.replace(cwd=place(command.cwd), imports=place(command.imports))
         self._tell_ranks(command)
 
-    def _tell_ranks(self, command: commands.Move | commands.Bind) -> None:
+    def _tell_ranks(self, command: commands.Move | commands.Bind | commands.Provide) -> None:
         for rank in self._local_ranks.ranks.values():
             rank.send(command)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
+import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..system.trees import inside, mark, remove_tree
 
@@ -39,6 +40,14 @@ class Copies:
     def make_executable(self, key: str, names: Iterable[str]) -> None:
         for name in names:
             os.chmod(inside(self.partial(key), name), 0o755)
+
+    def link(self, key: str, links: Mapping[str, str]) -> None:
+        for name, original in links.items():
+            paths = inside(self.partial(key), original), inside(self.partial(key), name)
+            try:
+                os.link(*paths)
+            except OSError:  # some disks have no hard links
+                shutil.copy(*paths)
 
     def finish(self, key: str) -> str:
         """Shows the copy under its final name only now that it is whole."""

@@ -1,7 +1,7 @@
 """The kernel's commands about runs, cells and files, each after its answer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple, Optional
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Optional
 
 from .events import WrittenFiles
 from .rank_role import RankRole
@@ -31,6 +31,7 @@ class Prepare(Command[Prepared], type="prepare"):
 
 class Staged(Answer):
     folder: Annotated[str, OMIT_DEFAULT] = ""  # once the copy is whole
+    has_linked: Annotated[bool, OMIT_DEFAULT] = False  # release 0.1.0 ignores `links`
 
 
 class Stage(Command[Staged], type="stage"):
@@ -44,6 +45,7 @@ class Stage(Command[Staged], type="stage"):
     withdrawn: Annotated[Optional[Sequence[str]], OMIT_DEFAULT] = None  # with these, they go to the workspace
     folder: Annotated[Optional[str], OMIT_DEFAULT] = None  # with `times`, they go to this folder of the workspace
     executable: Sequence[str] = []
+    links: Annotated[Mapping[str, str], OMIT_DEFAULT] = {}  # further files, each with the one that it is the same as
 
 
 class Discard(Command[Answer], type="discard"):
@@ -126,6 +128,28 @@ class Bind(Command[Answer], type="bind"):
     name: str
     paths: Mapping[str, str] = {}
     file: Optional[str] = None
+    origins: Annotated[Mapping[str, str], OMIT_DEFAULT] = {}  # of its copies, each one's path on the notebook's machine
+
+
+class Repository(Struct):
+    """A mount of the Hugging Face hub."""
+
+    kind: str  # model or dataset
+    name: str
+    revision: Optional[str]  # as it was mounted
+    commit: str
+    about: Mapping[str, Any]  # what the hub tells of it
+    folder: str
+    place: str  # of that folder, in the repository
+    is_whole: bool
+    left_out: Sequence[str]
+
+
+class Provide(Command[Answer], type="provide"):
+    """Lets ranks load a mount by its repository's name. With no `repository`, that ends."""
+
+    mount: str
+    repository: Optional[Repository] = None
 
 
 class Execute(Command[Answer], type="execute"):
@@ -206,5 +230,5 @@ class Recall(Command[RunStatus], type="recall"):
 
 COMMANDS = (
     *(Prepare, Start, Execute, Proceed, Interrupt, End, KeepAlive, SetIdle, Recall),
-    *(Move, Bind, Stage, Discard, ListFiles, ReadFiles, Share),
+    *(Move, Bind, Provide, Stage, Discard, ListFiles, ReadFiles, Share),
 )

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 from ..codec import CodecError, MissingLibrary, variables
 from ..protocol.children import RunCell
-from ..protocol.commands import Bind, Move
+from ..protocol.commands import Bind, Move, Provide
 from ..protocol.events import Began, Done
 from ..protocol.messages import Message, Parser
 from ..protocol.queries import QUERIES, Query, RankAnswer
@@ -39,12 +39,13 @@ from . import (
 )
 from .children.watching import ModuleWatch
 from .import_hooks import after_import
+from .pretrained import installing
 from .reporting import seat
 from .saving import save_values, user_names
 from .shutdown import leave
 
 _ANNOTATIONS_FLAG = 0x1000000  # `from __future__ import annotations`
-_COMMANDS: Parser[Message] = Parser(Bind, Move, RunCell, *QUERIES)
+_COMMANDS: Parser[Message] = Parser(Bind, Move, Provide, RunCell, *QUERIES)
 
 
 class Rank:
@@ -76,6 +77,10 @@ class Rank:
         if isinstance(command, Bind):
             variables.unbind(self._namespace, command.name)
             self._inputs[command.name] = command
+            if command.origins:
+                installing.take(command.replace(body=b""))
+        elif isinstance(command, Provide):
+            installing.take(command)
         elif isinstance(command, Move):
             self._move(command.cwd, command.imports)
         elif isinstance(command, Query):

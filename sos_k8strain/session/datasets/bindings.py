@@ -17,6 +17,7 @@ class Bindings:
     def __init__(self) -> None:
         self.given: dict[str, BoundMount] = {}
         self.assigned: set[str] = set()  # names that a cell has set since
+        self.provided: dict[str, BoundMount] = {}  # the mounts that ranks can load by their repositories' names
 
     def is_the_runs_own(self, name: str, variables: Collection[str]) -> bool:
         return name in variables and (name in self.assigned or name not in self.given)
@@ -34,5 +35,7 @@ class Bindings:
         for mount in (each for each in mounts if each.name in saved and each.name not in self.given):
             for folder in saved[mount.name].paths.values():
                 is_a_copy = f"/{mount.source}/" in folder and folder.endswith("/files")
+                if repository := mount.location.repository:
+                    is_a_copy |= f"/{repository.cache_name}/snapshots/" in folder
                 if is_a_copy or folder == str(mount.location) or f"/{folder_name(mount)}" in folder:
                     self.given[mount.name] = BoundMount(folder, mount.source)

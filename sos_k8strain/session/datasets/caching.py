@@ -142,7 +142,7 @@ class Caching:
             answers = cache.ask(stores.call, AskCacheSizes()).values()
             if held := min(each.by_source.get(mount.source, 0) for each in answers):
                 amounts[cache.place] = f"{phrases.size(held)} in {cache.place}"
-        is_in_place = mount.location.scheme == "file" and not mount.cache and self._runs_here
+        is_in_place = mount.is_read_in_place and self._runs_here
         return (
             phrases.listing(amounts.values()) or ("read in place" if is_in_place else "nothing")
         ) + ", pinned" * mount.pinned

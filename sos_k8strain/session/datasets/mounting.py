@@ -68,7 +68,7 @@ def _mistake_in(mount: Mount) -> str | None:
         return "Fluid reads a bucket's credentials from a Secret. Name one with --secret"
     if not is_fluid and mount.cache and scheme in VOLUME_SCHEMES:
         return f"pods mount it, and copy nothing. Leave out --cache {mount.cache}"
-    if mount.cache == "alluxio" and scheme in (*WEB_SCHEMES, "az", "webhdfs", "swebhdfs"):
+    if mount.cache == "alluxio" and scheme in (*WEB_SCHEMES, "az", "hf", "webhdfs", "swebhdfs"):
         return "--cache alluxio is for a folder, s3://, gs:// or hdfs://. For what else Alluxio has, mount alluxio://"
     uses = {
         "endpoint": scheme in OBJECT_SCHEMES,
@@ -94,7 +94,8 @@ def _check(mount: Mount, stores: StoreContext, *, create: bool) -> str:
     place = stores.open(mount, to_write=create and not mount.read_only)
     found = stores.do(str(mount.location), place.status)
     if found:
-        return "" if found.version == FOLDER else f" It is a folder that holds {found.name}."
+        remark = stores.do(str(mount.location), lambda: place.store.remark(place.path))
+        return remark if found.version == FOLDER else f" It is a folder that holds {found.name}.{remark}"
     if not create:
         raise StoreError(place.absence, "Check the path. To mount it all the same, add --create")
     stores.do(str(mount.location), lambda: place.store.make_folder(place.path))

@@ -1,7 +1,7 @@
 """Gives ranks the datasets that a cell uses."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from sos_k8strain.cell.names import uses_of
@@ -13,9 +13,10 @@ from sos_k8strain.data.store_path import Listing, StorePath
 from sos_k8strain.data.stores.folder import refuse_home
 from sos_k8strain.data.stores.volume import volume_of
 from sos_k8strain.runtime.codec.variables import pack
-from sos_k8strain.runtime.protocol.commands import Bind
+from sos_k8strain.runtime.protocol.commands import Bind, Provide
 from sos_k8strain.runtime.protocol.storage import CheckVolume
 from sos_k8strain.runtime.storage.disk import FOLDER
+from sos_k8strain.runtime.storage.downloading import File
 from sos_k8strain.session.datasets.bindings import Bindings, BoundMount
 from sos_k8strain.session.datasets.caches import Cache
 from sos_k8strain.session.datasets.loading import CacheLoader, describe_load
@@ -27,8 +28,15 @@ class Supply:
     """For one cell. `scan` needs no pods, so what can be refused is refused before they start."""
 
     def __init__(
-        self, code: str, bindings: Bindings, variables: Collection[str], inputs: Collection[str], stores: StoreContext
+        self,
+        code: str,
+        bindings: Bindings,
+        variables: Collection[str],
+        inputs: Collection[str],
+        stores: StoreContext,
+        texts: Iterable[str] = (),
     ) -> None:
+        """The code, or the other `texts` of its run, may also name a mounted repository."""
         self._stores = stores
         self._bindings = bindings
         self._variables = variables
@@ -39,6 +47,16 @@ class Supply:
         self.used = [mount for mount in free if mount.name in self._uses.taken]
         # An earlier cell's function may read the name, and must not find the source that it had then.
         self._moved = [mount for mount in free if mount not in self.used and bindings.has_moved(mount)]
+        unprovided = [each for each in self._mounts.values() if each.name not in bindings.provided]
+        self._named = named_repositories(self._mounts.values(), [code]) + named_repositories(unprovided, texts)
+        self._outdated = [
+            name
+            for name, provided in bindings.provided.items()
+            if name not in self._mounts or self._mounts[name].source != provided.source
+        ]
+        self._named += [
+            each for each in self._mounts.values() if each.name in self._outdated and each.location.repository
+        ]
         self._listed: dict[str, tuple[StorePath, Listing | None]] = {}
 
     def scan(self, *, shares_files: bool) -> None:
@@ -46,13 +64,14 @@ class Supply:
             self._stores.call.screen.note(
                 f"{name} is what %get brought, and not the mount. Mounting again changes that."
             )
-        for mount in self.used:
+        for mount in dict.fromkeys([*self.used, *self._named]):
             self._scan(mount, shares_files)
 
-    def deliver(self, pool: Pool, spec: RunSpec, run: str) -> list[Bind]:
+    def deliver(self, pool: Pool, spec: RunSpec, run: str) -> list[Bind | Provide]:
         """Returns the commands that bind the names. The ranks must then be given them."""
         bindings = self._bindings
-        new = {mount.name: self._give(mount, pool, spec, run) for mount in self.used}
+        copies = {mount.name: self._give(mount, pool, spec, run) for mount in dict.fromkeys([*self.used, *self._named])}
+        new = {mount.name: copies[mount.name] for mount in self.used}
         gone = [name for name in bindings.given if name not in self._mounts or name in self._inputs]
         for mount in self._moved:
             try:
@@ -61,14 +80,32 @@ class Supply:
             except DataError as error:
                 self._stores.call.screen.note(f"{error} {mount.name} is unset.")
                 gone.append(mount.name)
-        commands = [Bind(name=name) for name in gone if self._is_free(name)]
+        commands = [*self._provide(copies | new), *(Bind(name=name) for name in gone if self._is_free(name))]
         for name, given in new.items():
             if bindings.given.get(name) != given or name not in self._variables:
                 value = bytes(pack(Path(given.folder), pickles=False).data)
-                commands.append(Bind(body=value, name=name))
+                commands.append(Bind(body=value, name=name, origins=self._origin(name, given.folder)))
         bindings.given = {name: given for name, given in bindings.given.items() if name not in gone} | new
         bindings.assigned = bindings.assigned - new.keys() | self._uses.assigned
         return commands
+
+    def _provide(self, copies: dict[str, BoundMount]) -> Iterator[Bind | Provide]:
+        provided = self._bindings.provided
+        for name in self._outdated:
+            del provided[name]
+            yield Provide(mount=name)
+        for name, copy in copies.items():
+            is_new = name in self._listed and provided.get(name) != copy
+            if is_new and (repository := self._listed[name][0].store.repository(copy.folder)):
+                provided[name] = copy
+                yield Provide(mount=name, repository=repository)
+
+    def _origin(self, name: str, folder: str) -> dict[str, str]:
+        if name not in self._listed:
+            return {}
+        place, listing = self._listed[name]
+        origin = place.store.local_path(listing.base.rstrip("/") if listing else place.path)
+        return {folder: origin} if origin else {}
 
     def _is_free(self, name: str) -> bool:
         return name not in self._inputs and not self._bindings.is_the_runs_own(name, self._variables)
@@ -97,30 +134,44 @@ class Supply:
             return BoundMount(folder, mount.source)
 
 
+def named_repositories(mounts: Iterable[Mount], texts: Iterable[str]) -> list[Mount]:
+    """The texts are read only if a repository is mounted."""
+    names = {mount: name for mount in mounts if (name := mount.location.repository)}
+    text = "\n".join(texts) if names else ""
+    return [mount for mount, name in names.items() if name.is_named_in(text)]
+
+
 def scan(mount: Mount, stores: StoreContext, *, in_place: bool) -> tuple[StorePath, Listing | None]:
     """With no listing, it is a folder of this machine that needs no copy."""
     place = stores.open(mount)
     found = stores.do(str(mount.location), place.existing)
-    if in_place and mount.location.scheme == "file" and not mount.cache and found.version == FOLDER:
+    in_place = in_place and mount.is_read_in_place and found.version == FOLDER
+    if in_place and mount.location.scheme == "file":
         refuse_home(place.path)
         is_empty, listing = not any(Path(str(mount.location)).iterdir()), None
     else:
-        listing = stores.do(f"the list of {mount.name}", lambda: place.listing(found))
+        listing = stores.do(f"the list of {mount.name}", lambda: _prepared(place, found))
         is_empty = not listing.files
     if is_empty:
         raise StoreError(f"{mount.location} is empty", f"Check the path, or `%data cp` files to {mount.name}")
-    return place, listing
+    return place, None if in_place else listing
+
+
+def _prepared(place: StorePath, found: File) -> Listing:
+    listing = place.listing(found)
+    place.store.prepare(listing.base, listing.files)
+    return listing
 
 
 def copy_of(
     mount: Mount, place: StorePath, listing: Listing | None, cache: Cache, run: str | None, stores: StoreContext
 ) -> str:
     if listing is None:
-        return str(mount.location)
+        return str(place.store.local_path(place.path))
     loaded = CacheLoader(cache, place, listing, stores).whole(run)
     if loaded.fetched:
         relay_note = " It went through this machine, because pods cannot fetch it themselves."
-        was_relayed = loaded.was_relayed and cache.is_in_pods and mount.location.scheme != "file"
+        was_relayed = loaded.was_relayed and cache.is_in_pods and not place.store.local_path(place.path)
         stores.call.screen.note(describe_load(mount.name, listing, loaded, cache) + relay_note * was_relayed)
     return loaded.folder
 

@@ -12,12 +12,16 @@ from sos_k8strain.core.spec import RunSpec
 from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.runtime.codec.errors import PIP_NAMES
 from sos_k8strain.runtime.protocol import launch_line
+from sos_k8strain.session.datasets.bindings import Bindings
 from sos_k8strain.session.run import setups
 from sos_k8strain.session.run.outcome import Ending
 from sos_k8strain.session.run.results import Results
 from sos_k8strain.session.transfer.inputs import Inputs
 
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_NO_HUB = re.compile(
+    r"^(LocalEntryNotFound|GatedRepo)Error|couldn't connect to 'http|Couldn't reach .* on the Hub|gated repo"
+)
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _IN_A_SCRIPT = re.compile(r"^ +%launch .*\n  File ", re.MULTILINE)
 _GROUP_EXISTS = re.compile(r"process group twice")
@@ -54,6 +58,7 @@ class Hints:
     starting_line: str | None
     shares_files: bool
     results: Results
+    bindings: Bindings
 
     def advise(self, ending: Ending) -> str:
         advice = self._for_error(ending)
@@ -73,6 +78,8 @@ class Hints:
             return "This run's pods are of an earlier release, which has no %launch. Add a header to start a new run."
         if _GROUP_EXISTS.search(ending.message) and _IN_A_SCRIPT.search(ending.traceback):
             return "These ranks have a process group already. Put a header above %launch, so that it starts a new run."
+        if advice := self._for_the_hub(ending):
+            return advice
         if not self.shares_files and (advice := self._for_a_string(ending)):
             return advice
         if ending.name == "ModuleNotFoundError" and (match := _NO_MODULE.match(ending.message)):
@@ -82,6 +89,23 @@ class Hints:
             return "A Path that came in names a read-only copy. Write in k8strain.output_dir, which is copied back."
         if not self.shares_files and (ending.name == "FileNotFoundError" or _names_a_file(ending)):
             return "A pod has only the files that are sent to it: %get a Path to them, or start a run with %sync=."
+        return ""
+
+    def _for_the_hub(self, ending: Ending) -> str:
+        if ending.name in ("OSError", "FileNotFoundError"):
+            if ending.message.startswith("The mount of "):
+                return "A mount leaves out only those, and `%data ls NAME` lists every file."
+            for name, mount in self.bindings.provided.items():
+                if mount.folder in ending.message:
+                    return (
+                        f"{name} leaves out other formats of its weights. If `%data ls {name}` shows the file, "
+                        "mount it by its own path, as in hf://org/model/FILE."
+                    )
+        if not self.shares_files and _NO_HUB.search(f"{ending.name}: {ending.message}"):
+            return (
+                "Your machine can download it for the pods: write `%data mount NAME hf://org/model`, and use NAME or "
+                "the repository's whole name in the cell."
+            )
         return ""
 
     def _for_a_string(self, ending: Ending) -> str:

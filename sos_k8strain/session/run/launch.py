@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -121,7 +122,11 @@ class Launch:
         import_path = shipment.add_import_path(spec, request.imports, cwd)
         request.add_code_to(shipment, inputs.strings)
         bindings = Bindings()
-        supply = Supply(request.all_code, bindings, (), [*request.inputs, *inputs.names, *inputs.refused], stores)
+        names, texts = (
+            [*request.inputs, *inputs.names, *inputs.refused],
+            itertools.chain(shipment.texts(), spec.environ.values()),
+        )
+        supply = Supply(request.all_code, bindings, (), names, stores, texts)
         attached = volumes.attachable(supply.used, stores) if spec.backend != "local" else []
         spec = volumes.with_volumes(spec, attached)
         group = self._backend.locate(spec, request.plan.pool if request.plan else unique_name("k8strain"))

@@ -97,7 +97,13 @@ class RunSlot:
     def execute(self, run: Run, code: Code, call: Call) -> None:
         shares_files = run.pool.group.shares_files
         hints = Hints(
-            self._former_names, self.inputs, self.datasets.unmounted, self.starting_line, shares_files, run.results
+            self._former_names,
+            self.inputs,
+            self.datasets.unmounted,
+            self.starting_line,
+            shares_files,
+            run.results,
+            run.bindings,
         )
         try:
             run.execute(code, call, hints.advise)

@@ -1,6 +1,7 @@
 """Turns a run's request into the job spec that a supervisor is given, and back."""
 
 import dataclasses
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -21,6 +22,7 @@ from sos_k8strain.frameworks import FRAMEWORKS
 from sos_k8strain.history.redaction import Redactor
 from sos_k8strain.session.base.project import Project
 from sos_k8strain.session.datasets.store_context import StoreContext
+from sos_k8strain.session.datasets.supply import named_repositories
 from sos_k8strain.session.recording.secret_values import redactor_for
 from sos_k8strain.session.run.packages import Arguments
 from sos_k8strain.session.run.request import RunRequest
@@ -61,11 +63,12 @@ def write_job_spec(name: str, request: RunRequest, slot: RunSlot, stores: StoreC
     used = [
         known[each] for each in uses_of(request.all_code, known).taken if each not in (*inputs.names, *inputs.refused)
     ]
-    mounts = portable_mounts(used, spec.output, stores)
     shipment = Shipment()
     shipment.add_synced(spec.sync, cwd)
     import_path = shipment.add_import_path(spec, request.imports, cwd)
     request.add_code_to(shipment, inputs.strings)
+    used += named_repositories(known.values(), itertools.chain(shipment.texts(), spec.environ.values()))
+    mounts = portable_mounts(used, spec.output, stores)
     shipment.tell_what_stays(stores.call)
     for arguments in (*packages.remembered, spec.packages, *request.pip_lines):
         shipment.add_for_pip(arguments, cwd)
@@ -152,6 +155,8 @@ def _mount(name: str, fields: dict[str, Any], query: str) -> Mount:
             raise ValueError("its name has to be a variable's")
         if mount.location.scheme == "file" and not mount.is_in_alluxio:
             raise ValueError("a folder is no place that a cluster has. Give a URI, such as pvc://CLAIM/folder")
+        if mount.location.repository:
+            raise ValueError("only a notebook's machine downloads from the hub. Copy it to a claim or a bucket")
     except ValueError as mistake:
         raise CellError(f"spec.mounts.{name}: {mistake}.") from None
     return dataclasses.replace(mount, location=dataclasses.replace(mount.location, query=query or mount.location.query))

@@ -59,6 +59,12 @@ def _portable(mount: Mount, stores: StoreContext) -> Mount:
     location, changes = mount.location, {}
     if location.scheme == "file" and not mount.is_in_alluxio:
         raise StoreError("it lies on this machine", "`%data cp` it to a claim or a bucket, and mount that")
+    if location.repository:
+        raise StoreError(
+            "only this machine downloads from the hub",
+            "`%data cp` it to a claim or a bucket, mount that in its place, and load it by the mount's path. "
+            "If the pods reach the hub themselves, unmount it",
+        )
     if location.scheme in OBJECT_SCHEMES:
         if not (mount.secret or mount.anonymous):
             raise StoreError(

@@ -10,7 +10,7 @@ from typing import Any
 from sos_k8strain.core.errors import CellError, TransferError
 from sos_k8strain.runtime.codec import CodecError, decode
 from sos_k8strain.runtime.codec.variables import EncodedValue, pack
-from sos_k8strain.runtime.protocol.commands import Bind
+from sos_k8strain.runtime.protocol.commands import Bind, Provide
 from sos_k8strain.runtime.protocol.wire import INLINE_LIMIT
 from sos_k8strain.session.base.call import Call
 from sos_k8strain.session.pool.pool import Pool
@@ -33,10 +33,10 @@ class Delivery:
     """Inputs whose content is in the pods, ready to be bound in ranks."""
 
     inputs: Mapping[str, Input]
-    commands: Mapping[str, list[Bind]]  # by pod
+    commands: Mapping[str, list[Bind | Provide]]  # by pod
     copies: frozenset[str]
 
-    def followed_by(self, commands: list[Bind]) -> "Delivery":
+    def followed_by(self, commands: list[Bind | Provide]) -> "Delivery":
         return Delivery(self.inputs, {pod: own + commands for pod, own in self.commands.items()}, self.copies)
 
 
@@ -104,7 +104,7 @@ class Inputs:
     def deliver(self, bound: Mapping[str, Input], pool: Pool, call: Call) -> Delivery:
         """Readies the inputs that ranks with these `bound` do not have yet."""
         inputs = self.newer_than(bound)
-        commands: dict[str, list[Bind]] = {pod: [] for pod in pool.labels}
+        commands: dict[str, list[Bind | Provide]] = {pod: [] for pod in pool.labels}
         copies: set[str] = set()
         for name, value in inputs.items():
             data, paths, *_ = value.encoded or EncodedValue(b"")
@@ -119,9 +119,9 @@ class Inputs:
             if absent := next((source for literal, source in paths.items() if literal not in contents), None):
                 call.screen.note(f"{name}: there is nothing at {absent}, so the ranks get that path unchanged.")
             for pod, queue in commands.items():
-                queue.append(
-                    Bind(body=b"" if files else bytes(data), name=name, paths=places[pod], file=files.get(pod))
-                )
+                origins = {place: paths[literal] for literal, place in places[pod].items()}
+                body = b"" if files else bytes(data)
+                queue.append(Bind(body=body, name=name, paths=places[pod], file=files.get(pod), origins=origins))
         pool.discard({bound[name].key for name in inputs if name in bound} - copies)
         return Delivery(inputs, commands, frozenset(copies))
 

@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sos_k8strain.core import phrases
@@ -20,6 +21,7 @@ _TOO_LARGE_ADVICE = "Give it a name with `%data mount NAME FOLDER`, and use that
 class Scan:
     source: Path
     entries: tuple[Entry, ...]  # named from the source's parent
+    links: Mapping[str, str] = field(default_factory=dict)  # entries that are the same file as an earlier one
 
     @functools.cached_property
     def key(self) -> str:
@@ -28,7 +30,11 @@ class Scan:
 
     @property
     def sizes(self) -> list[int]:
-        return [entry.size for entry in self.entries if entry.size is not None]
+        return [entry.size for entry in self.distinct if entry.size is not None]
+
+    @property
+    def distinct(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.name not in self.links]
 
 
 class Scanner:
@@ -41,14 +47,23 @@ class Scanner:
     def refusal(self, reason: str) -> TransferError:
         return TransferError(f"{self._subject} cannot be sent: {reason}.")
 
-    def entries(self, source: Path, name: str) -> Iterator[Entry]:
+    def entries(self, source: Path, name: str, links: dict[str, str] | None = None) -> Iterator[Entry]:
+        """With `links`, which this fills, a file that has several names counts once."""
+        first_names: dict[tuple[int, ...], str] = {}
         try:
             if not source.is_dir() and not source.is_file():
                 raise self.refusal(f"{source} is neither a file nor a folder. Send it as a string")
             if source.is_dir() and Path.home().resolve().is_relative_to(source.resolve()):
                 raise self.refusal(f"{source} is, or holds, your home folder. Name the dataset's own folder")
             for entry in walk(str(source), name, dotfiles=False):
-                self._size, self._count = self._size + (entry.size or 0), self._count + 1
+                if links is not None and entry.size:
+                    status = os.stat(f"{source}{entry.name.removeprefix(name)}")
+                    # With size and version, because some network disks give all files one number.
+                    identity = (status.st_dev, status.st_ino, entry.size, entry.version)
+                    if status.st_ino and (first := first_names.setdefault(identity, entry.name)) != entry.name:
+                        links[entry.name] = first
+                self._size += 0 if links and entry.name in links else entry.size or 0
+                self._count += 1
                 if self._size > SIZE_LIMIT or self._count > ENTRY_LIMIT:
                     limit = phrases.size(SIZE_LIMIT) if self._size > SIZE_LIMIT else phrases.count(ENTRY_LIMIT, "file")
                     raise self.refusal(f"{source} brings it over {limit}. {_TOO_LARGE_ADVICE}")
@@ -69,5 +84,6 @@ def scan_all(paths: Mapping[str, str], variable: str) -> dict[str, Scan]:
             raise scanner.refusal(f"{error}. Make it readable, or send the path as a string") from None
         if len(scans) == PATH_LIMIT:
             raise scanner.refusal(f"it holds over {PATH_LIMIT} paths. Send their folder, and list it in the cell")
-        scans[literal] = Scan(source, tuple(scanner.entries(source, source.name)))
+        links: dict[str, str] = {}
+        scans[literal] = Scan(source, tuple(scanner.entries(source, source.name, links)), links)
     return scans

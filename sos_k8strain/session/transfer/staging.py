@@ -23,8 +23,7 @@ def stage_paths(pool: Pool, contents: Mapping[str, Scan], variable: str, call: C
     sent = []
     for content in contents.values():
         if content.key not in pool.copies:
-            folders = send_files(pool, Stage(key=content.key), content.source.parent, content.entries, variable, call)
-            pool.copies[content.key] = Copy(folders, content.source)
+            pool.copies[content.key] = Copy(_folders(_send_once_each(pool, content, variable, call)), content.source)
             sent.append(content)
     if sent:
         what = sent[0].source if len(sent) == 1 else f"{len(sent)} paths"
@@ -36,6 +35,18 @@ def stage_paths(pool: Pool, contents: Mapping[str, Scan], variable: str, call: C
     }
 
 
+def _send_once_each(pool: Pool, content: Scan, variable: str, call: Call) -> dict[str, Staged]:
+    stage, root = Stage(key=content.key), content.source.parent
+    answers = send_files(pool, stage.replace(links=content.links), root, content.distinct, variable, call)
+    if content.links and not all(answer.has_linked for answer in answers.values()):  # an earlier release's agent
+        return send_files(pool, stage, root, content.entries, variable, call)
+    return answers
+
+
+def _folders(answers: Mapping[str, Staged]) -> dict[str, str]:
+    return {pod: answer.folder for pod, answer in answers.items()}
+
+
 def stage_value(pool: Pool, key: str, data: bytes | memoryview, variable: str, call: Call) -> dict[str, str]:
     """Returns the file that holds it in each pod."""
     if key not in pool.copies and pool.group.shares_files:
@@ -43,7 +54,7 @@ def stage_value(pool: Pool, key: str, data: bytes | memoryview, variable: str, c
             pool.copies[key] = Copy(_write_here(pool, key, data), None)
     if key not in pool.copies:
         pieces = (("value", memoryview(data)[at : at + BATCH_BYTES]) for at in range(0, len(data), BATCH_BYTES))
-        pool.copies[key] = Copy(_send(pool, Stage(key=key), pieces, len(data), variable, call), None)
+        pool.copies[key] = Copy(_folders(_send(pool, Stage(key=key), pieces, len(data), variable, call)), None)
     return {pod: f"{folder}/value" for pod, folder in pool.copies[key].folders.items()}
 
 
@@ -59,14 +70,16 @@ def _write_here(pool: Pool, key: str, data: bytes | memoryview) -> dict[str, str
     return folders
 
 
-def send_files(pool: Pool, stage: Stage, root: Path, entries: Sequence[Entry], what: str, call: Call) -> dict[str, str]:
-    """`stage` says where they go. Returns that folder in each pod."""
+def send_files(
+    pool: Pool, stage: Stage, root: Path, entries: Sequence[Entry], what: str, call: Call
+) -> dict[str, Staged]:
+    """`stage` says where they go. Returns each pod's answer."""
     total = sum(entry.size or 0 for entry in entries)
     stage = stage.replace(executable=executable_among(str(root), entries))
     return _send(pool, stage, _read(root, entries, what), total, what, call)
 
 
-def _send(pool: Pool, stage: Stage, pieces: Iterable[_Piece], total: int, what: str, call: Call) -> dict[str, str]:
+def _send(pool: Pool, stage: Stage, pieces: Iterable[_Piece], total: int, what: str, call: Call) -> dict[str, Staged]:
     def batches() -> Iterator[Sent[Staged]]:
         names: list[tuple[str, int | None]] = []
         parts: list[bytes | memoryview] = []
@@ -82,7 +95,7 @@ def _send(pool: Pool, stage: Stage, pieces: Iterable[_Piece], total: int, what: 
         yield pool.send_all(last), size
 
     *_, last_answers = answers_to(batches(), pool, call, what, total)
-    return {pod: answer.folder for pod, answer in last_answers.items()}
+    return last_answers
 
 
 def _read(root: Path, entries: Sequence[Entry], what: str) -> Iterator[_Piece]:

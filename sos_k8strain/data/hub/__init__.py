@@ -1,0 +1,1 @@
+"""Repositories of the Hugging Face hub, which reach this machine through huggingface_hub."""

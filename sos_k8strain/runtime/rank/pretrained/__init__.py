@@ -1,0 +1,1 @@
+"""Pretrained models in a rank: mounts that load by their names on the hub, and adapters trained on them."""

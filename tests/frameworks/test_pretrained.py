@@ -1,0 +1,96 @@
+"""transformers, peft and datasets in ranks that load mounts of the hub, and adapters that come home."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import libraries
+from support.hub import TOKEN
+from support.stores import files_in
+
+pytestmark = pytest.mark.slow
+
+# It makes the base, waits, and then loads adapters, so that the libraries are imported once on this side.
+AT_HOME = """
+import json, sys, torch
+from peft import AutoPeftModelForCausalLM
+from tokenizers import Tokenizer, models
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+for seed, folder in enumerate(["released", "latest"]):
+    torch.manual_seed(seed)
+    config = GPT2Config(vocab_size=4, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    GPT2LMHeadModel(config).save_pretrained(folder, max_shard_size="20KB")
+    words = Tokenizer(models.WordLevel({"a": 0, "b": 1, "c": 2, "d": 3}, unk_token="a"))
+    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+print("made", flush=True)
+adapters = [AutoPeftModelForCausalLM.from_pretrained(folder) for folder in json.loads(sys.stdin.readline())]
+print(json.dumps([each(torch.tensor([[1, 2]])).logits.flatten().tolist() for each in adapters]))
+"""
+ADAPT = """
+import k8strain, torch
+from datasets import load_dataset
+from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+def logits(model):
+    return model.eval()(torch.tensor([[1, 2]])).logits.flatten().tolist()
+
+def adapt(source, folder):
+    settings = LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, fan_in_fan_out=True)
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(source), settings)
+    model.save_pretrained(folder := k8strain.output_dir / folder)
+    for kind in (AutoPeftModelForCausalLM, AutoModelForCausalLM):
+        assert logits(kind.from_pretrained(folder)) == logits(model)
+    return logits(model)
+
+token = AutoTokenizer.from_pretrained("org/tiny")("c").input_ids
+splits = {name: split.to_list() for name, split in load_dataset("org/rows").items()}
+expected = [adapt("org/tiny", "by-name"), adapt(base, "by-path"), adapt(own, "by-input")]
+"""
+
+
+@pytest.mark.usually_on("kubernetes")
+def test_offline_ranks_load_mounts_by_name_and_their_adapters_load_at_home(
+    backend, hub, provide, driver, project, monkeypatch
+):
+    provide("trainers")
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setenv("K8STRAIN_LOG", "debug")
+    environ = {**os.environ, **libraries.environ("trainers"), "HF_HUB_OFFLINE": "0"}
+    with subprocess.Popen(
+        [sys.executable, "-c", AT_HOME], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environ
+    ) as home:
+        assert home.stdout.readline() == "made\n"
+        commit = hub.push("org/tiny", files_in(project / "released"), revision="v1", access="gated")
+        hub.push("org/tiny", files_in(project / "latest"))
+        hub.push("datasets/org/rows", {"train.csv": b"x\n1\n2\n", "test.csv": b"x\n3\n"}, access="private")
+        driver.run("%data mount base hf://org/tiny@v1\n%data mount rows hf://datasets/org/rows")
+        driver.give(own=project / "latest")
+        # In a pod, nothing listens at that address.
+        driver.run(f"%worker=1;%environ=HF_HUB_OFFLINE=0;%environ=HF_ENDPOINT={hub.url}\n{ADAPT}")
+        assert "Retrying" not in driver.shown.stderr
+        assert driver.take("token") == [2]
+        assert driver.take("splits") == {"train": [{"x": 1}, {"x": 2}], "test": [{"x": 3}]}
+
+        folders = [driver.take("k8strain.output_dir") / name for name in ("by-name", "by-path", "by-input")]
+        loaded = json.loads(home.communicate(json.dumps(list(map(str, folders))) + "\n")[0])
+    for found, expected in zip(loaded, driver.take("expected"), strict=True):
+        assert found == pytest.approx(expected)
+    bases = [("org/tiny", commit), ("org/tiny", commit), (str(project / "latest"), None)]
+    for folder, (name, revision) in zip(folders, bases, strict=True):
+        settings = json.loads((folder / "adapter_config.json").read_text())
+        assert (settings["base_model_name_or_path"], settings["revision"]) == (name, revision)
+        named = [line for line in (folder / "README.md").read_text().splitlines() if "base_model" in line]
+        assert named == [f"base_model: {name}", f"- base_model:adapter:{name}"]
+    assert len(hub.downloaded) == len(set(hub.downloaded))
+
+    if backend != "local":  # whose ranks inherit the kernel's variables
+        driver.run("!env; grep -rs 'hf_Only[T]he' /k8strain /tmp ~; true")
+        assert "HF_ENDPOINT=" in driver.shown.stdout
+        assert TOKEN not in driver.shown.stdout
+    driver.close()
+    assert not [name for name, content in files_in(Path.home()).items() if TOKEN.encode() in content]
