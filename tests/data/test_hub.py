@@ -13,11 +13,16 @@ from support.stores import files_in
 MODEL = {"README.md": b"# Model", "config.json": b"{}", "model.safetensors": b"weights", "tokens/a b.txt": b""}
 DUPLICATES = {"pytorch_model.bin": b"pickled", "onnx/model.onnx": b"graph"}
 BY_NAME = """
+import multiprocessing, sys
 import huggingface_hub as hf
 from pathlib import Path
 
 def read(repository, file="model.safetensors", **options):
     return Path(hf.hf_hub_download(repository, file, **options)).read_bytes()
+
+def in_a_child(repository):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(read, [repository])
 """
 
 
@@ -70,6 +75,7 @@ def test_ranks_load_mounts_by_name_and_other_repositories_from_the_hub(hub, driv
     driver.run("""
 name = "org/" + "model"
 found = [
+    in_a_child(name),
     read(name, revision="v1"),
     read(name, local_files_only=True),
     read(name, cache_dir="elsewhere"),
@@ -81,14 +87,14 @@ found = [
 facts = [hf.file_exists(name, "absent"), hf.model_info(name).pipeline_tag, hf.model_info(name).sha]
 listed = hf.list_repo_files(name)
 """)
-    assert driver.take("found") == [b"weights"] * 7
+    assert driver.take("found") == [b"weights"] * 8
     assert driver.take("facts") == [False, "text-generation", pinned]
     assert sorted(driver.take("listed")) == sorted(MODEL)
     assert "hf://org/model@v1/pytorch_model.bin" in str(driver.fail("read(name, 'pytorch_model.bin')"))
     assert hub.requests == []
     assert not (Path.home() / ".cache/huggingface/hub/models--org--model/refs/main").exists()
 
-    (project / "train.py").write_text(f"import sys\n{BY_NAME}\nfound = read(sys.argv[1])")
+    (project / "train.py").write_text(f"{BY_NAME}\nif __name__ == '__main__': found = in_a_child(sys.argv[1])")
     driver.run("%worker=1\n%launch train.py org/model")
     assert driver.take("found") == b"weights"
     assert "`%data ls base` shows the file" in driver.fail("open(base / 'pytorch_model.bin')").report

@@ -14,6 +14,7 @@ from typing import Any
 
 from .. import barriers
 from ..import_hooks import after_import
+from ..pretrained import installing
 from ..reporting import seat
 from ..sources import find_shipped_folders
 from . import libraries, rebuilding
@@ -34,14 +35,26 @@ class Preparation(dict[str, Any]):
         return _adopt, (self._spawn_module, dict(self), self._snapshot)
 
 
+class Hooks:
+    """For the child of a launched script, which needs no snapshot. Unpickling it gives the child the rank's hooks."""
+
+    def __reduce__(self) -> Any:
+        return _install_hooks, ()
+
+
+def _install_hooks() -> None:
+    if seat().link:
+        barriers.install()
+    installing.inherit()
+
+
 def _adopt(spawn_module: str, data: dict[str, Any], pickled: bytes) -> dict[str, Any]:
     spawn: Any = importlib.import_module(spawn_module)
     spawn.prepare(data)
     snapshot: Snapshot = pickle.loads(pickled)
     os.environ.update(snapshot.environ)  # a fork server has those of the time when it started
     find_shipped_folders(seat().workspace)
-    if seat().link:
-        barriers.install()
+    _install_hooks()
     _pass_on(spawn, snapshot)
     _make_main(snapshot)
     return {}

@@ -15,7 +15,7 @@ import types
 from typing import Any
 
 from . import libraries
-from .adopting import Preparation
+from .adopting import Hooks, Preparation
 from .cell_text import CellText, is_guard, names_in, parse
 from .entries import Key, ModuleChange, Snapshot
 from .ownership import is_own
@@ -37,7 +37,7 @@ class Spawner:
         def with_a_snapshot(name: str) -> Any:
             data = preparation_data(name)
             if not self._cells or data.get("init_main_from_path") != self._namespace.get("__file__"):
-                return data
+                return {**data, "k8strain_hooks": Hooks()}
             del data["init_main_from_path"]
             is_for_the_server = name == "ignore"  # multiprocessing's word
             return data if is_for_the_server else Preparation(spawn.__name__, data, self._pickled_snapshot())
