@@ -59,6 +59,8 @@ def test_a_script_sees_what_it_would_under_python(driver, project, backend):
     assert driver.take("__import__('inspect').getsource(Result)").startswith("class Result:")
 
     if backend != "local":
+        write(project, {"save.py": "import sys\nfor name in sys.argv[1:]: open(name, 'w').close()", "out/old": ""})
+        driver.run("%launch save.py out/{k8strain.rank}.pt")
         with open(project / "large.bin", "wb") as file:
             file.truncate(17 << 20)
         assert "Not shipped: large.bin" in driver.run("%launch 'my src/options.py' large.bin").notes[0]

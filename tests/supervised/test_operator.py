@@ -114,9 +114,12 @@ def test_no_supervisor_s_pod_precedes_the_secret_with_its_inputs(jobs, namespace
 def test_setup_cells_and_a_script_with_its_files_go_with_the_resource(jobs, driver, project):
     (project / "sizes.py").write_text("WIDTH = 8")
     (project / "rate.txt").write_text("0.5")
-    (project / "train.py").write_text("import sys\nprint(sys.argv[1], open(sys.argv[2]).read())")
+    (project / "train.py").write_text(
+        "import sys\nprint(sys.argv[1], open(sys.argv[2]).read())\nopen(sys.argv[3], 'w')"
+    )
+    (project / "out").mkdir()
     driver.run("%setup=model\nfrom sizes import WIDTH")
-    assert driver.run("%worker=1\n%launch train.py {WIDTH} rate.txt").stdout == "8 0.5\n"
+    assert driver.run("%worker=1\n%launch train.py {WIDTH} rate.txt out/last.pt").stdout == "8 0.5\n"
 
 
 def test_nothing_is_lost_or_doubled_while_the_operator_is_down(operator, jobs, claim, namespace, driver, shorten):

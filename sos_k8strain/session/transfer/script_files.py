@@ -63,6 +63,14 @@ def named_by(arguments: Sequence[str], source: str, cwd: Path) -> list[Path]:
     return list(dict.fromkeys([*found, *filter(os.path.isfile, defaults)]))
 
 
+def folders_to_write_in(arguments: Sequence[str], cwd: Path) -> list[Path]:
+    """An empty one that an argument names, or that of a file which is yet to be made. A script may not create these."""
+    names = (name for name in scripts.paths_among(arguments) if not os.path.isabs(name))
+    paths = (_from(cwd, name if UNKNOWN not in name else os.path.dirname(name) + "/new") for name in names)
+    folders = (path if os.path.exists(path) else path.parent for path in paths if not _has_content(path))
+    return [each for each in dict.fromkeys(folders) if each != cwd and os.path.isdir(each)]
+
+
 def is_small(path: Path) -> bool:
     size = 0
     with contextlib.suppress(OSError):
@@ -96,6 +104,12 @@ def _existing(name: str, cwd: Path) -> Iterator[Path]:
         is_a_file = os.path.isfile(path) and path.parts[1] not in ("proc", "sys")
         if is_a_file or (is_ours and os.path.isdir(path) and not Path.home().resolve().is_relative_to(path.resolve())):
             yield path
+
+
+def _has_content(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return path.is_file() or any(name[0] != "." for name in os.listdir(path))
+    return False
 
 
 def _yaml_below(top: Path) -> Iterator[Path]:

@@ -36,6 +36,7 @@ class Shipment:
         self.modules: dict[Path, None] = {}
         self._due: list[Path] = []
         self._too_large: dict[Path, None] = {}  # that arguments name
+        self._folders: list[Path] = []  # that are due, without their content
         self._texts: dict[str | Path, None] = {}
         self._synced: list[Path] = []
         self._is_first = True
@@ -71,6 +72,7 @@ class Shipment:
         for file in (path for path in small if path.suffix == ".py"):  # such as a configuration
             self._add_python_file(file, cwd)
         self._due += [*small, *hydra]
+        self._folders += script_files.folders_to_write_in(arguments, cwd)
         self._texts |= dict.fromkeys([*arguments, *small, *hydra])
 
     def texts(self) -> Iterator[str]:
@@ -122,16 +124,16 @@ class Shipment:
         self._due += files_for_pip(arguments, cwd)
 
     def due_files(self) -> list[str]:
-        return list(dict.fromkeys(f"/{entry.name}" for entry in scan(self._due)))
+        return list(dict.fromkeys(f"/{entry.name}" for entry in (*scan(self._due), *_entries_for(self._folders))))
 
     def send(self, pool: Pool, call: Call) -> None:
         """Sends what has changed. A new run also takes back what the last one shipped and this one does not."""
-        due, self._due = dict.fromkeys(self._due), []
+        due, folders, self._due, self._folders = dict.fromkeys(self._due), self._folders, [], []
         if pool.group.shares_files:
             _drop_stale_bytecode(due)
             return
         self.tell_what_stays(call)
-        files = {entry.name: entry for entry in scan(due)}
+        files = {entry.name: entry for entry in (*scan(due), *_entries_for(folders))}
         changed = [entry for name, entry in files.items() if pool.shipped.get(name) != entry.version]
         gone = [name for name in pool.shipped if name not in files] if self._is_first else []
         # A module that an earlier cell shipped stays while it is unchanged, for the next cell that imports it.
@@ -140,8 +142,9 @@ class Shipment:
             send_files(pool, Stage(key="sync", withdrawn=withdrawn), Path("/"), changed, _SUBJECT, call)
             pool.shipped = {name: version for name, version in pool.shipped.items() if name not in withdrawn}
             pool.shipped |= {entry.name: entry.version for entry in changed}
-        if changed:
-            names = phrases.listing((os.path.relpath("/" + entry.name) for entry in changed), most=4)
+        if names := phrases.listing(
+            (os.path.relpath("/" + each.name) for each in changed if each.size is not None), most=4
+        ):
             call.screen.note(f"Shipped {names} ({phrases.size(sum(entry.size or 0 for entry in changed))}).")
         self._is_first = False
 
@@ -168,7 +171,8 @@ class PackedShipment(Shipment):
         pass
 
     def send(self, pool: Pool, call: Call) -> None:
-        if entries := list(scan(self._files, self._root)):
+        folders = _entries_for(filter(os.path.isdir, self._files), self._root)
+        if entries := [*scan(filter(os.path.isfile, self._files), self._root), *folders]:
             send_files(pool, Stage(key="sync", withdrawn=[]), self._root, entries, _SUBJECT, call)
 
 
@@ -178,6 +182,10 @@ def scan(paths: Iterable[Path], root: Path = Path("/")) -> Iterator[Entry]:
         for entry in scanner.entries(path, str(path).removeprefix(str(root)).lstrip("/")):
             if entry.size is not None and "/__pycache__/" not in entry.name:
                 yield entry
+
+
+def _entries_for(folders: Iterable[Path], root: Path = Path("/")) -> list[Entry]:
+    return [Entry(str(folder.relative_to(root)), None, -1) for folder in folders]
 
 
 def files_for_pip(arguments: Sequence[str], cwd: Path) -> list[Path]:
