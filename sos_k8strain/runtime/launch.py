@@ -35,14 +35,27 @@ def run(line: str, home: str = "~") -> None:
             sys.argv = [target, *map(scripts.in_this_pod, command.arguments)]
             code = _load_module(target, main) if command.is_module else _load_script(target, main)
             scripts.register(code.co_filename)
+            scripts.let_errors_through()
             exec(code, vars(main))
     except SystemExit as ending:
         if ending.code not in (None, 0):
+            _shorten(ending, main)
             raise
     finally:
         caller.f_globals.update({name: value for name, value in list(vars(main).items()) if not name.startswith("__")})
     if os.getpid() != pid:
         raise SystemExit  # a child that the script forked ends with it
+
+
+def _shorten(ending: SystemExit, main: types.ModuleType) -> None:
+    """argparse and click have said what is wrong, and their frames would bury that."""
+    ending.__suppress_context__ = ending.code != 1
+    entry, last = ending.__traceback__, None
+    while entry:
+        last = entry if entry.tb_frame.f_globals is vars(main) else last
+        entry = entry.tb_next
+    if last:
+        last.tb_next = None
 
 
 def _value_of(variables: dict[str, Any], home: str, field: str, is_quoted: bool) -> str:

@@ -41,7 +41,9 @@ def test_click_and_hydra(provide, driver, project):
     assert driver.run("%worker=1\nlr = 0.5\n%launch src/tuned.py model=large lr={lr}").stdout == "0.5 64\n"
     assert driver.run("%launch src/tuned.py").stdout == "0.1 8\n"
     assert driver.run("%launch clicked.py --lr {lr} words.txt\nprint('after')").stdout == "0.5 one two\nafter\n"
-    assert driver.fail("%launch clicked.py --rate 1").exit_code == 2
+    assert driver.fail("%launch src/tuned.py ~lr").name == "ConfigAttributeError"
+    error = driver.fail("%launch clicked.py --rate 1")
+    assert (error.exit_code, error.report.splitlines()[-2:]) == (2, ["    main()", "SystemExit: 2"])
     assert "No such option" in driver.shown.stderr
     done = k8strain("run", "src/tuned.py", "--nproc", "2", "--", "model=large")
     assert sorted(done.stdout.splitlines()) == ["[worker-0.0] 0.1 64", "[worker-0.1] 0.1 64"], done.stderr

@@ -177,6 +177,7 @@ class Rank:
         sys.argv = [own_path, *map(scripts.in_this_pod, arguments or ())]
         if arguments is not None:
             after_import("hydra", lambda _: scripts.report_own_file(path, own_path))
+            scripts.let_errors_through()
         with open(path, encoding="utf-8") as file:
             source = file.read()
         linecache.checkcache(path)

@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from ..protocol.rank_context import Seat
+from .import_hooks import after_import
 from .reporting import seat
 
 _ABSOLUTE_PATH = re.compile(r"(?:^|(?<==))/.+")
@@ -35,6 +36,15 @@ def registered(place: Seat) -> list[str]:
     with contextlib.suppress(OSError), open(place.scripts, "rb") as file:
         return os.fsdecode(file.read()).split("\0")[:-1]
     return []
+
+
+def let_errors_through() -> None:
+    """Hydra would print a script's exception and exit, and the cell would fail with no more than an exit code."""
+
+    def ask_for_them(_: object) -> None:
+        os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+
+    after_import("hydra", ask_for_them)
 
 
 def report_own_file(copy: str, original: str) -> None:

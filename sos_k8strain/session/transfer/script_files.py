@@ -66,9 +66,9 @@ def named_by(arguments: Sequence[str], source: str, cwd: Path) -> list[Path]:
 def folders_to_write_in(arguments: Sequence[str], cwd: Path) -> list[Path]:
     """An empty one that an argument names, or that of a file which is yet to be made. A script may not create these."""
     names = (name for name in scripts.paths_among(arguments) if not os.path.isabs(name))
-    paths = (_from(cwd, name if UNKNOWN not in name else os.path.dirname(name) + "/new") for name in names)
+    paths = (_from(cwd, name if UNKNOWN not in name else os.path.join(os.path.dirname(name), "new")) for name in names)
     folders = (path if os.path.exists(path) else path.parent for path in paths if not _has_content(path))
-    return [each for each in dict.fromkeys(folders) if each != cwd and os.path.isdir(each)]
+    return [each for each in dict.fromkeys(folders) if not cwd.is_relative_to(each) and os.path.isdir(each)]
 
 
 def is_small(path: Path) -> bool:
