@@ -72,6 +72,8 @@ def _is_harmless(statement: ast.stmt) -> bool:
             ast.unparse(function) == "sys.path.insert"
         ):
             return True  # that folder is searched for modules that would hide preloaded ones
+        case ast.Assign([target], value) if ast.unparse(target).partition("[")[0] == "sys.argv":
+            return _is_harmless(ast.Expr(value))  # as a cell does above a pasted script
     for node in _evaluated(statement):
         if isinstance(node, ast.Call) and not _HARMLESS_CALL.fullmatch(ast.unparse(node.func)):
             return False

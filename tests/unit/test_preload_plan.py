@@ -27,6 +27,8 @@ def preload(project):
             ["os.environ['A'] = '1'", "import numpy"],
         ),
         ("import sys\nsys.path.insert(0, 'src')\nimport numpy", ["import numpy"]),
+        ("import sys\nsys.argv[1:] = [str(folder)]\nimport numpy", ["import numpy"]),
+        ("sys.argv = prepare()\nimport numpy", []),
         ("import numpy\nimport unknown\nimport torch", ["import numpy"]),
         ("os.environ['A'] = str(n)\nimport torch", []),
         ("os.environ.update(A='1')\nimport torch", []),
