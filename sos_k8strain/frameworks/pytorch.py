@@ -8,7 +8,8 @@ from sos_k8strain.frameworks.python import plain_variables
 
 # DDP and the optimizers import the compiler, which takes as long as torch itself.
 _WITH_TORCH = Preloadable(late=("torch._dynamo",))
-_WITH_MATPLOTLIB = Preloadable(late=_WITH_TORCH.late, files=LIBRARIES["matplotlib"].files)
+_TRAINER = Preloadable(late=(*_WITH_TORCH.late, "torch.distributed.algorithms.ddp_comm_hooks"))
+_LIGHTNING = Preloadable(late=_TRAINER.late, files=LIBRARIES["matplotlib"].files)
 
 
 def _variables(seat: Seat) -> dict[str, str]:
@@ -42,8 +43,10 @@ PYTORCH = Framework(
     defaults=_defaults,
     per_run=("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
     preloadable={
-        **dict.fromkeys(("torch", "torchvision", "accelerate", "transformers", "peft"), _WITH_TORCH),
-        **dict.fromkeys(("lightning", "pytorch_lightning", "torchmetrics"), _WITH_MATPLOTLIB),
+        **dict.fromkeys(("torch", "torchvision"), _WITH_TORCH),
+        **dict.fromkeys(("accelerate", "peft"), _TRAINER),
+        "transformers": Preloadable(late=(*_TRAINER.late, "transformers.trainer")),  # for `transformers.Trainer`
+        **dict.fromkeys(("lightning", "pytorch_lightning", "torchmetrics"), _LIGHTNING),
     },
     packages={"torch": "torch"},
 )

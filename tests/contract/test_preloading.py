@@ -5,6 +5,7 @@ import time
 
 import pytest
 from support.driver import interrupt_when
+from support.outside import eventually
 from support.wheels import make_wheel
 
 from sos_k8strain.frameworks import PRELOADABLE
@@ -126,6 +127,32 @@ def test_the_user_s_file_hides_a_module_that_a_package_imports(driver, install, 
 
 
 @pytest.mark.usually_on("local")
+def test_generators_that_an_import_made_differ_between_forks_unless_it_seeded_them(driver, install):
+    install("import random\nfree, fixed, later = random.Random(), random.Random(1), random.Random()\nlater.seed(1)")
+    driver.run("%worker=1;%nproc=2\nimport fake\ndrawn = fake.free.random(), fake.fixed.random(), fake.later.random()")
+    assert [len(set(each)) for each in zip(*driver.take("by_rank.drawn"), strict=True)] == [2, 1, 1]
+    assert origin(driver) == "forked, with fake preloaded."
+
+
+@pytest.mark.usually_on("local")
+def test_a_spare_copies_the_pages_that_the_last_rank_wrote_and_none_of_their_content(driver, install):
+    install("data = bytearray(b'x') * (32 << 20)")
+    cell = """%worker=1
+import fake, resource
+before, faults = fake.data.count(b'x'), resource.getrusage(0).ru_minflt
+fake.data[::4096] = bytes(8192)
+faults = resource.getrusage(0).ru_minflt - faults"""
+
+    def has_few_faults():
+        driver.run(cell)
+        assert driver.take("before") == 32 << 20
+        return driver.take("faults") < 4096
+
+    assert not has_few_faults()
+    eventually(has_few_faults, "a spare that has had the time")
+
+
+@pytest.mark.usually_on("local")
 def test_a_fork_server_that_is_unfit_to_fork_is_never_forked(driver, install):
     for source, reason in {
         "import os; driver = os.open('/dev/zero', os.O_RDONLY)": "an import left /dev/zero open",  # as a GPU's would
@@ -141,7 +168,7 @@ def test_a_fork_server_that_is_unfit_to_fork_is_never_forked(driver, install):
 
 @pytest.mark.usually_on("local")
 def test_a_late_module_is_learned_and_a_variable_that_it_reads_is_not_missed_in_silence(driver, install):
-    install("import os\nvalue = os.environ.get('LATE')", "fake_late")
+    install("import os\nvalue, path = os.environ.get('LATE'), os.environ['PATH']", "fake_late")
     install("def value():\n    import fake_late\n    return fake_late.value")
     start = "%worker=1\nimport fake, os\n"
     driver.run(start)
@@ -151,6 +178,7 @@ def test_a_late_module_is_learned_and_a_variable_that_it_reads_is_not_missed_in_
     assert "fake, fake_late preloaded" in origin(driver)
     assert driver.run(start + "os.environ['LATE'] = '1'\nprint(fake.value())").stdout == "1\n"
     driver.run(start)
+    assert driver.run("was = dict(os.environ); os.environ.clear(); os.environ.update(was)").stderr == ""
     assert "LATE was read when fake_late was preloaded" in driver.run("os.environ['LATE'] = '2'").stderr
     driver.run(start)
     assert driver.run("os.environ['LATE'] = '2'\nprint(fake.value())").stdout == "2\n"

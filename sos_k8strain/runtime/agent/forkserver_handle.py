@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from ..protocol.children import BecomeRank, Fork, Forked, Preload, Preloaded
 from ..protocol.messages import parse_as
 from ..protocol.wire import WireError
+from ..system.inotify import FolderWatch
 from ..system.launching import ChildFds, start_interpreter
 from ..system.polling import Peer, Turn
 from ..system.trees import mark
@@ -32,8 +33,10 @@ class ForkServer:
         self.failed_late = False
         self.has_served = False  # since it last loaded something
         self._marks: dict[str, object] = {}
+        self._watch = FolderWatch()
         self._loading: list[bool] = []  # for each request under way, whether it is for late modules
         self._spares: dict[Peer, int | None] = {}  # each one's process id, once it has been born
+        self._last_rank: int | None = None
         self._paused = False
 
         ours, theirs = socket.socketpair()
@@ -72,12 +75,13 @@ class ForkServer:
         self._control.send(Preload(statements=[*statements, *(f"import {name}" for name in late)]).pack())
 
     def has_changed_files(self) -> bool:
-        return any(mark(file) != known for file, known in self._marks.items())
+        """Looking at each of transformers' thousands of files would take a tenth of a re-run."""
+        return self._watch.take() != set() and any(mark(file) != known for file, known in self._marks.items())
 
     def keep_spares(self, count: int) -> None:
         while self.is_ready and len(self._spares) < count:
             ours, theirs = socket.socketpair()
-            self._control.send_with(Fork(fds=1).pack(), [theirs.fileno()])
+            self._control.send_with(Fork(fds=1, like=self._last_rank).pack(), [theirs.fileno()])
             theirs.close()
             self._spares[Peer(ours)] = None
 
@@ -92,7 +96,7 @@ class ForkServer:
                 order = BecomeRank(fds=len(child_fds), environ=environ, reads=sorted(self.late_reads), late=self.late)
                 spare.send_with(order.pack(), child_fds)
                 spare.close()
-                self.has_served = True
+                self.has_served, self._last_rank = True, pid
                 return pid
         return None
 
@@ -118,6 +122,7 @@ class ForkServer:
         self.problem = self.problem or "the fork server was replaced"
         self._drop_spares()
         self._control.close()
+        self._watch.close()
         for fd in (*self._printed, self._parent_pipe):
             os.close(fd)
         self._printed = {}
@@ -138,6 +143,8 @@ class ForkServer:
         self.failed_late |= is_late and not self.problem and bool(report.problem)
         self.early_names = self.early_names if is_late else report.names
         self.names, self.problem = report.names, self.problem or report.problem
+        for folder in {os.path.dirname(file) for file in report.files if file not in self._marks}:
+            self._watch.add(folder, folder)  # before the marks, so that no change falls between the two
         self._marks = {file: self._marks.get(file) or mark(file) for file in report.files}
         for fd in self._printed:
             self._read_printed(fd)

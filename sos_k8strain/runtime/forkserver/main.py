@@ -15,7 +15,7 @@ from ..protocol.messages import Parser
 from ..protocol.wire import FrameReader
 from ..rank import main as rank
 from ..system.launching import ChildFds, kill_group_on_close
-from . import renewing
+from . import page_copying, renewing
 from .preloading import Preloader, module_behind
 
 _COMMANDS: Parser[ForkServerCommand] = Parser(Preload, Fork, BecomeRank)
@@ -34,10 +34,10 @@ def main(arguments: list[str]) -> None:
         for command, fds in _commands(control):
             if isinstance(command, Preload):
                 control.sendall(preloader.run(command.statements).pack())
-            elif _fork_for_the_agent():
+            elif isinstance(command, Fork) and _fork_for_the_agent():
                 control.close()
                 os.close(int(arguments[1]))  # the fork server's parent pipe
-                _wait_as_a_spare(socket.socket(fileno=fds[0]), preloader.unset_variables())
+                _wait_as_a_spare(socket.socket(fileno=fds[0]), preloader.unset_variables(), command.like)
             else:
                 os.close(fds[0])
     os._exit(0)
@@ -76,9 +76,11 @@ def _fork_for_the_agent() -> bool:
     return True
 
 
-def _wait_as_a_spare(line: socket.socket, set_again: set[str]) -> None:
+def _wait_as_a_spare(line: socket.socket, set_again: set[str], like: int | None) -> None:
     renewing.reseed()
     line.sendall(Forked(pid=os.getpid()).pack())
+    if like:
+        page_copying.copy_like(like, until=line)
     command, fds = next(_commands(line), (None, []))
     if not isinstance(command, BecomeRank):
         os._exit(0)

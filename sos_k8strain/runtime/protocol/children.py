@@ -41,6 +41,8 @@ class Preloaded(Message, type="preloaded"):
 class Fork(ForkServerCommand, type="fork"):
     """Comes with the socket on which the new process is to report."""
 
+    like: Optional[int] = None  # the process id of an earlier fork, which has run a cell
+
 
 class Forked(Message, type="born"):
     pid: int
