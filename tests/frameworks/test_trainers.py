@@ -155,7 +155,7 @@ def lightning_reports_what_its_logger_gets(run, driver):
     run(
         LOGGING + "text = open('logs/lightning_logs/version_0/metrics.csv').read()\nassert pickle.dumps(busy.callbacks)"
     )
-    logged = pd.read_csv(io.StringIO(driver.take("text")), float_precision="round_trip")
+    logged = pd.read_csv(io.StringIO(driver.take("text")), dtype=str).map(float)
     ours = driver.take("run_metrics")
     assert set(ours.columns) == {"run_rank", "run_time", *logged.columns}
     for name in logged.columns.drop(["step", "epoch"]):
