@@ -163,11 +163,13 @@ def test_a_trainer_s_names_are_not_read_from_printed_lines_and_others_are():
     for step, loss in enumerate((0.514, 0.257)):
         for rank, kind in enumerate(("report", "names")):
             metrics.read_printed(rank, "stdout", f"epoch=0 loss={loss:.2f}\n", 0)
+            metrics.read_printed(rank, "stderr", "size=2\n" * (rank + step == 0), 0)
             from_trainer(metrics, rank, kind, step=step, loss=loss)
     metrics.read_printed(0, "stdout", "loss=0.26 bleu=7\nTest: loss 0.9\n", 0)
     table = decode(encode(metrics.table())).drop(columns="run_time")
     found = {name: column.dropna().tolist() for name, column in table.items()}
-    assert found == {"run_rank": [0] * 4, "loss": [0.514, 0.257], "step": [0, 1], "bleu": [7], "Test_loss": [0.9]}
+    assert found.pop("size") == [2]
+    assert found == {"run_rank": [0] * 5, "loss": [0.514, 0.257], "step": [0, 1], "bleu": [7], "Test_loss": [0.9]}
 
 
 def test_a_trainer_s_curve_keeps_its_axis_through_prints_a_repeated_step_and_the_first_log():

@@ -37,12 +37,13 @@ class Metrics:
         self._from_trainers: dict[int, set[str]] = defaultdict(set)  # names, by rank
         self.withdrawn: set[int] = set()
         self._last_printed: dict[int, tuple[int, dict[str, Any]]] = {}
+        self._last_with: dict[tuple[int, str], tuple[int, dict[str, Any]]] = {}  # the same, by rank and name
         self._last_bar: dict[int, dict[str, Any]] = {}
         self._unfinished: dict[tuple[int, str], tuple[str, bool, float]] = {}
 
     def begin_cell(self) -> None:
         self.curves = Curves()
-        self._last_printed, self._last_bar = {}, {}
+        self._last_printed, self._last_with, self._last_bar = {}, {}, {}
 
     def end_cell(self) -> None:
         for (rank, stream), (_, _, seconds) in list(self._unfinished.items()):
@@ -111,6 +112,7 @@ class Metrics:
 
     def _add_printed(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
         self._last_printed[rank] = (self.count, row)
+        self._last_with.update({(rank, name): (self.count, row) for name in row})
         self._add(rank, seconds, row)
 
     def _add_from_log(self, rank: int, seconds: float, row: dict[str, Any]) -> None:
@@ -123,7 +125,10 @@ class Metrics:
     def _add_from_trainer(self, rank: int, seconds: float, row: dict[str, Any], *, is_row: bool) -> None:
         """From now on these names are the trainer's: a printed line would only repeat them, rounded."""
         if new := {name for name in row if name.lower() not in COUNTERS} - self._from_trainers[rank]:
-            self._withdraw_if_printed_too(rank, {name: row[name] for name in new})
+            for name in new:
+                index, printed = self._last_with.pop((rank, name), (0, {}))
+                if _is_repeated({each: printed[each] for each in printed if each.lower() not in COUNTERS}, row):
+                    self.withdrawn.add(index)
             if not self.logged:
                 self.curves.forget(new, rank)
             self._from_trainers[rank] |= new
@@ -149,9 +154,13 @@ class Metrics:
     def _withdraw_if_printed_too(self, rank: int, logged: dict[str, Any]) -> None:
         """A loop that prints its loss and then logs it would otherwise have its first report twice."""
         index, printed = self._last_printed.pop(rank, (0, {}))
-        shared = [name for name in printed if isinstance(logged.get(name), int | float)]
-        if shared and all(_is_rounded(printed[name], logged[name]) for name in shared):
+        if _is_repeated({name: printed[name] for name in printed if isinstance(logged.get(name), int | float)}, logged):
             self.withdrawn.add(index)
+
+
+def _is_repeated(printed: dict[str, float], logged: dict[str, Any]) -> bool:
+    numbers = {name: value for name, value in logged.items() if isinstance(value, int | float)}
+    return bool(printed) and all(name in numbers and _is_rounded(printed[name], numbers[name]) for name in printed)
 
 
 def _is_rounded(printed: float, logged: float) -> bool:
