@@ -124,7 +124,7 @@ def test_code_that_resets_its_signals_is_neither_killed_by_ours_nor_blamed(drive
         (
             "",
             "try: time.sleep(600)\nexcept KeyboardInterrupt: raise SystemExit(1)",
-            "worker-0: interrupted at cell-2.py, line 2",
+            "worker-0: interrupted at cell-2.py, line 3",
         ),
     ):
         driver.run(TWO_RANKS + reset)

@@ -20,10 +20,11 @@ from ..protocol.wire import WireError
 from ..rank.failures import STACK_SIGNAL, last_stack
 from ..system.launching import ChildFds, start_interpreter
 from ..system.polling import Peer, Turn
-from ..system.trees import write_text
+from ..system.trees import mark, write_text
 from .rank_pipes import RankPipes
 
 _STACK_SECONDS = 0.1  # for a stuck rank to write down where it is
+_STACK_WAITS = 10  # of those at most, since on a busy machine it may not have had a turn
 _REPORTS: Parser[Began | Done | Reply] = Parser(Began, Done, Reply)
 
 
@@ -52,7 +53,7 @@ class RankProcess:
         self._awaited: set[int] = set()
         self._takes_signals = False
         self._stuck_at: float | None = None  # set from an interrupt until the cell stops
-        self._asked_for_stack = False
+        self._stack_waits = 0
         self._found_stuck = False
         self._pipes = RankPipes(seat, self._pass_on)
 
@@ -180,16 +181,21 @@ class RankProcess:
 
     def _press(self, turn: Turn, deadline: float) -> None:
         now = time.monotonic()
-        if now >= deadline and (self._asked_for_stack or not self._takes_signals):
+        if now >= deadline and (self._has_had_time_for_stack() or not self._takes_signals):
             self._stuck_at, self._found_stuck = None, True
             self.kill()
         elif now >= deadline:
-            self._stuck_at, self._asked_for_stack = now + _STACK_SECONDS, True
-            with contextlib.suppress(OSError):
-                os.truncate(self._seat.stacks, 0)
-                os.kill(self.pid, STACK_SIGNAL)
+            self._stuck_at, self._stack_waits = now + _STACK_SECONDS, self._stack_waits + 1
+            if self._stack_waits == 1:
+                with contextlib.suppress(OSError):
+                    os.truncate(self._seat.stacks, 0)
+                    os.kill(self.pid, STACK_SIGNAL)
         if self._stuck_at is not None:
             turn.wake_by(self._stuck_at)
+
+    def _has_had_time_for_stack(self) -> bool:
+        size, _ = mark(self._seat.stacks) or (0, 0)
+        return self._stack_waits >= (1 if size else _STACK_WAITS)
 
     def _signal(self, number: int) -> None:
         if self.pid:
@@ -215,7 +221,7 @@ class RankProcess:
                     report = report.replace(serves=self.is_serving)
                 else:
                     self._awaited.discard(report.to)
-                self._takes_signals = self._asked_for_stack = False
+                self._takes_signals, self._stack_waits = False, 0
                 self._stuck_at = self._stuck_at if self.busy else None
                 self._pipes.drain()
                 self._publish(report)

@@ -30,7 +30,8 @@ def describe(error: BaseException, seat: Seat) -> RaisedError | None:
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return None
     if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
-        error = error.__context__  # Lightning answers an interrupt with sys.exit(1), which must not pass for a cause
+        # Lightning answers an interrupt with sys.exit(1), which must not pass for a cause.
+        error = KeyboardInterrupt().with_traceback(error.__traceback__)
     whole = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = whole
     while link:
