@@ -10,6 +10,7 @@ from sos_k8strain.frameworks.python import plain_variables
 _WITH_TORCH = Preloadable(late=("torch._dynamo",))
 _TRAINER = Preloadable(late=(*_WITH_TORCH.late, "torch.distributed.algorithms.ddp_comm_hooks"))
 _LIGHTNING = Preloadable(late=_TRAINER.late, files=LIBRARIES["matplotlib"].files)
+_LIGHTNING_S_SIZE = "Give Lightning the number of pods as num_nodes, and the number of ranks in each as devices."
 
 
 def _variables(seat: Seat) -> dict[str, str]:
@@ -49,4 +50,5 @@ PYTORCH = Framework(
         **dict.fromkeys(("lightning", "pytorch_lightning", "torchmetrics"), _LIGHTNING),
     },
     packages={"torch": "torch"},
+    hints={"in Lightning, but the product": _LIGHTNING_S_SIZE},
 )

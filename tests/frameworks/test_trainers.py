@@ -193,6 +193,8 @@ def ranks_that_train_alone_are_told_what_to_pass(run, driver):
         (warning,) = (line for line in run(code).stderr.splitlines() if "K8sTrain:" in line)
         assert advice in warning
         assert not {"devices", "num_nodes"} & set(driver.take("run_metrics").columns)
+    too_few = LIGHTNING.replace("devices=2", "devices=1")
+    assert "the number of pods as num_nodes" in driver.fail(HEADER + IMPORTS + too_few).report
 
 
 def an_error_after_fit_is_the_cause(run, driver):
