@@ -5,9 +5,17 @@ import shlex
 
 from sos_k8strain.cell.header import LAUNCH_ADVICE
 from sos_k8strain.core.errors import CellError
+from sos_k8strain.runtime.protocol.launch_line import launcher_in
 
 _PIP = re.compile(r"! *(python3? +-m +)?pip3? +(?=(-\S+ +)*(un)?install\b)")
 _EXPRESSION_WITH_QUOTES = re.compile(r"""(?<=\s)[^\W\d][\w.]*[\[(](?:[^\s'"]|'[^']*'|"[^"]*")*""")
+
+
+def warning_for(code: str) -> str | None:
+    """For a K8sTrain cell."""
+    if code.startswith("!") and (launcher := launcher_in(code[1:].partition("\n")[0].strip())):
+        return f"SoS runs a cell's first ! line on your machine, so {launcher} uses none of the ranks. {LAUNCH_ADVICE}"
+    return None
 
 
 def adjusted(code: str, *, in_k8strain: bool) -> str:

@@ -191,7 +191,10 @@ def _adjust_magic_lines(kernel: Any) -> None:
     execute = kernel._do_execute
 
     async def execute_adjusted(code: str, *arguments: Any, **options: Any) -> Any:
-        code = magic_lines.adjusted(code, in_k8strain=_find(kernel, kernel.kernel)[1] == LANGUAGE)
+        in_k8strain = _find(kernel, kernel.kernel)[1] == LANGUAGE
+        if in_k8strain and (warning := magic_lines.warning_for(code)):
+            kernel.warn(warning)
+        code = magic_lines.adjusted(code, in_k8strain=in_k8strain)
         return await execute(code, *arguments, **options)
 
     kernel._do_execute = execute_adjusted

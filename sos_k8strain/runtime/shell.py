@@ -17,6 +17,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 
+from .protocol.launch_line import launcher_in
 from .rank.displays import is_lead
 from .rank.failures import CommandFailed
 from .rank.pip_paths import as_the_user_wrote, for_this_pod
@@ -29,10 +30,6 @@ _RANK_VARIABLE = re.compile(
     r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)|TF_CONFIG|MARS_CLUSTER_DETAIL"
     r"|(TORCHELASTIC|DMLC|JAX_COORDINATOR|OMPI_COMM_WORLD|OMPI_MCA_(orte|ess)|PMI|PMIX)_\w+",
     re.ASCII,
-)
-_LAUNCHER = re.compile(
-    r"(?:(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(?:\S*/)?|\s-m\s+)"
-    r"(torchrun|accelerate\s+launch|deepspeed|torch\.distributed\.(?:run|launch))\s+(?!-h\b|--help)\S"
 )
 _PYTHON_SCRIPT = re.compile(r"""\bpython[\d.]*\s+(?:-\w+\s+)*["']?([^\s"']+\.py)\b""")
 _TRAINING_CODE = re.compile(
@@ -83,9 +80,9 @@ def _training_script_in(command: str) -> str | None:
 
 
 def _launch_advice(command: str, script: str | None) -> str:
-    if found := _LAUNCHER.search(command):
+    if launcher := launcher_in(command):
         return (
-            f"A shell line runs once in each pod, so {found[1]} starts processes of its own there, and not this run's "
+            f"A shell line runs once in each pod, so {launcher} starts processes of its own there, and not this run's "
             "ranks. Write `%launch SCRIPT ARGUMENTS` in its place, and set the number of ranks with %worker and %nproc."
         )
     if script and seat().world_size > 1:

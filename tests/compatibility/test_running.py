@@ -4,6 +4,7 @@ import json
 
 import numpy
 import pytest
+from compatibility.versions import CURRENT
 from support.supervisors import await_phase
 
 pytestmark = pytest.mark.slow
@@ -67,6 +68,10 @@ def test_detached_runs(backend, versions, project):
             "[worker-1] 27",
         ]
         assert kernel.take("by_rank.total") == [21, 27]
+        if finder is CURRENT:
+            kernel.run("%setup=more\ntwice = 2 * total")
+            assert kernel.take("twice") == 42
+            assert "Add a header to start a new run" in kernel.fail("%launch train.py")[1]
         (project / "cache").mkdir()
         (project / "cache/blob").write_text("weights")
         (project / "cache/link").symlink_to("blob")

@@ -36,6 +36,7 @@ def as_python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout.splitlines()
 
 
+@pytest.mark.usually_on("kubernetes")
 def test_a_script_sees_what_it_would_under_python(driver, project, backend):
     options = "import sys\nARGUMENTS = sys.argv[1:]"
     write(project, {"my src/probe-1.py": PROBE, "my src/options.py": options, "conf/a.yaml": "a", "conf/b.yaml": "b"})
@@ -71,7 +72,7 @@ def test_a_script_sees_what_it_would_under_python(driver, project, backend):
 
 
 @pytest.mark.usually_on("local")
-def test_a_script_s_failures(driver, project):
+def test_what_a_script_leaves_when_it_fails_or_ends(driver, project):
     write(project, {"train.py": "import sys\nsteps = 3\nexec(sys.argv[1])", "wait.py": "print('began')\nwhile 1: pass"})
     error = driver.fail("%worker=1\n%launch train.py 'sys.exit(7)'")
     assert (error.exit_code, driver.take("steps")) == (7, 3)
@@ -85,6 +86,15 @@ def test_a_script_s_failures(driver, project):
     assert driver.fail("%launch -m absent").name == "ModuleNotFoundError"
     assert "Did you mean train.py?" in str(driver.fail("%worker=1\n%launch trian.py"))
     assert driver.run("print(lr)").stdout == "1\n"
+    write(
+        project,
+        {"model.py": "WIDTH = 4\nclass Net:\n    def width(self): return WIDTH\ndef ask(): return Net().width()"},
+    )
+    spawn = (
+        "with ProcessPoolExecutor(1, multiprocessing.get_context('spawn')) as pool: print(pool.submit(ask).result())"
+    )
+    driver.run("%launch model.py\nimport multiprocessing\nfrom concurrent.futures import ProcessPoolExecutor")
+    assert driver.run(spawn).stdout == "4\n"
     made = "%worker=1\n%sh echo 'import sys; print(sys.argv[1])' > made.py\n%launch made.py {k8strain.rank}"
     assert driver.run(made).stdout == "0\n"
 
@@ -121,6 +131,7 @@ def test_setup_cells_begin_every_run(driver, project):
     assert driver.take("order, 'unused' in globals()") == (["new", 2], False)
 
 
+@pytest.mark.usually_on("local")
 def test_a_shell_line_is_no_rank(driver, project):
     script = "import os\nif False:\n    import torch\nprint(os.environ['WORLD_SIZE'])"
     write(project, {"train.py": script, "torchrun": "#!/bin/sh\necho ran"})

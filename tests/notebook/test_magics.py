@@ -38,6 +38,7 @@ def test_a_setup_cell_and_a_script_take_inputs_and_give_results(notebook, projec
     notebook.run("K8sTrain", "%get lr\n%put loss width\n%launch train.py {lr}")
     assert notebook.run("SoS", "print(loss, width)").stdout == "0.5 8\n"
     assert "Dropped the input lr" in notebook.run("K8sTrain", "%inputs drop lr").stdout
+    assert "write `%launch SCRIPT" in notebook.attempt("K8sTrain", "!./torchrun train.py").stderr
 
 
 def test_cd_reaches_the_ranks(notebook, project):

@@ -105,13 +105,8 @@ def test_a_cell_behaves_as_under_any_other_back_end(jobs, claim, namespace, driv
     eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
 
 
-def test_no_supervisor_s_pod_precedes_the_secret_with_its_inputs(jobs, namespace, driver, monkeypatch):
+def test_setup_cells_and_a_script_go_in_a_secret_that_no_pod_precedes(jobs, namespace, driver, project, monkeypatch):
     early = early_users(namespace, monkeypatch)
-    assert driver.run("%worker=1\nprint('ran')").stdout == "ran\n"
-    assert early[f"{driver.run_name}-inputs"] == []
-
-
-def test_setup_cells_and_a_script_with_its_files_go_with_the_resource(jobs, driver, project):
     (project / "sizes.py").write_text("WIDTH = 8")
     (project / "rate.txt").write_text("0.5")
     (project / "train.py").write_text(
@@ -120,6 +115,7 @@ def test_setup_cells_and_a_script_with_its_files_go_with_the_resource(jobs, driv
     (project / "out").mkdir()
     driver.run("%setup=model\nfrom sizes import WIDTH")
     assert driver.run("%worker=1\n%launch train.py {WIDTH} rate.txt out/last.pt").stdout == "8 0.5\n"
+    assert early[f"{driver.run_name}-inputs"] == []
 
 
 def test_nothing_is_lost_or_doubled_while_the_operator_is_down(operator, jobs, claim, namespace, driver, shorten):

@@ -28,6 +28,10 @@ _FIELDS = {
     "bare": re.compile(rf"(?:^|(?<==))~(?=/|$)|{_VARIABLE}|{_IN_BRACES}"),
 }
 _OPERATOR = re.compile(r"\d?[|&;<>]|.*(\$\(|`)")
+_LAUNCHER = re.compile(
+    r"(?:(?:^|[;&|(])\s*(?:\w+=\S*\s+)*(?:\S*/)?|\s-m\s+)"
+    r"(torchrun|accelerate\s+launch|deepspeed|torch\.distributed\.(?:run|launch))\s+(?!-h\b|--help)\S"
+)
 
 # Takes `{name}`, `$NAME` or `~`, and whether it stands in quotes.
 Lookup = Callable[[str, bool], str]
@@ -55,6 +59,11 @@ def as_typed(text: str) -> str:
             return found[0]
 
     return _CALL.sub(undo, text)
+
+
+def launcher_in(shell_command: str) -> str | None:
+    """A program whose place `%launch` takes, such as torchrun."""
+    return found[1] if (found := _LAUNCHER.search(shell_command)) else None
 
 
 def read(
