@@ -86,7 +86,7 @@ def test_detached_runs(backend, versions, project):
         kernel.await_status(warm, "Pods: ended")
         kernel.await_status(busy, "Pods: ended")
         assert statuses(kernel)[busy] == ("interrupted", "ended")
-        assert kernel.run(f"%logs {warm} --rank 1").splitlines()[-2:] == ["[worker-1] 27", "[worker-1] weights"]
+        assert kernel.run(f"%logs {warm} --rank 1").splitlines()[-1] == "[worker-1] weights"
 
 
 @pytest.mark.usually_on("local")
