@@ -95,7 +95,8 @@ listed = hf.list_repo_files(name)
     assert not (Path.home() / ".cache/huggingface/hub/models--org--model/refs/main").exists()
 
     (project / "train.py").write_text(f"{BY_NAME}\nif __name__ == '__main__': found = in_a_child(sys.argv[1])")
-    driver.run("%worker=1\n%launch train.py org/model")
+    driver.run("%worker=1;%detach=true\n%launch train.py org/model")
+    driver.run("%attach")
     assert driver.take("found") == b"weights"
     assert "`%data ls base` shows the file" in driver.fail("open(base / 'pytorch_model.bin')").report
 

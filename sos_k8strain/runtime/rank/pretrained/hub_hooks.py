@@ -48,6 +48,7 @@ def _install() -> None:
     after_import("requests", _intercept_requests)  # before huggingface_hub 1.0
     for module in ("huggingface_hub.file_download", "huggingface_hub._snapshot_download"):
         after_import(module, _redirect_cache)
+    after_import("datasets.load", _allow_offline)
 
 
 def _answer(method: str, url: str, span: str, body: bytes) -> hub_api.Response | None:
@@ -107,6 +108,17 @@ class _Chunks(io.RawIOBase):
         if not (size := self._chunk.readinto(buffer)):
             self._chunk = io.BytesIO(next(self._chunks, b""))
         return size or self._chunk.readinto(buffer)
+
+
+def _allow_offline(module: Any) -> None:
+    """Offline, `load_dataset` would not even ask. For a dataset that is not mounted, huggingface_hub still refuses."""
+    if refuse := getattr(module, "_raise_if_offline_mode_is_enabled", None):
+
+        def refuse_unless_mounted(*arguments: Any) -> None:
+            if not any(kind == "dataset" for kind, _ in _versions):
+                refuse(*arguments)
+
+        module._raise_if_offline_mode_is_enabled = refuse_unless_mounted
 
 
 def _redirect_cache(module: Any) -> None:
