@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from jupyter_client.kernelspec import KernelSpecManager
 from support import libraries
 from support.hub import TOKEN
+from support.outside import K8STRAIN, ROOT
 from support.stores import files_in
 
 pytestmark = pytest.mark.slow
@@ -50,6 +54,10 @@ def adapt(source, folder):
 token = AutoTokenizer.from_pretrained("org/tiny")("c").input_ids
 splits = {name: split.to_list() for name, split in load_dataset("org/rows").items()}
 expected = [adapt("org/tiny", "by-name"), adapt(base, "by-path"), adapt(own, "by-input")]
+
+import datasets, huggingface_hub.constants
+datasets.config.HF_HUB_OFFLINE = huggingface_hub.constants.HF_HUB_OFFLINE = True
+splits["offline"] = load_dataset("org/rows", data_files="test.csv", split="train").to_list()
 """
 
 
@@ -74,7 +82,7 @@ def test_offline_ranks_load_mounts_by_name_and_their_adapters_load_at_home(
         driver.run(f"%worker=1;%environ=HF_HUB_OFFLINE=0;%environ=HF_ENDPOINT={hub.url}\n{ADAPT}")
         assert "Retrying" not in driver.shown.stderr
         assert driver.take("token") == [2]
-        assert driver.take("splits") == {"train": [{"x": 1}, {"x": 2}], "test": [{"x": 3}]}
+        assert driver.take("splits") == {"train": [{"x": 1}, {"x": 2}], "test": [{"x": 3}], "offline": [{"x": 3}]}
 
         folders = [driver.take("k8strain.output_dir") / name for name in ("by-name", "by-path", "by-input")]
         loaded = json.loads(home.communicate(json.dumps(list(map(str, folders))) + "\n")[0])
@@ -94,3 +102,30 @@ def test_offline_ranks_load_mounts_by_name_and_their_adapters_load_at_home(
         assert TOKEN not in driver.shown.stdout
     driver.close()
     assert not [name for name, content in files_in(Path.home()).items() if TOKEN.encode() in content]
+
+
+@pytest.mark.timeout(1800)  # it copies and trains a real model twice, while other tests share the cores
+@pytest.mark.parametrize("backend", ["kubernetes"], indirect=True)
+def test_the_lora_notebook_resumes_after_its_deleted_pod(backend, namespace, provide, r_kernel, add_kernel, project):
+    """With the real distilgpt2, which only the K8sTrain kernel may download."""
+    provide("trainers")
+    namespace.kubectl("create", "role", "delete-pods", "--verb=delete", "--resource=pods")
+    user = f"--serviceaccount={namespace.name}:user"
+    namespace.kubectl("create", "rolebinding", "delete-pods", "--role=delete-pods", user)
+    add_kernel("ir", r_kernel)
+    python = KernelSpecManager().get_kernel_spec("python3").to_dict()
+    add_kernel("python3", {**python, "env": libraries.environ("trainers")})
+    environ = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
+    environ["PATH"] += os.pathsep + namespace.cluster.environ["PATH"]  # for kubectl
+    notebook = shutil.copy(ROOT / "notebooks/pretrained/lora.ipynb", project)
+
+    done = subprocess.run([K8STRAIN, "run", notebook], capture_output=True, text=True, env=environ)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"worker-1 was deleted.*retry 1 of 1", done.stderr), done.stderr
+    assert done.stderr.count("Downloaded distilbert/distilgpt2") == 1
+    assert sorted(re.findall(r"\[worker-(\d)\] Starting from (.*)", done.stdout)) == [
+        (rank, source) for rank in "01" for source in ("checkpoint-10", "the base model")
+    ]
+    first, last = re.search(r"Loss: (\S+) at first, (\S+) at step 20", done.stdout).groups()
+    assert float(last) < float(first) / 2
+    assert re.search(r"^2024-03-14 is \d+ [A-Z]\w+ \d{4}", done.stdout, re.MULTILINE)
