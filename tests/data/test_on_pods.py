@@ -266,7 +266,7 @@ def test_the_memory_cache_leaves_half_of_a_pods_limit_and_the_disk_takes_none_of
 def test_a_pod_that_clears_old_shards_spares_anothers_new_one(cluster_bucket, driver):
     cluster_bucket.put({"ckpt/0": b"old", "ckpt/1": b"old", "ckpt/2": b"old"})
     listed = cluster_bucket.client.head("set/ckpt/2")["last_modified"].timestamp()
-    driver.run(f"%data mount out {cluster_bucket.mount}\n%worker=2;%output=out\nimport k8strain, shutil")
+    driver.run(f"%data mount out {cluster_bucket.mount}\n%worker=2;%output=out;%share=0\nimport k8strain, shutil")
     eventually(lambda: time.time() > listed + 1, "the store's clock to move on")
     driver.run("ckpt = k8strain.output_dir / 'ckpt'\nif k8strain.rank == 1: (ckpt / '1').write_text('new')")
     driver.run("if k8strain.rank == 0: shutil.rmtree(ckpt); ckpt.mkdir(); (ckpt / '0').write_text('new')")
