@@ -48,7 +48,7 @@ for x in torch.utils.data.DataLoader(torch.rand(600, 300), batch_size=300, num_w
 matrix = np.random.rand(400, 400)
 per_run = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "_K8STRAIN_SEAT")
 facts = {
-    "seat": os.environ["_K8STRAIN_SEAT"].rpartition(",")[0],  # without the run's key
+    "seat": sys.modules["_k8strain.rank.reporting"].seat()._replace(key="")[:],  # without the run's key
     "weights": model.module.weight.tolist()[0], "product": (matrix @ matrix).sum(), "next": random.random(),
     "table": pd.DataFrame(matrix).mean().sum(), "threads": (torch.get_num_threads(), threading.active_count()),
     "environ": {name: value for name, value in os.environ.items() if name not in per_run},
