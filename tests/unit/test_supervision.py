@@ -9,6 +9,7 @@ import sys
 
 import pytest
 import yaml
+from support.libraries import SITE_PACKAGES
 from support.outside import ROOT, k8strain
 from support.specs import spec_of
 
@@ -115,7 +116,8 @@ def test_in_a_bare_python_a_supervisor_installs_what_it_needs(tmp_path):
     for name, text in data.items():
         (tmp_path / name).write_text(text)
     (tmp_path / boot.SOURCE_FILE).write_bytes(base64.b64decode(binary_data[boot.SOURCE_FILE]))
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "bare"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    (tmp_path / "bare" / SITE_PACKAGES / "pip").symlink_to(sys.prefix / SITE_PACKAGES / "pip")  # which is compiled
     command = [tmp_path / "bare/bin/python", tmp_path / "boot.py", tmp_path / "work", "--supervise", tmp_path]
     offline = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PIP_NO_INDEX": "1"})
     assert "which pip could not install. Name an image" in offline.stderr
