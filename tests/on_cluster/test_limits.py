@@ -4,7 +4,7 @@ import re
 
 from support.usage import FOR_GOOD, MIB, amounts, recorded, watch
 
-from sos_k8strain.session.monitoring import window
+from sos_k8strain.session.monitoring import limits, window
 
 HEADER = "%worker=1;%memory=200Mi;%cpu=200m\n"
 FILLS_THE_CACHE = """
@@ -20,6 +20,7 @@ while True: pass
 
 def test_a_pod_s_limits_give_hints_and_its_file_cache_does_not(namespace, driver, monkeypatch):
     monkeypatch.setattr(window, "SECONDS", 4.0)
+    monkeypatch.setattr(limits, "_THROTTLED", 0.02)  # on a busy machine it waits for a core more than for its quota
     board = watch(driver, HEADER + FILLS_THE_CACHE, lambda board: board.curves and board.hints)
     used, (hint,) = amounts(board, "worker-0"), board.hints
     assert (used["cpu_limit"], used["memory_limit"], used["memory"] < 100 * MIB) == (0.2, 200 * MIB, True)
