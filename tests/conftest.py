@@ -1,6 +1,7 @@
 """Options, isolation from the developer's own set-up, and the fixtures that several folders share."""
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -75,6 +76,7 @@ def pytest_collection_modifyitems(config, items):
         scheduling.group(item)
     if hasattr(config, "workerinput"):
         items[:] = scheduling.interleaved(items)
+    gc.freeze()  # or each full collection would go through every module and test
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -173,9 +175,11 @@ def hub(monkeypatch):
 
 
 @pytest.fixture
-def namespace(cluster, tmp_path, monkeypatch):
+def namespace(cluster, tmp_path, monkeypatch, request):
     """A new namespace, to which cells go with no more permissions than deploy/role.yaml gives."""
-    with cluster.namespace(tmp_path / "kubeconfig") as made:
+    makes_more = request.node.get_closest_marker("exclusive") or request.config.getoption("--backend")
+    holds_only_runs = not makes_more and request.path.parent.name != "docs" and "operator" not in request.fixturenames
+    with cluster.namespace(tmp_path / "kubeconfig", holds_only_runs=holds_only_runs) as made:
         monkeypatch.setenv("KUBECONFIG", str(made.kubeconfig))
         monkeypatch.setenv("K8STRAIN_BACKEND", "kubernetes")
         monkeypatch.setenv("K8STRAIN_IMAGE", cluster.image)

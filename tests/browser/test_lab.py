@@ -39,9 +39,14 @@ def tour():
 
 
 @pytest.mark.usually_on("local")
-def test_choose_the_kernel_watch_the_curve_interrupt_and_plot_in_r(backend, open_in_lab, tour, photograph, project):
+def test_choose_the_kernel_watch_the_curve_interrupt_and_plot_in_r(
+    backend, open_in_lab, tour, photograph, project, request
+):
     cells = {cell["id"]: cell for cell in tour["cells"]}
     cells["inputs"]["source"][-1] = "epochs = 10**9"
+    training_source = next(cell["source"] for cell in tour["cells"] if "k8strain.log" in "".join(cell["source"]))
+    if not request.config.getoption("--screenshots"):  # or the ranks would take the cores from the browser
+        training_source.append("\n    import time; time.sleep(0.2)")
     cells["model"]["metadata"]["kernel"] = "SoS"
     lab = open_in_lab(tour)
     lab.run(lab.cell("load_digits"))

@@ -53,7 +53,7 @@ def environment(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_runs_the_quickstart(project, environment, source):
+def test_installed_outside_the_checkout_it_runs_cells(project, environment, source):
     def installed(*arguments):
         return subprocess.run([environment / "bin/k8strain", *arguments], capture_output=True, text=True)
 
@@ -70,6 +70,10 @@ def test_installed_outside_the_checkout_it_runs_the_quickstart(project, environm
     assert f"ok   The k8strain kernel is in {environment}/" in before
     assert installed("install").returncode == 0
     assert installed("doctor").returncode == 0
+    if source == "git":  # the same files as in the wheel, unless one was not committed
+        (project / "short.py").write_text("%worker=2\nimport k8strain\nprint(k8strain.world_size)")
+        assert sorted(installed("run", "short.py").stdout.splitlines()) == ["[worker-0] 2", "[worker-1] 2"]
+        return
     (project / "quickstart.ipynb").write_bytes((ROOT / "notebooks/quickstart.ipynb").read_bytes())
     done = installed("run", "quickstart.ipynb")
     assert done.returncode == 0, done.stderr

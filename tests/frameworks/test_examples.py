@@ -34,6 +34,7 @@ CASES = {
     "mxnet": Case("mxnet", "%framework=mxnet", TWO, 2, "mxnet"),
     "mars": Case("mars", "%framework=mars", ("master-0",), 2, "xorbits"),
 }
+WITH_A_NOTEBOOK = ("tensorflow", "xgboost")
 
 
 # This is the framework pytorch, which many other tests run on both back ends.
@@ -42,9 +43,15 @@ def test_fsdp(check):
     check(Case(None, "fully_shard", FOUR, 4, "torch"))
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_another_framework(check, case):
-    check(case)
+@pytest.mark.usually_on("kubernetes")
+@pytest.mark.parametrize("name", WITH_A_NOTEBOOK)
+def test_a_framework_whose_notebook_runs_on_local(check, name):
+    check(CASES[name])
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in WITH_A_NOTEBOOK])
+def test_another_framework(check, name):
+    check(CASES[name])
 
 
 @pytest.fixture

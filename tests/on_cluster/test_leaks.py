@@ -1,7 +1,7 @@
 """Nothing outlasts its idle time and TTL, whenever the kernel is killed."""
 
+import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -9,11 +9,18 @@ import time
 import pytest
 from support.outside import ROOT, eventually
 
-# Kills itself once the named method has returned.
+# For each step, forks a kernel that kills itself once the named method has returned. So all is imported once.
 KERNEL = """
-import os, pkgutil, sys
+import json, os, pkgutil, signal, sys
+import sos_k8strain.backends.kubernetes.backend, sos_k8strain.history.storing
 from support.driver import Driver
-owner, method, count = pkgutil.resolve_name("sos_k8strain." + sys.argv[1]), sys.argv[2], [int(sys.argv[3])]
+for step in json.loads(sys.argv[1]):
+    if not (pid := os.fork()):
+        break
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL, step
+else:
+    sys.exit()
+owner, method, count = pkgutil.resolve_name("sos_k8strain." + step[0]), step[1], [step[2]]
 original = getattr(owner, method)
 def fatal(*arguments, **options):
     result = original(*arguments, **options)
@@ -22,7 +29,7 @@ def fatal(*arguments, **options):
 setattr(owner, method, fatal)
 driver = Driver()
 driver.give(large=os.urandom(2 << 20))
-driver.run(sys.argv[4] + "%master=1;%worker=1;%idle=10s;%ttl=1s\\nimport time; time.sleep(1)")
+driver.run(sys.argv[2] + "%master=1;%worker=1;%idle=10s;%ttl=1s\\nimport time; time.sleep(1)")
 """
 STEPS = [
     ("session.pool.pool:Pool", "connect", 1),
@@ -36,9 +43,7 @@ STEPS = [
 
 def kill_kernels_at(steps, header=""):
     environ = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
-    for step in steps:
-        done = subprocess.run([sys.executable, "-c", KERNEL, *map(str, step), header], env=environ)
-        assert done.returncode == -signal.SIGKILL, step
+    subprocess.run([sys.executable, "-c", KERNEL, json.dumps(steps), header], env=environ, check=True)
 
 
 def test_on_a_cluster(namespace, shorten):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from support.driver import once
 from support.outside import eventually
-from support.training import RESUMABLE, SHARDED, delete_pod
+from support.training import RESUMABLE_BY_HAND, SHARDED, delete_pod
 
 
 def pod_of(namespace, index):
@@ -30,11 +30,12 @@ def test_training_resumes_after_an_eviction_and_a_deletion_with_the_same_weights
     (project / "rate").write_text("0.05")
     (project / "shapes.py").write_text("WIDTH = 8")
     driver.give(rate=project / "rate")
-    driver.run(f"%volume=work:/work;%output=/work/calm\n{RESUMABLE}")
+    store, calm = (claim, "%volume=work:/work;%output=/work/calm") if "pvc" in output else (project, "%output=calm")
+    driver.run(f"{calm}\n{RESUMABLE_BY_HAND}")
     undisturbed = driver.take("weights")
-    assert (claim / "calm/last.pt").is_file()
+    assert (store / "calm/last.pt").is_file()
 
-    checkpoint = (claim if "pvc" in output else project) / "rough/last.pt"
+    checkpoint = store / "rough/last.pt"
     trouble = "if (step, k8strain.attempt) in ((12, 0), (22, 1)): print('at', step); time.sleep(600)"
     saved = []
 
@@ -47,7 +48,7 @@ def test_training_resumes_after_an_eviction_and_a_deletion_with_the_same_weights
 
     first = once(lambda shown: shown.stdout.count("at 12") == 2 and checkpoint.exists(), evict_the_lead)
     second = once(lambda shown: shown.stdout.count("at 22") == 2, delete_a_worker)
-    cell = f"%output={output};%retries=2\n{RESUMABLE.replace('pass  # trouble', trouble)}"
+    cell = f"%output={output};%retries=2\n{RESUMABLE_BY_HAND.replace('pass  # trouble', trouble)}"
     shown = driver.run(cell, lambda shown: (first(shown), second(shown)))
     evicted, deleted = (note for note in shown.notes if "Starting again" in note)
     assert evicted.startswith("worker-0 was evicted (EvictionByEvictionAPI")

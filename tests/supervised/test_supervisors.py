@@ -15,7 +15,7 @@ from support.supervisors import (
     living,
     workers,
 )
-from support.training import RESUMABLE
+from support.training import RESUMABLE_BY_HAND
 
 HEADER = "%worker=2;%detach=true;%retries=2;%output=pvc://work"
 
@@ -26,13 +26,13 @@ def test_training_resumes_after_a_fault_with_no_kernel_and_ends_with_the_same_we
     (project / "rate").write_text("0.05")
     (project / "shapes.py").write_text("WIDTH = 8")
     driver.give(rate=project / "rate")
-    driver.run(f"%backend=local\n{RESUMABLE}")
+    driver.run(f"%backend=local\n{RESUMABLE_BY_HAND}")
     undisturbed = driver.take("weights")
     trouble = """if (step, k8strain.rank, k8strain.attempt) == (12, 1, 0):
         while not (k8strain.output_dir / "go").exists(): time.sleep(0.05)
         os.kill(os.getpid(), 9)"""
     monkeypatch.setenv("K8STRAIN_ENVIRON", "TOKEN=hush-hush")
-    code = RESUMABLE.replace("pass  # trouble", trouble) + "token = os.environ['TOKEN']"
+    code = RESUMABLE_BY_HAND.replace("pass  # trouble", trouble) + "token = os.environ['TOKEN']"
     assert "a supervisor restarts it up to 2 times" in driver.run(f"{HEADER}\n{code}").notes[-1]
     name = driver.run_name
     driver.close()

@@ -36,6 +36,10 @@ class AdminApi:
     def create(self, namespace, manifest):
         return self.ask("POST", _path(manifest["apiVersion"], namespace, f"{manifest['kind'].lower()}s"), manifest)
 
+    def delete_all(self, namespace, plurals):
+        for plural in plurals:
+            self.ask("DELETE", _path(VERSIONS[plural], namespace, plural), propagationPolicy="Background")
+
     def list(self, namespace, plural, **query):
         found = self.ask("GET", _path(VERSIONS[plural], namespace, plural), **query)
         kind = {"apiVersion": found["apiVersion"], "kind": found["kind"].removesuffix("List")}

@@ -46,7 +46,8 @@ class Cluster:
         return done.stdout
 
     @contextlib.contextmanager
-    def namespace(self, kubeconfig):
+    def namespace(self, kubeconfig, *, holds_only_runs=False):
+        """Deleting one takes about 90 requests. So in our own cluster, which is thrown away, most are only emptied."""
         made = Namespace(self, f"k8strain-test-{secrets.token_hex(4)}", kubeconfig)
         self.api.ask("POST", "/api/v1/namespaces", {"metadata": {"name": made.name}})
         try:
@@ -56,7 +57,10 @@ class Cluster:
             eventually(lambda: len(made.get("serviceaccounts")) == 3, "the default service account")
             yield made
         finally:
-            self.api.ask("DELETE", f"/api/v1/namespaces/{made.name}")
+            if holds_only_runs and self.takes_images:
+                self.api.delete_all(made.name, ["cronjobs", "jobs", "pods", "persistentvolumeclaims"])
+            else:
+                self.api.ask("DELETE", f"/api/v1/namespaces/{made.name}")
 
 
 @dataclass(frozen=True)

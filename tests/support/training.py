@@ -26,6 +26,28 @@ for step in range(first, 30):
         checkpoint.with_suffix(".new").replace(checkpoint)
 weights = model.module.weight.tolist()
 """
+# DDP and PyTorch's optimizers import its compiler, which more than doubles the cost of every new pod.
+RESUMABLE_BY_HAND = """%framework=pytorch;%worker=2
+import os, time
+import torch
+import k8strain, shapes
+
+torch.distributed.init_process_group("gloo")
+checkpoint = k8strain.output_dir / "last.pt"
+first, (weight, momentum) = torch.load(checkpoint) if checkpoint.exists() else (0, torch.zeros(2, shapes.WIDTH))
+print("attempt", k8strain.attempt, "from", first)
+for step in range(first, 30):
+    pass  # trouble
+    x = torch.rand(16, shapes.WIDTH, generator=torch.Generator().manual_seed(2 * step + k8strain.rank))
+    gradient = x.T @ (x @ weight - x.sum(1)) / 16
+    torch.distributed.all_reduce(gradient)
+    momentum = 0.9 * momentum + gradient
+    weight = weight - float(rate.read_text()) * momentum
+    if step % 10 == 9 and k8strain.rank == 0:
+        torch.save((step + 1, (weight, momentum)), checkpoint.with_suffix(".new"))
+        checkpoint.with_suffix(".new").replace(checkpoint)
+weights = weight.tolist()
+"""
 
 # Each rank saves its own shard of a checkpoint in each of the `FOLDERS`, and needs every rank's to resume.
 SHARDED = """%framework=pytorch;%worker=2

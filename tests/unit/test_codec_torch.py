@@ -10,9 +10,9 @@ from sos_k8strain.runtime.codec import CodecError, decode, encode
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def torch():
-    """Imported late, so that collecting the quick tier does not pay for it."""
+    """Imported late, so that collecting the quick tier does not pay for it. Its scope keeps them in one worker."""
     import torch
 
     return torch
