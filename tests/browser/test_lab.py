@@ -3,18 +3,16 @@
 import contextlib
 import json
 import re
-import shutil
 
 import pytest
 from playwright.sync_api import expect
-from support.lab import open_page, serve_lab
+from support.lab import find_chromium, open_page, serve_lab
 from support.outside import ROOT, eventually
 
 
 @pytest.fixture
 def open_in_lab(r_kernel, add_kernel, project, request):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("this machine has no chromium")
+    chromium = find_chromium()
     add_kernel("ir", r_kernel)
     with contextlib.ExitStack() as stack:
         address = stack.enter_context(serve_lab(project, add_kernel))

@@ -4,13 +4,12 @@ import contextlib
 import http.client
 import http.server
 import re
-import shutil
 import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.dashboard import curve, made_up, record
-from support.lab import _HANG_MS, _QUIET_BROWSER
+from support.lab import _HANG_MS, _QUIET_BROWSER, find_chromium
 from support.outside import eventually, is_running
 
 from sos_k8strain.history.entries import Event
@@ -32,8 +31,7 @@ time.sleep(600)"""
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("this machine has no chromium")
+    chromium = find_chromium()
     expect.set_options(timeout=_HANG_MS)
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=chromium, args=_QUIET_BROWSER)

@@ -5,11 +5,13 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sos_k8strain.cli.run_notebook import kernel_manager
@@ -30,6 +32,12 @@ _SETTINGS = {
     "apputils-extension/themes": {"adaptive-theme": True},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+
+
+def find_chromium():
+    """The headless shell is the same engine, without a browser window to draw around each page."""
+    found = map(shutil.which, ("chromium-headless-shell", "chromium", "chromium-browser"))
+    return next(filter(None, found), None) or pytest.skip("this machine has no chromium")
 
 
 @contextlib.contextmanager
