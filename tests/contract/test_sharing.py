@@ -1,6 +1,8 @@
 """One disk, as far as the code can tell: what ranks in different pods see of each other's files."""
 
 import pytest
+from support.driver import once
+from support.training import delete_pod
 
 from sos_k8strain.session.transfer import downloads
 
@@ -116,8 +118,19 @@ if rank == 1:
     assert shown.notes[-2].endswith("go with the pods: my data (2.0 KiB). `%fetch 'my data'` copies one now.")
     assert driver.run("pass").notes == []
     assert driver.run("%fetch 'my data'").stdout == f"{copy}/my data\n"
+    driver.run("if rank == 1: Path('my data').write_text('less')")
+    assert (copy / "my data").read_text() == "less"
     driver.run("import atexit\natexit.register(Path('last').write_bytes, bytes(3000));")
     driver.run("if rank == 0: (logs / '1.txt').unlink()")
     driver.run("%release")
     assert names(copy.parent) == [f"worker-0/{name}" for name in ("last", "logs/0.txt", "model.pt", "my data")]
     assert (driver.take("model"), driver.take("logs")) == (copy / "model.pt", copy / "logs")
+
+
+@pytest.mark.parametrize("backend", ["kubernetes"], indirect=True)
+def test_the_pods_that_are_left_give_their_files_when_one_is_lost_during_a_cell(backend, namespace, driver, project):
+    write = "(out / f'{rank}').touch()\nPath(f'log-{rank}').touch()\nprint('written')\nimport time; time.sleep(600)"
+    lose = once(lambda shown: len(shown.lines) == 2, lambda: delete_pod(driver, namespace, "worker-0"))
+    assert driver.fail(f"%worker=2\n{PLAIN}{write}", lose).name == "RunLost"
+    run = driver.run_name
+    assert names(project / "k8strain-output") == [f"{run}-fetched/worker-0/log-1", f"{run}/1"]

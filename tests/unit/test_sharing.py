@@ -21,8 +21,10 @@ from sos_k8strain.runtime.protocol import sharing
 from sos_k8strain.runtime.protocol.commands import SharingPlan
 from sos_k8strain.runtime.sharing import exchange, receiver, tree
 from sos_k8strain.runtime.sharing.ledger import Ledger
+from sos_k8strain.runtime.storage.mirror import Mirror, _Sent
 from sos_k8strain.runtime.storage.received import Arrivals
 from sos_k8strain.runtime.system.polling import Turn
+from sos_k8strain.runtime.system.trees import marks_below
 from sos_k8strain.session.transfer.merging import RemoteFile, merge
 
 KEY = link_key("token")
@@ -65,7 +67,7 @@ class Pods:
 
     def end_cell(self):
         with ThreadPoolExecutor() as threads:
-            list(threads.map(lambda each: each.publish(is_cell_over=True), self.exchanges))
+            list(threads.map(lambda each: each.publish(), self.exchanges))
 
     def named(self, problem):
         return {name for each in self.notices if each.problem == problem for name, _ in each.files}
@@ -121,6 +123,7 @@ STEPS = {
     "remove": lambda path, other, data: shutil.rmtree(path) if path.is_dir() else path.unlink(),
     "rename": lambda path, other, data: path.rename(other),
     "link": lambda path, other, data: path.symlink_to("/absent/" + other.name),
+    "relink": lambda path, other, data: (shutil.rmtree(path), path.symlink_to(other.name)),
     "chmod": lambda path, other, data: path.is_file() and path.chmod(0o755),
 }
 NAMES = st.lists(st.sampled_from(["a", "b", "é \udcff"]), min_size=1, max_size=3).map("/".join)
@@ -206,6 +209,53 @@ def test_a_barrier_waits_for_no_pod_outside_its_group_yet_a_later_one_passes_its
         assert [(out / "a").exists() for out in pods.out] == [True, True, False]
     pods.barrier([1, 2])
     assert (pods.out[2] / "a").read_text() == "a"
+
+
+def test_a_folder_that_becomes_a_link_takes_nothing_from_its_target(pods):
+    for folder in ("latest", "v2"):
+        write(pods.out[0] / folder / "model", b"m")
+    pods.barrier()
+    STEPS["relink"](pods.out[0] / "latest", Path("v2"), b"")
+    pods.barrier()
+    assert [(out / "latest/model").read_text() for out in pods.out] == ["m"] * 3
+
+
+def test_a_write_is_seen_through_a_hard_link_and_after_another_pod_has_renamed_its_folder(pods):
+    write(pods.out[1] / "run/a", b"old")
+    (pods.out[1] / "run/b").hardlink_to(pods.out[1] / "run/a")
+    with open(pods.out[1] / "run/log", "wb", buffering=0) as log:
+        log.write(b"1")
+        pods.barrier()
+        (pods.out[1] / "run/a").write_text("new")
+        pods.barrier()
+        assert (pods.out[0] / "run/b").read_text() == "new"
+        (pods.out[0] / "run").rename(pods.out[0] / "done")
+        pods.barrier()
+        log.write(b"2")
+    pods.barrier()
+    assert (pods.out[0] / "done/log").read_text() == "12"
+
+
+def test_a_barrier_brings_a_file_that_was_offered_for_another_group_s_unfinished_one(pods):
+    write(pods.out[0] / "a", b"a")
+    pods.ranks[0].ask(sharing.Arrive(run="r", rank=0), sharing.Arrived)
+    pods.barrier([0, 1])
+    assert (pods.out[1] / "a").exists()
+
+
+def test_only_the_pod_that_replaces_a_stored_checkpoint_removes_it_from_the_store(pods):
+    for name in ("old", "last"):
+        write(pods.out[0] / name, b"1")
+    pods.barrier()
+    pods.exchanges[1].receiver.uploaded_root = "out"
+    mirrors = [Mirror(str(out)) for out in pods.out[:2]]
+    for mirror in mirrors:
+        mirror._sent = {name: _Sent(mark, "v1", found_at=1.0) for name, mark in marks_below(mirror.folder).items()}
+    (pods.out[0] / "old").unlink()
+    write(pods.out[0] / "last", bytes(2000))
+    pods.barrier()
+    (due, gone), theirs = (mirror._look(everything=True) for mirror in mirrors)
+    assert (list(due), gone, theirs) == (["last"], ["old"], ({}, []))
 
 
 def test_a_long_list_of_changes_goes_in_parts(pods, monkeypatch):

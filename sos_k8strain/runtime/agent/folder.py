@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from ..protocol.paths import COPIES, KEPT, OUTPUT
 from ..protocol.rank_context import Seat
@@ -56,13 +57,15 @@ class PoolFolder:
         return path
 
     def restore(self, source: str, target: str, times: Mapping[str, int]) -> None:
-        """Code often takes the newest file for its last checkpoint."""
+        """Code often takes the newest file or folder for its last checkpoint."""
         for name in sorted(times):
             is_folder = os.path.isdir(staged := inside(source, name))
             os.makedirs(os.path.join(target, name if is_folder else os.path.dirname(name)), exist_ok=True)
             if not is_folder:
                 os.replace(staged, inside(target, name))
-        for name, nanoseconds in times.items():
+        oldest_first = sorted((name for name in times if os.path.isfile(inside(target, name))), key=times.__getitem__)
+        folders = {str(folder): times[name] for name in oldest_first for folder in list(PurePath(name).parents)[:-1]}
+        for name, nanoseconds in {**times, **folders}.items():
             os.utime(inside(target, name), ns=(nanoseconds, nanoseconds))
         remove_tree(source)
 

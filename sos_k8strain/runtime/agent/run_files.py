@@ -110,7 +110,7 @@ class RunFiles:
             reply = Reply.of(Answer(), command.id)
             try:
                 if exchange:
-                    exchange.publish(is_cell_over=True)
+                    exchange.publish()
             except Exception as error:  # the kernel must hear of any fault, or it would wait
                 reply = Reply(to=command.id, error=f"its files could not be shared: {error!r}")
             self._pass_on(reply)

@@ -86,10 +86,8 @@ class Exchange:
             return
         connection.send(reply)
 
-    def publish(self, *, is_cell_over: bool = False) -> None:
-        """Returns once every pod has this one's changes. A failed cell may have left a barrier unfinished."""
-        if is_cell_over:
-            self._depart(None)
+    def publish(self) -> None:
+        """Returns once every pod has this one's changes."""
         self._offer(point := f"save {os.urandom(8).hex()}", [])
         self._depart(point)
 
@@ -127,6 +125,12 @@ class Exchange:
         return self._groups[ranks]
 
     def _offer(self, point: str, members: Sequence[int]) -> None:
+        with self._committing:
+            # Another group's barrier may hold this group's files, and a failed cell may have left one unfinished.
+            self._commit_open(None)
+            self._offer_pending(point, members)
+
+    def _offer_pending(self, point: str, members: Sequence[int]) -> None:
         ledger = self._ledger
         with ledger.lock:
             if self.receiver.is_closed:
@@ -173,17 +177,20 @@ class Exchange:
 
     def _depart(self, point: str | None) -> None:
         with self._committing:  # the pod's other ranks wait here
-            for offer, reached in [each for each in self._open if point in (None, each[0].point)]:
-                commits = {pod: self._threads.submit(self._commit, pod, offer) for pod in reached}
-                self._apply(offer.point)
-                for pod in commits.keys() & (offer.members or reached):
-                    commits[pod].result()
-                if len(reached) == len(self._others):
-                    self._settle(offer, list(commits.values()))
-                with self._state:
-                    self._open.remove((offer, reached))
-                    self._set_flag()
+            self._commit_open(point)
         self._apply(point)
+
+    def _commit_open(self, point: str | None) -> None:
+        for offer, reached in [each for each in self._open if point in (None, each[0].point)]:
+            commits = {pod: self._threads.submit(self._commit, pod, offer) for pod in reached}
+            self._apply(offer.point)
+            for pod in commits.keys() & (offer.members or reached):
+                commits[pod].result()
+            if len(reached) == len(self._others):
+                self._settle(offer, list(commits.values()))
+            with self._state:
+                self._open.remove((offer, reached))
+                self._set_flag()
 
     def _commit(self, pod: int, offer: Offer) -> Sequence[str]:
         request = sharing.Commit(run=self.run, pod=offer.pod, point=offer.point)

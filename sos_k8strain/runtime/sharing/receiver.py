@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ..peers.link import LinkClient
 from ..protocol.events import SharingProblem
 from ..protocol.sharing import AskDigests, Change, Digests, Offer, Pull
-from ..storage.received import Arrival, note_arrivals
+from ..storage.received import DELETED, OUTDATED, Arrival, note_arrivals
 from ..system.trees import inside, remove_tree
 from .contents import digest, is_open_for_writing, receive_file
 from .ledger import Ledger
@@ -86,6 +86,8 @@ class Receiver:
                 with contextlib.suppress(OSError):
                     os.makedirs(self._incoming, exist_ok=True)
                     os.link(source, hidden := f"{self._incoming}/{len(arrived)}")
+                    if is_open_for_writing(source):  # under a name that is about to go, so no write raises an event
+                        ledger.tree.polled.add(change.name)
                     arrived[change.name], linked[change.source] = hidden, mark
         if linked:
             ledger.refresh(linked)
@@ -116,7 +118,7 @@ class Receiver:
         expected: dict[str, Mark] = {}
         new = [v for v in decided.take if v.change.kind in ("folder", "link") or v.change.name in arrived]
         new.sort(key=lambda each: (each.change.modified, each.change.name))
-        self._tell_uploader(new, arrived)
+        self._tell_uploader((each, mark[1:3]) for each in new if (mark := mark_of(arrived.get(each.change.name, ""))))
         for version in new:
             try:
                 self._create(version.change, arrived, expected)
@@ -124,10 +126,13 @@ class Receiver:
                 failed[version.change.name] = error.strerror or str(error)
         # Last, so that there is always a whole checkpoint. An older copy of what did not come must not be read.
         old = [*decided.over_limit, *(v for v in decided.take if v.change.kind == "gone" or v.change.name in failed)]
+        self._tell_uploader((each, DELETED if each.change.kind == "gone" else OUTDATED) for each in old)
         for change in sorted((each.change for each in old), reverse=True):
-            with contextlib.suppress(OSError):  # a folder stays while it holds a file that only this pod has
-                _remove(self._path(change))
-                expected[change.name] = Mark("gone")
+            # If its folder has become a link, the name now leads to another file.
+            if change.name in ledger.tree.marks and expected.get(change.name) != Mark("gone"):
+                with contextlib.suppress(OSError):  # a folder stays while it holds a file that only this pod has
+                    _remove(self._path(change))
+                    expected[change.name] = Mark("gone")
         ledger.refresh(expected)
         ledger.note_applied([*new, *old])
         for conflict in decided.conflicts:
@@ -151,12 +156,12 @@ class Receiver:
             expected[change.name] = mark_of(arrived[change.name]) or Mark("gone")
             os.replace(arrived[change.name], path)
 
-    def _tell_uploader(self, versions: Iterable[Version], arrived: dict[str, str]) -> None:
+    def _tell_uploader(self, versions: Iterable[tuple[Version, tuple[int, int]]]) -> None:
         if root := self.uploaded_root:
             arrivals = [
-                Arrival(name.removeprefix(f"{root}/"), mark.size, mark.modified, version.pod)
-                for version in versions
-                if (name := version.change.name).startswith(f"{root}/") and (mark := mark_of(arrived.get(name, "")))
+                Arrival(version.change.name.removeprefix(f"{root}/"), *mark, version.pod)
+                for version, mark in versions
+                if version.change.name.startswith(f"{root}/")
             ]
             with contextlib.suppress(OSError):  # they are then uploaded twice
                 note_arrivals(self._ledger.path(root), arrivals)

@@ -24,6 +24,7 @@ class Mark(NamedTuple):
     modified: int = 0
     changed: int = 0
     inode: int = 0
+    links: int = 1
 
 
 def mark_of(path: str) -> Mark | None:
@@ -37,7 +38,7 @@ def mark_of(path: str) -> Mark | None:
     if stat.S_ISLNK(status.st_mode):
         return Mark("link", changed=status.st_ctime_ns, inode=status.st_ino)
     if stat.S_ISREG(status.st_mode):
-        return Mark("file", status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        return Mark("file", status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_nlink)
     return None
 
 
@@ -56,13 +57,14 @@ class FileTree:
         self.base = base
         self.roots: Sequence[str] = []
         self.marks: dict[str, Mark] = {}
+        self.polled: set[str] = set()  # looked at every time
         self._children: dict[str, set[str]] = {}
         self._watch = FolderWatch()
 
     def track(self, roots: Sequence[str]) -> None:
         for root in set(self.roots) - set(roots):
             self._visit(root, {}, exists=False)
-        self.roots = roots
+        self.roots, self.polled = roots, set()
 
     def refresh(self) -> dict[str, Mark | None]:
         """Returns the former mark of each name that has changed."""
@@ -71,11 +73,15 @@ class FileTree:
         for root in self.roots:  # nothing watches their parents
             if names is None or root in names or mark_of(f"{self.base}/{root}") != self.marks.get(root):
                 self._visit(root, before)
-        for name in sorted(names or ()):
+        for name in sorted({*(names or ()), *self.polled}):
             siblings = self._children.get(name.rpartition("/")[0])
             if siblings is not None and not self._is_ignored(name):
                 self._visit(name, before)
                 (siblings.add if name in self.marks else siblings.discard)(name)
+        # An event tells of one of a file's hard links.
+        if linked := {mark.inode for name in before if (mark := self.marks.get(name)) and mark.links > 1}:
+            for name in [name for name, mark in self.marks.items() if mark.inode in linked]:
+                self._visit(name, before)
         return before
 
     def close(self) -> None:

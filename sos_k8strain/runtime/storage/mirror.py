@@ -183,6 +183,9 @@ class Mirror:
             if self._deleted_at.get(name, 0) < modified:  # or this pod's deletion may have undone the writer's upload
                 del marks[name]
                 self._sent.pop(name, None)
+        for name in self._sent.keys() - marks.keys():
+            if self._arrivals.is_another_pod_s_to_remove(name, was_uploaded_here=self._sent[name].found_at is None):
+                del self._sent[name]
         self._unsent = {
             name: (found, before.get(name, (found, now))[1])
             for name, found in marks.items()
@@ -208,6 +211,7 @@ class Mirror:
             try:
                 self._sent[name] = with_retries(functools.partial(self._put, sink, name, found))
                 del self._unsent[name]
+                self._arrivals.forget_removal(name)
             except (_StillWritten, FileNotFoundError):
                 is_all_sent = False
             except (OSError, ValueError) as error:

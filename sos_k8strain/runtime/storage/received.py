@@ -8,6 +8,10 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+# In place of a size and a time, for a file that the agent removes here.
+DELETED = (-1, 0)
+OUTDATED = (-2, 0)  # its later version could not be copied
+
 
 class Arrival(NamedTuple):
     name: str
@@ -38,6 +42,15 @@ class Arrivals:
                     arrival = Arrival(*json.loads(line))
                     self.by_name[arrival.name] = arrival
         return [each for name, mark in marks.items() if (each := self.by_name.get(name)) and each[1:3] == mark]
+
+    def is_another_pod_s_to_remove(self, name: str, *, was_uploaded_here: bool) -> bool:
+        """That pod waits until what replaces the file is in the store."""
+        mark = self.by_name[name][1:3] if name in self.by_name else None
+        return mark == OUTDATED or (mark == DELETED and not was_uploaded_here)
+
+    def forget_removal(self, name: str) -> None:
+        if name in self.by_name and self.by_name[name].size < 0:
+            del self.by_name[name]
 
     def clear(self) -> None:
         self._offset, self.by_name = 0, {}

@@ -93,12 +93,18 @@ class Downloads:
         """From the pods that are left, before they are let go. False if they should stay, for their files."""
         pool, problem = self._pool, ""
         if self._syncer:
-            self._pending |= {*pool.labels} - pool.lost.keys()
             self._syncer.download_logs(call)
+        while len(lost := set(pool.lost)) < len(pool.labels):
+            # After a loss, the other pods have not said what they hold: their ranks may still be in the cell.
+            if (self._syncer or lost) and not self.place.in_pod:
+                self._pending |= {*pool.labels} - lost
+            self._give_up_lost_pods(call)
+            with contextlib.suppress(RunLost):
+                problem = self._pull_everything(working_limit, call, StillWritten)
+            if lost == pool.lost.keys():
+                break
         self._give_up_lost_pods(call)
-        with contextlib.suppress(RunLost):
-            problem = self._pull_everything(working_limit, call, StillWritten)
-        self._give_up_lost_pods(call)
+        self.working_folder.report_lost(call)
         if problem:
             advice = f"Its pod stays until it is idle, and `%wait {self._run}` tries again."
             call.screen.note(f"{problem}. {advice}")
@@ -190,6 +196,9 @@ class Downloads:
         """Returns what went wrong, if anything, as a sentence."""
         output = self._pull_outputs(None, call, *tolerated)
         working = _attempt(lambda: self.working_folder.download(working_limit, call), call, *tolerated)
+        if working and self._pool.lost:  # that is no reason to hold up a retry
+            call.screen.note(f"The working folder is not all copied back: {working}.")
+            working = ""
         if output:
             return f"The run's output_dir is not all {self._goal}: {output}"
         return working and f"The run's working folder is not all copied back: {working}"

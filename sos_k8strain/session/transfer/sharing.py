@@ -127,7 +127,8 @@ class Sharing:
             limit = f"{phrases.size(self._limit)} " if self._limit else ""
             return (
                 f"{files} stayed in {them}: beyond the {limit}that %share lets one barrier move, or beyond "
-                f"{FILE_LIMIT:,} files. {removed}. {_CURE}; or raise %share."
+                f"{FILE_LIMIT:,} files. {removed}, and renaming or removing their folder there leaves them as they "
+                f"are. {_CURE}; or raise %share."
             )
         if notice.problem == "failed":
             return f"{files} stayed in {them}, because {pod} could not take a copy ({reason}). {removed}. {_CURE}."

@@ -30,7 +30,9 @@ class WorkingFolder:
         self._copied_revisions: dict[str, int] = {}
         self._copies: set[Path] = set()
         self._asked_for: set[Path] = set()  # copies that stay when their file goes
-        self._left: set[str] = set()  # entries that the user has been told to fetch
+        self._restorable: set[Path] = set()  # copies of what lay below the working folder itself
+        self._left: dict[str, int] = {}  # entries that the user has been told to fetch, and their sizes
+        self._losses = 0  # pods that were lost at the last download
 
     def notice(self, pod: str, written: WrittenFiles) -> None:
         if written.largest or pod in self._written:
@@ -51,8 +53,10 @@ class WorkingFolder:
     def download(self, limit: int | None, call: Call, *, is_brief: bool = False) -> None:
         """Whole entries, the smallest first. Those beyond the limit are named, and then left to the user."""
         files, pool, due = self._files, self._files.pool, self._due
-        self._report_lost(call)
-        if not due or len(pool.lost) == len(pool.labels):
+        has_new_loss = len(pool.lost) > self._losses and not pool.group.shares_files
+        self._losses = len(pool.lost)
+        self.report_lost(call)
+        if not (due or has_new_loss) or len(pool.lost) == len(pool.labels):
             return
         root = PurePosixPath(pool.folders[files.first].workspace)
         try:
@@ -71,17 +75,16 @@ class WorkingFolder:
         sizes: Counter[str] = Counter()
         for path, file in places.items():
             sizes[self._entry_of(file)] += 0 if files.retriever.is_current(path, file) else file.size or 0
-        beyond = _beyond({name: size for name, size in sizes.items() if name not in self._left}, limit)
-        skipped = {
-            path
-            for path, file in places.items()
-            if self._entry_of(file) in self._left or self._entry_of(file) in beyond
-        }
-        if beyond and is_brief:
+        beyond = _beyond(sizes, limit)
+        if is_brief:
             self._tell_of(beyond, "are copied back after the next cell, or when the run ends", call)
-        elif beyond:
-            self._left |= beyond.keys()
-            self._tell_of(beyond, "are not copied back, and go with the pods", call)
+        elif limit is None:
+            beyond = self._left = {name: size for name, size in self._left.items() if sizes[name] >= size}
+        else:
+            self._tell_of(dict(beyond.items() - self._left.items()), "are not copied back, and go with the pods", call)
+            self._left = beyond
+        skipped = {path for path, file in places.items() if self._entry_of(file) in beyond}
+        self._restorable |= {path for path, file in places.items() if not self._entry_of(file).startswith("../")}
         self._copy({path: places[path] for path in places.keys() - skipped}, gone, call)
         if not (beyond and is_brief):
             self._copied_revisions |= due
@@ -89,8 +92,8 @@ class WorkingFolder:
     def restore_from(self, earlier: "WorkingFolder", call: Call) -> None:
         """Gives a retry's new pods what the last attempt's had."""
         folder = self._files.fetched / self._files.first
-        self._copies = {path for path in earlier._copies if path.is_relative_to(folder) and path.is_file()}
-        found = {path: path.stat() for path in sorted(self._copies)}
+        self._restorable = {path for path in earlier._restorable if path.is_relative_to(folder) and path.is_file()}
+        found = {path: path.stat() for path in sorted(self._restorable)}
         sizes = [status.st_size for status in found.values()]
         self._files.retriever.take_over(earlier._files.retriever, self._files.fetched)
         if not found or earlier._files.pool is self._files.pool:
@@ -136,7 +139,7 @@ class WorkingFolder:
             sizes.update(dict(self._written[pod].largest))
         return sizes
 
-    def _report_lost(self, call: Call) -> None:
+    def report_lost(self, call: Call) -> None:
         pool = self._files.pool
         lost = {pod: revision for pod, revision in self._due.items() if pod in pool.lost}
         missed = {p: r for p, r in lost.items() if self._written[p].has_unshared or len(pool.lost) == len(pool.labels)}
