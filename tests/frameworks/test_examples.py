@@ -34,7 +34,7 @@ CASES = {
     "mxnet": Case("mxnet", "%framework=mxnet", TWO, 2, "mxnet"),
     "mars": Case("mars", "%framework=mars", ("master-0",), 2, "xorbits"),
 }
-WITH_A_NOTEBOOK = ("tensorflow", "xgboost")
+RUN_ON_LOCAL_ELSEWHERE = ("tensorflow", "xgboost", "mars")  # in a notebook, or in test_services.py
 
 
 # This is the framework pytorch, which many other tests run on both back ends.
@@ -44,12 +44,12 @@ def test_fsdp(check):
 
 
 @pytest.mark.usually_on("kubernetes")
-@pytest.mark.parametrize("name", WITH_A_NOTEBOOK)
-def test_a_framework_whose_notebook_runs_on_local(check, name):
+@pytest.mark.parametrize("name", RUN_ON_LOCAL_ELSEWHERE)
+def test_a_framework_that_another_test_runs_on_local(check, name):
     check(CASES[name])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in WITH_A_NOTEBOOK])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in RUN_ON_LOCAL_ELSEWHERE])
 def test_another_framework(check, name):
     check(CASES[name])
 
