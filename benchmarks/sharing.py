@@ -76,7 +76,8 @@ def sharing(setting):
         driver.run(f"{header}%worker=5\n{_JOIN}{_COPIES}")
 
         def copy(arguments):
-            driver.run(f"seconds = measure({arguments})")
+            """The best of three: a virtual machine gives freed memory back, and taking it again triples either time."""
+            driver.run(f"seconds = min(measure({arguments}) for _ in range(3))")
             return driver.take("seconds")
 
         times = interleaved(

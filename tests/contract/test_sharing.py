@@ -14,7 +14,7 @@ import torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 {PLAIN}dist.init_process_group("gloo")
 """
 SAVE_AND_LOAD = """seen = []
-for step, folder in enumerate([out, Path("work")] * 3):
+for step, folder in enumerate([out, Path("work")] * 10):
     if rank == step % 4:
         folder.mkdir(exist_ok=True)
         torch.save(step, folder / "draft.pt")
@@ -54,7 +54,7 @@ def names(folder):
 
 def test_pytorch_s_barriers_and_saves_make_every_pod_s_files_visible(driver):
     driver.run(TORCH + SAVE_AND_LOAD)
-    assert driver.take("by_rank.seen") == [[(step, ["model.pt"]) for step in range(6)]] * 4
+    assert driver.take("by_rank.seen") == [[(step, ["model.pt"]) for step in range(20)]] * 4
     driver.run(SHARDED)
     assert driver.take("by_rank.loaded") == [[30, 31, 32, 33]] * 4
     home = driver.take("out")

@@ -53,15 +53,17 @@ class Pods:
         self._thread = threading.Thread(target=self._serve)
         self._thread.start()
 
-    def barrier(self, group=None):
+    def arrive(self, rank, point, group=(0, 1, 2)):
+        self.ranks[rank].ask(sharing.Arrive(run="r", point=point, group=group), sharing.Finished)
+
+    def barrier(self, group=None, point=None):
         def depart(rank):
             if self.out[rank].with_name("offers").exists():
-                self.ranks[rank].ask(sharing.Depart(run="r", point=points[rank]), sharing.Finished)
+                self.ranks[rank].ask(sharing.Depart(run="r", point=point), sharing.Finished)
 
-        ranks = group or range(len(self.out))
-        points = {
-            r: self.ranks[r].ask(sharing.Arrive(run="r", rank=r, group=group), sharing.Arrived).point for r in ranks
-        }
+        ranks, point = group or [*range(len(self.out))], point or os.urandom(4).hex()
+        for rank in ranks:
+            self.arrive(rank, point, ranks)
         with ThreadPoolExecutor() as threads:
             list(threads.map(depart, ranks))
 
@@ -238,7 +240,7 @@ def test_a_write_is_seen_through_a_hard_link_and_after_another_pod_has_renamed_i
 
 def test_a_barrier_brings_a_file_that_was_offered_for_another_group_s_unfinished_one(pods):
     write(pods.out[0] / "a", b"a")
-    pods.ranks[0].ask(sharing.Arrive(run="r", rank=0), sharing.Arrived)
+    pods.arrive(0, "unfinished")
     pods.barrier([0, 1])
     assert (pods.out[1] / "a").exists()
 
@@ -256,6 +258,24 @@ def test_only_the_pod_that_replaces_a_stored_checkpoint_removes_it_from_the_stor
     pods.barrier()
     (due, gone), theirs = (mirror._look(everything=True) for mirror in mirrors)
     assert (list(due), gone, theirs) == (["last"], ["old"], ({}, []))
+
+
+def test_a_folder_that_is_made_anew_while_a_file_in_it_is_open_is_still_watched(pods):
+    with open(pods.out[0] / "log", "w"):
+        shutil.rmtree(pods.out[0])
+        write(pods.out[0] / "model", b"m")
+        pods.barrier()
+        assert os.listdir(pods.out[1]) == ["model"]
+
+
+def test_a_pod_s_first_rank_may_offer_what_its_last_is_still_writing(pods):
+    write(pods.out[0] / "draft", b"half")
+    write(pods.out[0] / "large", b"half")
+    pods.arrive(0, "one")
+    append(pods.out[0] / "large", bytes(2000))
+    (pods.out[0] / "draft").rename(pods.out[0] / "final")
+    pods.barrier(point="one")
+    assert (os.listdir(pods.out[1]), pods.ledgers[0].unshared) == (["final"], {"out/large"})
 
 
 def test_a_long_list_of_changes_goes_in_parts(pods, monkeypatch):

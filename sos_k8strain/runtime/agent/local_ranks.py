@@ -16,6 +16,7 @@ from ..protocol.children import RunCell
 from ..protocol.commands import Start
 from ..protocol.events import AgentEvent, CellEnd, Done, Exited, RankEvent
 from ..protocol.lifetimes import STRAGGLER_SECONDS
+from ..protocol.rank_context import Link
 from ..protocol.rank_role import SERVER_START_SECONDS
 from ..protocol.requests import Reply
 from ..system import machine
@@ -63,7 +64,7 @@ class LocalRanks:
         is_kept = now >= idle_at and any(rank.is_serving for rank in self.ranks.values()) and self._liveness.is_kept()
         return now + _LIVENESS_SECONDS if is_kept else idle_at
 
-    def start(self, command: Start, link: tuple[str, int, str] | None) -> None:
+    def start(self, command: Start, link: Link | None) -> None:
         """The command's folders are the pod's."""
         folder, ranks = self._folder, command.ranks
         self._file, self._stops, self._cause, self._proceed_at = None, {}, None, None

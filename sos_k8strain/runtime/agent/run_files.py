@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from ..peers.link import Connection, LinkServer, link_key
 from ..protocol.commands import Entry, Listed, ListFiles, Share, Start
 from ..protocol.events import AgentEvent, WrittenFiles
-from ..protocol.rank_context import offers_flag
+from ..protocol.rank_context import Link, offers_flag
 from ..protocol.requests import Answer, Reply
 from ..protocol.sharing import LinkRequest
 from ..sharing.exchange import Exchange
@@ -50,21 +50,23 @@ class RunFiles:
             self._server = LinkServer(address, self._key, self._handle)
         return self._server.address[1] if self._server else 0
 
-    def begin_run(self, start: Start) -> tuple[str, int, str] | None:
+    def begin_run(self, start: Start) -> Link | None:
         """Returns how ranks reach the link, if they are to share."""
         with self._lock:
             if self._exchange:
                 self._exchange.close()
             self._start, self._ledger, self._exchange, self._has_begun = start, None, None, threading.Event()
-        return (*self._server.address, self._key) if self._server and start.sharing.addresses else None
+        return (
+            (*self._server.address, self._key, self._folders(start))
+            if self._server and start.sharing.addresses
+            else None
+        )
 
     def begin_cell(self, number: int) -> None:
         """What is there before cell 1 has been sent to every pod, or is left from an earlier run."""
         if number == 1 and self._start and not self._ledger:
             self._track(self._start)
             self._has_begun.set()
-        if self._exchange:
-            self._exchange.begin_cell(number)
 
     @contextlib.contextmanager
     def ignoring(self) -> Iterator[None]:
@@ -143,10 +145,14 @@ class RunFiles:
                 if name in marks and f"{name}/".startswith(f"{top}/")
             }
 
+    def _folders(self, start: Start) -> list[str]:
+        """Those that are this pod's own."""
+        output = start.output or self._folder.own_output
+        return [self._folder.workspace.root] * (not start.shared) + [output] * start.sharing.output
+
     def _track(self, start: Start) -> None:
         folder, plan = self._folder, start.sharing
-        folders = [folder.workspace.root] * (not start.shared) + [folder.output] * plan.output
-        if not folders:
+        if not (folders := self._folders(start)):
             return
         with self._lock:
             self._tree = self._tree or FileTree(folder.root)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import hmac
+import math
 import os
 import socket
+import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -38,20 +40,38 @@ def link_key(token: str) -> str:
 
 
 class Connection:
-    """Its methods raise OSError."""
+    """Its methods raise OSError. The system keeps the deadlines, since Python's would poll before every call."""
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
-        self.reader = connected.makefile("rb")
+        self._timeout: float | None = None
+        connected.settimeout(None)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _interval(STALL_SECONDS))
         keep_alive(connected)
+
+    def limit_reads_to(self, seconds: float) -> None:
+        """0 is no limit."""
+        if seconds != self._timeout:
+            self._timeout = seconds
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _interval(seconds))
 
     def send(self, message: Message) -> None:
         self.socket.sendall(message.pack())
 
+    def read(self, size: int) -> bytes:
+        """Fewer bytes only at the end."""
+        data = b""
+        try:
+            while len(data) < size and (part := self.socket.recv(size - len(data), socket.MSG_WAITALL)):
+                data += part
+        except BlockingIOError:
+            raise TimeoutError("timed out") from None
+        return data
+
     def receive(self, kind: type[M]) -> M:
         try:
-            message = (_REQUESTS if kind is LinkRequest else _REPLIES).parse(read_frame(self.reader))
+            message = (_REQUESTS if kind is LinkRequest else _REPLIES).parse(read_frame(self.read))
         except WireError as error:
             raise ConnectionError(str(error)) from None
         if not isinstance(message, kind):
@@ -64,7 +84,6 @@ class Connection:
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.reader.close()
         self.socket.close()
 
 
@@ -87,7 +106,7 @@ class LinkClient:
             connection = self._connect()
         self._busy.add(connection)
         try:
-            connection.socket.settimeout(timeout)
+            connection.limit_reads_to(timeout)
             yield connection
         except BaseException:  # half of a reply may be left in it
             connection.close()
@@ -129,10 +148,10 @@ class LinkClient:
         return connection
 
     def _prove(self, connection: Connection) -> None:
-        connection.socket.settimeout(STALL_SECONDS)  # an agent that is starting ranks accepts late
+        connection.limit_reads_to(STALL_SECONDS)  # an agent that is starting ranks accepts late
         opening = _signed(self._key, self._address, b"open")
         connection.socket.sendall(opening)
-        challenge = connection.reader.read(_SIGNED_BYTES)
+        challenge = connection.read(_SIGNED_BYTES)
         if not _is_signed(challenge, self._key, self._address, b"challenge" + opening):
             raise ConnectionError("what answers there is not this pool's agent")
         connection.socket.sendall(_signed(self._key, self._address, b"answer" + challenge))
@@ -190,16 +209,18 @@ class LinkServer:
 
     def _serve(self, caller: socket.socket, opening: bytes) -> None:
         with contextlib.suppress(OSError), caller, contextlib.closing(Connection(caller)) as connection:
-            caller.settimeout(TIMEOUTS.link)
+            connection.limit_reads_to(TIMEOUTS.link)
             challenge = _signed(self._key, self.address, b"challenge" + opening)  # since an opening can be replayed
             caller.sendall(challenge)
-            if not _is_signed(connection.reader.read(_SIGNED_BYTES), self._key, self.address, b"answer" + challenge):
+            if not _is_signed(connection.read(_SIGNED_BYTES), self._key, self.address, b"answer" + challenge):
                 return
+            connection.limit_reads_to(0)
             while True:
-                caller.settimeout(None)
-                request = connection.receive(LinkRequest)
-                caller.settimeout(STALL_SECONDS)
-                self._handle(request, connection)
+                self._handle(connection.receive(LinkRequest), connection)
+
+
+def _interval(seconds: float) -> bytes:
+    return struct.pack("ll", math.ceil(seconds), 0)
 
 
 def _signed(key: str, listener: tuple[str, int], subject: bytes, nonce: bytes | None = None) -> bytes:

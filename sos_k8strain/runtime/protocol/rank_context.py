@@ -7,6 +7,7 @@ import os
 from typing import NamedTuple
 
 VARIABLE = "_K8STRAIN_SEAT"
+Link = tuple[str, int, str, list[str]]  # the agent's address, port and key, and the folders that it shares
 
 
 def offers_flag(run_folder: str) -> str:
@@ -25,7 +26,7 @@ class Seat(NamedTuple):
     packages: str
     pip: str
     key: str = ""  # the run's secret
-    link: tuple[str, int, str] | None = None  # its agent's address, port and key, if the run shares files
+    link: Link | None = None  # if the run shares files
 
     @classmethod
     def current(cls) -> Seat:

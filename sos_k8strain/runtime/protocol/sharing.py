@@ -75,14 +75,10 @@ class Digests(Message, type="digests"):
 
 
 class Arrive(LinkRequest, type="arrive"):
-    """From a rank to its own agent, before a barrier."""
+    """From a rank to its own agent, before a barrier, unless it knows that no file has changed."""
 
-    rank: int
-    group: Optional[Sequence[int]] = None  # None for all ranks
-
-
-class Arrived(Message, type="arrived"):
     point: str
+    group: Sequence[int]  # the ranks
 
 
 class Depart(LinkRequest, type="depart"):
@@ -96,4 +92,4 @@ class Publish(LinkRequest, type="publish"):
 
 
 REQUESTS = (Offer, Commit, Pull, AskDigests, Arrive, Depart, Publish)
-REPLIES = (Finished, Committed, FileStart, FileEnd, Digests, Arrived)
+REPLIES = (Finished, Committed, FileStart, FileEnd, Digests)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 PROTOCOL = 1
 FRAME_LIMIT = 32 << 20
@@ -67,12 +68,12 @@ class FrameReader:
         return Frame(header, body)
 
 
-def read_frame(stream: IO[bytes]) -> Frame:
+def read_frame(read: Callable[[int], bytes]) -> Frame:
     """Takes no byte beyond the frame."""
     reader = FrameReader()
-    reader.feed(sizes := stream.read(_SIZES.size))
+    reader.feed(sizes := read(_SIZES.size))
     if len(sizes) == _SIZES.size and not reader.pop():  # which refuses one that is too large
-        reader.feed(stream.read(sum(_SIZES.unpack(sizes))))
+        reader.feed(read(sum(_SIZES.unpack(sizes))))
     if frame := reader.pop():
         return frame
     raise WireError("the connection was closed")

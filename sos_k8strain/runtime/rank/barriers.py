@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import inspect
@@ -9,17 +10,28 @@ import os
 import select
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..peers import waiting
 from ..peers.link import LinkClient
-from ..protocol.messages import Message
-from ..protocol.rank_context import offers_flag
-from ..protocol.sharing import Arrive, Arrived, Depart, Finished, LinkRequest, Publish
+from ..protocol.rank_context import Link, offers_flag
+from ..protocol.sharing import Arrive, Depart, Finished, LinkRequest, Publish
 from .import_hooks import after_import
 from .reporting import seat
 
-M = TypeVar("M", bound=Message)
+if TYPE_CHECKING:
+    from ..sharing.tree import FileTree
+
+_BARRIERS_BEFORE_WATCHING = 20  # in one cell
+_cell = ""
+_counts: collections.Counter[int] = collections.Counter()  # of barriers, by group
+
+
+def begin_cell(name: str) -> None:
+    """After a failed cell, the ranks may have passed different numbers of barriers."""
+    global _cell
+    _cell = name
+    _counts.clear()
 
 
 def install() -> None:
@@ -85,7 +97,7 @@ def _hook_trainer(module: Any) -> None:
 
 def _publish() -> None:
     if _ranks_in(None):  # ranks that train alone would replace each other's checkpoints
-        _ask(Publish(run=seat().key), Finished)
+        _ask(Publish(run=seat().key))
 
 
 def _ranks_in(group: Any) -> list[int] | None:
@@ -101,30 +113,52 @@ def _ranks_in(group: Any) -> list[int] | None:
 def _files_shared(ranks: list[int]) -> Iterator[None]:
     own, distributed, point = seat(), sys.modules["torch.distributed"], None
     if (distributed.get_rank(), distributed.get_world_size()) == (own.rank, own.world_size):
-        group = ranks if len(ranks) < own.world_size else None
-        point = _ask(Arrive(run=own.key, rank=own.rank, group=group), Arrived).point
+        _counts[group := hash(tuple(sorted(ranks)))] += 1
+        point = f"barrier {_cell} {group} {_counts[group]}"
+        if _may_have_changed() or os.access(_flag(), os.F_OK):
+            _ask(Arrive(run=own.key, point=point, group=ranks))
     else:  # the code has numbered its processes itself, so the group's pods are not known
-        _ask(Publish(run=own.key), Finished)
+        _ask(Publish(run=own.key))
     yield
     if os.access(_flag(), os.F_OK):
-        _ask(Depart(run=own.key, point=point), Finished)
+        _ask(Depart(run=own.key, point=point))
 
 
-def _ask(request: LinkRequest, reply: type[M]) -> M:
+def _may_have_changed() -> bool:
+    """Waking the agent doubles a barrier's time. But a watch makes a process slower to exit, so it must be worth it."""
+    return sum(_counts.values()) < _BARRIERS_BEFORE_WATCHING or bool(_own_watch(os.getpid()).refresh())
+
+
+@functools.cache
+def _own_watch(process: int) -> FileTree:
+    from ..sharing.tree import FileTree
+
+    tree = FileTree("")
+    tree.track([folder.lstrip("/") for folder in _link()[3]])
+    return tree
+
+
+def _link() -> Link:
+    link = seat().link
+    assert link, "no hook is installed without one"
+    return link
+
+
+def _ask(request: LinkRequest) -> None:
     with _agent(os.getpid()).connection() as connection:
         connection.send(request)
         replies = select.poll()
         replies.register(connection.socket, select.POLLIN)
-        for _ in waiting.turns("files to be copied between the pods"):
+        for _ in () if replies.poll(1000) else waiting.turns("files to be copied between the pods"):
             if replies.poll(1000):
                 break
-        return connection.receive(reply)
+        connection.receive(Finished)
 
 
 @functools.cache
 def _agent(process: int) -> LinkClient:
     """A forked child must not use its parent's connections."""
-    address, port, key = seat().link or ("", 0, "")
+    address, port, key, _ = _link()
     return LinkClient((address, port), key)
 
 

@@ -114,6 +114,7 @@ class Rank:
             return RankAnswer(refusal=f"it ended with {type(raised).__name__}")
 
     def _execute(self, cell: RunCell) -> Done:
+        barriers.begin_cell(os.path.basename(cell.file))
         sys.argv = [cell.file]
         if cell.lead and not displays.is_lead():
             open(seat().lead_flag, "w").close()

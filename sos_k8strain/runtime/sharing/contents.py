@@ -7,6 +7,7 @@ import fcntl
 import hashlib
 import os
 import signal
+import socket
 import stat
 import sys
 from typing import BinaryIO
@@ -30,7 +31,9 @@ def send_file(connection: Connection, path: str) -> None:
         before = os.fstat(file.fileno())
         size = before.st_size
         connection.send(FileStart(size=size, modified=before.st_mtime_ns, mode=stat.S_IMODE(before.st_mode)))
-        sent = connection.socket.sendfile(file, 0, size) if size else 0
+        sent = 0
+        while sent < size and (count := os.sendfile(connection.socket.fileno(), file.fileno(), sent, size - sent)):
+            sent += count
         for at in range(sent, size, _CHUNK_BYTES):  # it has been cut short
             connection.socket.sendall(bytes(min(_CHUNK_BYTES, size - at)))
         connection.send(FileEnd(whole=sent == size))
@@ -38,15 +41,33 @@ def send_file(connection: Connection, path: str) -> None:
 
 def receive_file(connection: Connection, path: str) -> FileEnd:
     start = connection.receive(FileStart)
-    buffer, left = memoryview(bytearray(min(start.size, _CHUNK_BYTES))), start.size
     with open(path, "wb") as file:
-        while left:
-            if not (count := connection.reader.readinto1(buffer[:left])):
-                raise ConnectionError("the connection was closed")
-            left -= file.write(buffer[:count])
+        copy = _splice if start.size > _CHUNK_BYTES and hasattr(os, "splice") else _copy
+        if copy(connection.socket, file, start.size) < start.size:
+            raise ConnectionError("the connection was closed")
     os.chmod(path, start.mode | stat.S_IRUSR)
     os.utime(path, ns=(start.modified, start.modified))  # code often takes the newest file for its last checkpoint
     return connection.receive(FileEnd)
+
+
+def _copy(source: socket.socket, file: BinaryIO, size: int) -> int:
+    buffer, copied = memoryview(bytearray(min(size, _CHUNK_BYTES))), 0
+    while copied < size and (count := source.recv_into(buffer[: size - copied], 0, socket.MSG_WAITALL)):
+        copied += file.write(buffer[:count])
+    return copied
+
+
+def _splice(source: socket.socket, file: BinaryIO, size: int) -> int:
+    """With no copy through this process. Python has it from 3.10, on Linux."""
+    (outlet, inlet), copied = os.pipe(), 0
+    with open(outlet, "rb", 0), open(inlet, "wb", 0):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
+        while copied < size and (held := os.splice(source.fileno(), inlet, min(size - copied, _CHUNK_BYTES))):
+            copied += held
+            while held:
+                held -= os.splice(outlet, file.fileno(), held)
+    return copied
 
 
 def digest(path: str, *, sampled: bool) -> str:

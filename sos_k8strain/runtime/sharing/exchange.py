@@ -7,7 +7,6 @@ crosses the network, and no collective is added to the framework's own.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
 import threading
@@ -42,12 +41,11 @@ class Exchange:
         self._peers = [LinkClient(address, key) for address in plan.addresses]
         self._others = [pod for pod in range(len(self._peers)) if pod != plan.pod]
         self.receiver = Receiver(run, plan.pod, plan.limit, ledger, self._peers, self._report)
-        self._cell = self._serial = 0
-        self._arrivals: collections.Counter[tuple[int, int]] = collections.Counter()  # by group and rank
-        self._groups: dict[tuple[int, ...] | None, tuple[int, list[int], list[int]]] = {}
+        self._serial = 0
         self._parts: dict[tuple[int, int], list[sharing.Change]] = {}
         self._inbox: dict[str, list[Offer]] = {}  # by point, with this pod's own
-        self._open: list[tuple[Offer, list[int]]] = []  # this pod's, and the pods that have them
+        self._open: dict[str, list[Offer]] = {}  # this pod's, by point
+        self._missed: dict[str, set[int]] = {}  # the pods that they did not reach
         self._lacking: dict[tuple[str, int], list[str]] = {}  # by point and sender
         self._reported: set[tuple[str, object]] = set()
         self._state = threading.Lock()  # for all of the above, and never held during a request
@@ -59,16 +57,10 @@ class Exchange:
     def has_open_offers(self) -> bool:
         return bool(self._open)
 
-    def begin_cell(self, number: int) -> None:
-        """After a failed cell, the ranks may have passed different numbers of barriers."""
-        with self._state:
-            self._cell = number
-            self._arrivals.clear()
-
     def handle(self, request: sharing.LinkRequest, connection: Connection) -> None:
         reply: Message = sharing.Finished()
         if isinstance(request, sharing.Arrive):
-            reply = sharing.Arrived(point=self._arrive(request.rank, request.group))
+            self._offer(request.point, sorted({self._plan.pods[rank] for rank in request.group}))
         elif isinstance(request, sharing.Depart):
             self._depart(request.point)
         elif isinstance(request, sharing.Publish):
@@ -104,30 +96,11 @@ class Exchange:
             raise PermissionError("that is not a shared folder")
         return paths
 
-    def _arrive(self, rank: int, ranks: Sequence[int] | None) -> str:
-        with self._state:
-            group, pods, ranks_here = self._describe(None if ranks is None else tuple(ranks))
-            self._arrivals[group, rank] += 1
-            count = self._arrivals[group, rank]
-            is_last = all(self._arrivals[group, each] >= count for each in ranks_here)
-        point = f"barrier {self._cell} {group} {count}"
-        if is_last and len(pods) > 1:
-            self._offer(point, pods)
-        return point
-
-    def _describe(self, ranks: tuple[int, ...] | None) -> tuple[int, list[int], list[int]]:
-        """A number that every pod gives the group, its pods, and its ranks in this one."""
-        if ranks not in self._groups:
-            pod_of = self._plan.pods
-            every = tuple(sorted(range(len(pod_of)) if ranks is None else ranks))
-            here = [rank for rank in every if pod_of[rank] == self._plan.pod]
-            self._groups[ranks] = (hash(every), sorted({pod_of[rank] for rank in every}), here)
-        return self._groups[ranks]
-
     def _offer(self, point: str, members: Sequence[int]) -> None:
         with self._committing:
             # Another group's barrier may hold this group's files, and a failed cell may have left one unfinished.
-            self._commit_open(None)
+            for other in [each for each in self._open if each != point]:
+                self._commit_open(other)
             self._offer_pending(point, members)
 
     def _offer_pending(self, point: str, members: Sequence[int]) -> None:
@@ -150,9 +123,9 @@ class Exchange:
             )
             ledger.note_offer(offer)
         sent = {pod: self._threads.submit(self._send, pod, offer) for pod in self._others}
-        reached = [pod for pod, future in sent.items() if future.result()]
+        self._missed.setdefault(point, set()).update(pod for pod, future in sent.items() if not future.result())
         with self._state:
-            self._open.append((offer, reached))
+            self._open.setdefault(point, []).append(offer)
         self._keep(offer)
 
     def _send(self, pod: int, offer: Offer) -> bool:
@@ -177,36 +150,39 @@ class Exchange:
 
     def _depart(self, point: str | None) -> None:
         with self._committing:  # the pod's other ranks wait here
-            self._commit_open(point)
+            for each in [each for each in self._open if point in (None, each)]:
+                self._commit_open(each)
         self._apply(point)
 
-    def _commit_open(self, point: str | None) -> None:
-        for offer, reached in [each for each in self._open if point in (None, each[0].point)]:
-            commits = {pod: self._threads.submit(self._commit, pod, offer) for pod in reached}
-            self._apply(offer.point)
-            for pod in commits.keys() & (offer.members or reached):
-                commits[pod].result()
-            if len(reached) == len(self._others):
-                self._settle(offer, list(commits.values()))
-            with self._state:
-                self._open.remove((offer, reached))
-                self._set_flag()
+    def _commit_open(self, point: str) -> None:
+        offers, missed = self._open[point], self._missed.get(point, ())
+        commits = {pod: self._threads.submit(self._commit, pod, offers) for pod in self._others if pod not in missed}
+        self._apply(point)
+        for pod in commits.keys() & (offers[0].members or commits):
+            commits[pod].result()
+        if not missed:
+            self._settle(offers, list(commits.values()))
+        with self._state:
+            del self._open[point], self._missed[point]
+            self._set_flag()
 
-    def _commit(self, pod: int, offer: Offer) -> Sequence[str]:
-        request = sharing.Commit(run=self.run, pod=offer.pod, point=offer.point)
+    def _commit(self, pod: int, offers: Sequence[Offer]) -> Sequence[str]:
+        request = sharing.Commit(run=self.run, pod=self._plan.pod, point=offers[0].point)
         try:
             return self._peers[pod].ask(request, sharing.Committed, WAIT_SECONDS).lacking
         except OSError as error:
             self._report_link(pod, error)
-            return [change.name for change in offer.changes]
+            return [change.name for offer in offers for change in offer.changes]
 
-    def _settle(self, offer: Offer, commits: list[Future[Sequence[str]]]) -> None:
+    def _settle(self, offers: Sequence[Offer], commits: list[Future[Sequence[str]]]) -> None:
         """Pods outside the barrier's group are not waited for."""
         if waiting := next((each for each in commits if not each.done()), None):
-            waiting.add_done_callback(lambda _: self._settle(offer, commits))
+            waiting.add_done_callback(lambda _: self._settle(offers, commits))
             return
+        lacking = {name for each in commits for name in each.result()}
         with self._ledger.lock:
-            self._ledger.note_delivery(offer, {name for each in commits for name in each.result()})
+            for offer in offers:
+                self._ledger.note_delivery(offer, lacking)
 
     def _apply(self, point: str | None) -> None:
         """That point's offers, and all that need not wait for a barrier of this pod's."""

@@ -110,7 +110,8 @@ class Ledger:
             self._withheld.discard(name)
 
     def _look(self) -> dict[str, Mark | None]:
-        changed = self.tree.refresh()
+        if not (changed := self.tree.refresh()):
+            return changed
         self.removed.update((name, old) for name, old in changed.items() if old and name not in self.tree.marks)
         for root in self.revisions:
             self.revisions[root] += any(name.startswith(f"{root}/") for name in changed)

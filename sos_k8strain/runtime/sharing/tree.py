@@ -42,6 +42,13 @@ def mark_of(path: str) -> Mark | None:
     return None
 
 
+def _inode_of(path: str) -> int:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return 0
+
+
 def await_next_tick(changed: int) -> None:
     """File times advance in steps of some milliseconds, so a second write within one could leave the same mark."""
     for _ in range(20):
@@ -58,12 +65,14 @@ class FileTree:
         self.roots: Sequence[str] = []
         self.marks: dict[str, Mark] = {}
         self.polled: set[str] = set()  # looked at every time
+        self._root_inodes: dict[str, int] = {}
         self._children: dict[str, set[str]] = {}
         self._watch = FolderWatch()
 
     def track(self, roots: Sequence[str]) -> None:
         for root in set(self.roots) - set(roots):
             self._visit(root, {}, exists=False)
+            self._root_inodes.pop(root, None)
         self.roots, self.polled = roots, set()
 
     def refresh(self) -> dict[str, Mark | None]:
@@ -71,7 +80,8 @@ class FileTree:
         before: dict[str, Mark | None] = {}
         names = self._watch.take()
         for root in self.roots:  # nothing watches their parents
-            if names is None or root in names or mark_of(f"{self.base}/{root}") != self.marks.get(root):
+            inode, self._root_inodes[root] = self._root_inodes.get(root), _inode_of(f"{self.base}/{root}")
+            if names is None or root in names or inode != self._root_inodes[root]:
                 self._visit(root, before)
         for name in sorted({*(names or ()), *self.polled}):
             siblings = self._children.get(name.rpartition("/")[0])
