@@ -28,7 +28,7 @@ def test_a_checkpoint_opens_after_the_pods_have_gone(driver, project):
     assert tree(home) == {"best/model.pt": b"0" * 3_000_000}
 
 
-def test_only_changes_come_home_and_a_new_run_starts_empty(driver, project):
+def test_only_changes_are_copied_back_and_a_new_run_starts_empty(driver, project):
     driver.run(START)
     assert not (project / "k8strain-output").exists()
     driver.run("if k8strain.rank == 0:\n    for name in ('a', 'b', '.c', 'e'): (out / name).write_text(name)")

@@ -1,4 +1,4 @@
-"""transformers, peft and datasets in ranks that load mounts of the hub, and adapters that come home."""
+"""transformers, peft and datasets in ranks that load mounts of the hub, and adapters that load on this machine."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from support.stores import files_in
 pytestmark = pytest.mark.slow
 
 # It makes the base, waits, and then loads adapters, so that the libraries are imported once on this side.
-AT_HOME = """
+ON_THIS_MACHINE = """
 import json, sys, torch
 from peft import AutoPeftModelForCausalLM
 from tokenizers import Tokenizer, models
@@ -62,7 +62,7 @@ splits["offline"] = load_dataset("org/rows", data_files="test.csv", split="train
 
 
 @pytest.mark.usually_on("kubernetes")
-def test_offline_ranks_load_mounts_by_name_and_their_adapters_load_at_home(
+def test_offline_ranks_load_mounts_by_name_and_their_adapters_load_here(
     backend, hub, provide, driver, project, monkeypatch
 ):
     provide("trainers")
@@ -70,7 +70,7 @@ def test_offline_ranks_load_mounts_by_name_and_their_adapters_load_at_home(
     monkeypatch.setenv("K8STRAIN_LOG", "debug")
     environ = {**os.environ, **libraries.environ("trainers"), "HF_HUB_OFFLINE": "0"}
     with subprocess.Popen(
-        [sys.executable, "-c", AT_HOME], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environ
+        [sys.executable, "-c", ON_THIS_MACHINE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environ
     ) as home:
         assert home.stdout.readline() == "made\n"
         commit = hub.push("org/tiny", files_in(project / "released"), revision="v1", access="gated")

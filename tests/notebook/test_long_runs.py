@@ -19,8 +19,8 @@ def test_a_shutdown_leaves_a_detached_run_and_its_results_reach_python(backend, 
 def test_a_killed_kernel_s_cell_finishes_and_can_be_attached_to(backend, open_notebook):
     first = open_notebook("k8strain")
     first.client.execute("%worker=1\nimport time\nfor step in range(30): print(step); time.sleep(0.1)")
-    while first.client.get_iopub_msg(timeout=60)["msg_type"] != "stream":
-        pass
+    while first.client.get_iopub_msg(timeout=60)["content"].get("name") != "stdout":
+        pass  # the kernel itself may write to stderr before the cell has begun
     first.manager.signal_kernel(signal.SIGKILL)
     second = open_notebook("k8strain")
     eventually(lambda: "succeeded  detached" in second.run("K8sTrain", "%runs").stdout, "the cell to finish")

@@ -113,7 +113,8 @@ def _ranks_in(group: Any) -> list[int] | None:
 def _files_shared(ranks: list[int]) -> Iterator[None]:
     own, distributed, point = seat(), sys.modules["torch.distributed"], None
     if (distributed.get_rank(), distributed.get_world_size()) == (own.rank, own.world_size):
-        _counts[group := hash(tuple(sorted(ranks)))] += 1
+        group = hash(tuple(sorted(ranks)))
+        _counts[group] += 1
         point = f"barrier {_cell} {group} {_counts[group]}"
         if _may_have_changed() or os.access(_flag(), os.F_OK):
             _ask(Arrive(run=own.key, point=point, group=ranks))
