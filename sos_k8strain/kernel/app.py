@@ -1,5 +1,7 @@
 """The kernel's process: how it starts, and how it ends without leaving pods behind."""
 
+import atexit
+import gc
 import os
 import threading
 import time
@@ -29,6 +31,7 @@ class KernelApp(IPKernelApp):
 
 
 def launch() -> None:
+    atexit.register(gc.freeze)  # or the exit spends half a second on collecting what is about to go anyway
     # SoS shows a subkernel's own stderr in the cell, so warnings would be noise and a captured line would show twice.
     KernelApp.launch_instance(kernel_class=K8sTrainKernel, log_level="ERROR", capture_fd_output=False)
     # ipykernel closes its output at exit, and hangs if the thread that took the shutdown request still flushes it.

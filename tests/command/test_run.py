@@ -121,7 +121,11 @@ def test_a_notebook_stops_at_its_first_failure(project):
     assert "train.ipynb stopped at cell 2" in done.stderr
 
 
-@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+# test_install.py runs the quickstart.
+NOTEBOOKS = [path for path in sorted(ROOT.glob("notebooks/*.ipynb")) if path.stem != "quickstart"]
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 @pytest.mark.usually_on("local")
 def test_each_notebook(backend, notebook, r_kernel, add_kernel, project):
     add_kernel("ir", r_kernel)

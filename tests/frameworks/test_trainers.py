@@ -81,6 +81,7 @@ facts["logger"] = open("logs/lightning_logs/version_0/metrics.csv").read() if bu
 """
 
 
+@pytest.mark.xdist_group("trainers")  # groups start first, and this test would otherwise end the run alone
 @pytest.mark.usually_on("local")
 def test_results_metrics_warnings_and_errors(provide, driver, tmp_path):
     provide("trainers")

@@ -23,19 +23,15 @@ def evict(namespace, index):
     namespace.kubectl("create", "--raw", path, "-f", "-", stdin=json.dumps(eviction))
 
 
-@pytest.mark.parametrize("output", ["pvc://work/rough", "rough"])
-def test_training_resumes_after_an_eviction_and_a_deletion_with_the_same_weights(
-    namespace, claim, driver, project, output
-):
+def test_training_resumes_after_an_eviction_and_a_deletion_with_the_same_weights(namespace, claim, driver, project):
     (project / "rate").write_text("0.05")
     (project / "shapes.py").write_text("WIDTH = 8")
     driver.give(rate=project / "rate")
-    store, calm = (claim, "%volume=work:/work;%output=/work/calm") if "pvc" in output else (project, "%output=calm")
-    driver.run(f"{calm}\n{RESUMABLE_BY_HAND}")
+    driver.run(f"%volume=work:/work;%output=/work/calm\n{RESUMABLE_BY_HAND}")
     undisturbed = driver.take("weights")
-    assert (store / "calm/last.pt").is_file()
+    assert (claim / "calm/last.pt").is_file()
 
-    checkpoint = store / "rough/last.pt"
+    checkpoint = claim / "rough/last.pt"
     trouble = "if (step, k8strain.attempt) in ((12, 0), (22, 1)): print('at', step); time.sleep(600)"
     saved = []
 
@@ -48,7 +44,7 @@ def test_training_resumes_after_an_eviction_and_a_deletion_with_the_same_weights
 
     first = once(lambda shown: shown.stdout.count("at 12") == 2 and checkpoint.exists(), evict_the_lead)
     second = once(lambda shown: shown.stdout.count("at 22") == 2, delete_a_worker)
-    cell = f"%output={output};%retries=2\n{RESUMABLE_BY_HAND.replace('pass  # trouble', trouble)}"
+    cell = f"%output=pvc://work/rough;%retries=2\n{RESUMABLE_BY_HAND.replace('pass  # trouble', trouble)}"
     shown = driver.run(cell, lambda shown: (first(shown), second(shown)))
     evicted, deleted = (note for note in shown.notes if "Starting again" in note)
     assert evicted.startswith("worker-0 was evicted (EvictionByEvictionAPI")

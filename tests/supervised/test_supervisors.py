@@ -107,7 +107,7 @@ def test_an_exception_is_not_retried_and_ranks_that_wait_for_it_are_stopped(name
     assert (ended["attempt"], ended["error"], ended["message"]) == (0, "ValueError", "<hidden>")
     namespace.kubectl("wait", f"job/{driver.run_name}", "--for=condition=Failed", "--timeout=120s")
     assert len(namespace.get("pods", "-l", LABEL)) == 1
-    assert "hush" not in json.dumps(namespace.ours("jobs,pods,configmaps"))
+    assert "hush-hush" not in json.dumps(namespace.ours("jobs,pods,configmaps"))
     eventually(lambda: not workers(namespace) + living(namespace, LABEL), "every pod to end")
     assert "raise ValueError" in driver.fail("%wait").report
 

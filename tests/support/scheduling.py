@@ -35,4 +35,4 @@ def _span(item):
     """The part of the run in which it starts."""
     if not item.get_closest_marker("slow"):
         return 0.7, 1
-    return (0, 0.7) if item.get_closest_marker("shared") else (0, 0.85)
+    return (0, 0.7) if item.get_closest_marker("shared") else (0, 0.78)

@@ -81,7 +81,7 @@ def _readings(line: str) -> Iterator[_Reading]:
     # In `val Loss: 0.6 Acc: 0.7`, the first word is about both.
     is_headed = pairs and pairs[0].start("stage") == 0 and not any(pair["stage"] for pair in pairs[1:])
     whole_line = pairs[0]["stage"] if is_headed else ""
-    phase, end = "summary" if line.startswith(" * ") else "", 0  # as PyTorch's ImageNet example marks a test's totals
+    phase, end = "summary" if line.startswith(" * ") else "", 0  # as the usual ImageNet script marks a test's totals
     are_phases_behind = pairs and not _PHASE.search(line, 0, pairs[0].start("name"))  # loss: 0.5 (train)
     for pair in pairs:
         before, stage, name = line[end : pair.start()], pair["stage"] or "", pair["name"]

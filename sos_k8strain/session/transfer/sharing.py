@@ -74,6 +74,7 @@ class Sharing:
 
     def explain_absence(self, pod: str, error: str, call: Call) -> str:
         """For an error in that pod that names a file which, so far, only another has."""
+        self.report(call)  # which may be the reason
         with contextlib.suppress(K8sTrainError):
             return self._find_absent(pod, error, call)
         return ""
