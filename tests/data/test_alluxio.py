@@ -1,5 +1,6 @@
 """Each of the ways in which Alluxio, or its client, would mislead."""
 
+import json
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import requests
 from support.stores import CREDENTIALS, files_in, write_files
 
 from sos_k8strain.data.alluxio.store import AlluxioStore
+from sos_k8strain.runtime.storage.web import Web
 
 PROPERTY = "alluxio.proxy.s3.v2.version.enabled=false"
 
@@ -119,7 +121,8 @@ def test_a_mount_that_it_has_lost_is_made_again(folder, stores, seen):
     assert seen() == files_in(folder)
 
 
-def test_a_write_that_the_store_refuses_is_not_taken_for_done(bucket, project, driver):
+def test_a_write_that_the_store_refuses_is_not_taken_for_done(bucket, project, driver, shorten):
+    shorten(alluxio_close=1)
     bucket.put({"a": b"1"})
     write_files(project, {"precious": bytes(2 << 20)})
     driver.run(f"%data mount data s3://{bucket.name}/set --endpoint {bucket.endpoint} --cache alluxio")
@@ -127,6 +130,28 @@ def test_a_write_that_the_store_refuses_is_not_taken_for_done(bucket, project, d
     assert "could not pass it on" in str(driver.fail("%data mv ./precious data/a --yes"))
     assert (project / "precious").exists()
     assert bucket.files() == {"a": b"1"}
+
+
+def test_a_file_that_is_closed_after_the_proxy_has_answered_is_not_taken_for_refused(
+    folder, project, driver, monkeypatch
+):
+    """The proxy does that to one in many parallel writes. Here the close is held back until the file has been seen."""
+    ask, held = Web.ask, []
+
+    def ask_and_close_late(web, method, link, body=None):
+        if link.url.endswith("/close"):
+            held.append(link)
+            return b""
+        answer = ask(web, method, link, body)
+        if held and link.url.endswith("/get-status"):
+            assert not json.loads(answer)["completed"]
+            ask(web, "POST", held.pop(), b"")
+        return answer
+
+    monkeypatch.setattr(Web, "ask", ask_and_close_late)
+    write_files(project, {"late": b"whole"})
+    driver.run("%data cp ./late data/late")
+    assert (folder / "late").read_bytes() == b"whole"
 
 
 def test_in_its_default_mode_reading_works_with_a_warning_and_the_rest_is_refused(

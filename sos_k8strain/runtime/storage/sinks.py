@@ -8,10 +8,12 @@ import json
 import os
 import posixpath
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 from urllib.parse import quote, unquote, urlencode
 
+from ..protocol.timeouts import TIMEOUTS
 from .sigv4 import signed_url
 from .web import Link, Web, WebError, reason_in, unless_missing
 
@@ -21,6 +23,8 @@ PARTIAL_SUFFIX = ".k8strain-partial"  # listings leave these out
 SYNC_METADATA = {"commonOptions": {"syncIntervalMs": 0}}
 _ONE_REQUEST_BYTES = 5000 << 20
 _REPLACED_SUFFIX = ".replaced"
+_SLOW_STORE_BYTES_PER_SECOND = 20 << 20
+_POLL_SECONDS = 0.2
 
 Content = Callable[[int, int], Iterable[bytes]]  # from an offset and a size
 Signer = Callable[[str, str, Mapping[str, str]], Link]  # from a method, a name and a query
@@ -160,10 +164,7 @@ class AlluxioSink:
                 self._web.ask("POST", Link(f"{streams}/write", _of_bytes(size)), content(0, size))
             finally:
                 self._web.ask("POST", Link(f"{streams}/close", {}), b"")
-            # The proxy answers a close with 200, even when the store has refused the file.
-            written = self._status(partial)
-            if written.get("length") != size or not written["completed"]:
-                raise WebError("Alluxio could not pass it on to the store, and its worker's log tells why")
+            self._await_completion(partial, size)
         except BaseException:
             with contextlib.suppress(OSError):
                 self._act(partial, "delete", {})
@@ -182,6 +183,16 @@ class AlluxioSink:
     def delete(self, name: str) -> None:
         if self._status(self._path + name):
             self._act(self._path + name, "delete", {})
+
+    def _await_completion(self, path: str, size: int) -> None:
+        """The proxy answers a close with 200 when the store has refused the file, and when another of its threads is
+        still closing it. The two look alike, except that the second ends.
+        """
+        deadline = time.monotonic() + TIMEOUTS.alluxio_close + size / _SLOW_STORE_BYTES_PER_SECOND
+        while (written := self._status(path)) and not written["completed"] and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        if written.get("length") != size or not written["completed"]:
+            raise WebError("Alluxio could not pass it on to the store, and its worker's log tells why")
 
     def _rename(self, path: str, new_path: str) -> None:
         self._act(path, f"rename?dst={quote(new_path, safe='')}", {})
