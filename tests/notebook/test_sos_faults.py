@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 from support.wheels import make_wheel
 
-WITHOUT_WORK_ROUNDS = """
 from sos_k8strain.language import sos_internals
-sos_internals.install_workarounds = lambda: None
+
+SOS_WITHOUT = """
+from sos_k8strain.language import sos_internals
+sos_internals.{workaround} = lambda kernel: None
 sos_internals.launch_on_loopback()
 """
 # Listens from the start and answers late, so it always finds several of Jupyter's start-up probes waiting.
@@ -37,19 +39,24 @@ def worked_around(request):
 
 @pytest.fixture
 def start(worked_around, open_notebook):
-    argv = [sys.executable, "-c", WITHOUT_WORK_ROUNDS, "-f", "{connection_file}"]
-    return lambda: open_notebook(argv=None if worked_around else argv)
+    """Only the one workaround is off. On a busy machine, any first cell needs the one for slow subkernels."""
+
+    def start_with_or_without(workaround):
+        argv = [sys.executable, "-c", SOS_WITHOUT.format(workaround=workaround.__name__), "-f", "{connection_file}"]
+        return open_notebook(argv=None if worked_around else argv)
+
+    return start_with_or_without
 
 
 def test_a_slow_subkernel_s_first_cell_loses_its_output(worked_around, start, add_kernel):
     argv = [sys.executable, "-c", SLOW_KERNEL, "-f", "{connection_file}"]
     add_kernel("python3", {"argv": argv, "display_name": "Python 3", "language": "python"})
-    result = start().run("Python3", "import time; time.sleep(1); print('first')")
+    result = start(sos_internals._drain_stale_replies).run("Python3", "import time; time.sleep(1); print('first')")
     assert (result.stdout == "first\n") is worked_around
 
 
 def test_sos_wakes_a_thousand_times_a_second_while_it_waits(worked_around, start):
-    notebook = start()
+    notebook = start(sos_internals._wait_without_polling)
     notebook.run("K8sTrain", "import time")
 
     def naps():
@@ -62,7 +69,7 @@ def test_sos_wakes_a_thousand_times_a_second_while_it_waits(worked_around, start
 
 
 def test_an_alias_gets_the_wrong_value(worked_around, start):
-    notebook = start()
+    notebook = start(sos_internals._move_values_ourselves)
     notebook.run("Python3", "train, data = 'wanted', 'wrong'")
     got = notebook.run("K8sTrain", "%get train --from Python3 --as data\nprint(data)").stdout
     notebook.run("Python3", "%put train --to K8sTrain --as other\nother = 'wrong'")
@@ -74,7 +81,7 @@ def test_an_alias_gets_the_wrong_value(worked_around, start):
 
 
 def test_a_cell_runs_after_its_get_has_failed(worked_around, start):
-    result = start().attempt("K8sTrain", "%get missing\nprint('ran')")
+    result = start(sos_internals._move_values_ourselves).attempt("K8sTrain", "%get missing\nprint('ran')")
     assert (result.reply["status"], result.stdout) == (("error", "") if worked_around else ("ok", "ran\n"))
 
 
@@ -89,7 +96,7 @@ def test_a_slow_r_keeps_its_first_output(r_kernel, add_kernel, open_notebook, r_
 
 
 def test_a_first_line_is_taken_otherwise_than_meant(worked_around, start, project):
-    notebook = start()
+    notebook = start(sos_internals._adjust_magic_lines)
     notebook.run("K8sTrain", "history, key = {'key': 'wanted', 'other': 'wrong'}, 'other'")
     got = notebook.run("Python3", '%get history["key"] --from K8sTrain --as a\nprint(a)').stdout
     assert got == ("wanted\n" if worked_around else "wrong\n")
