@@ -208,8 +208,11 @@ def test_cells_do_not_wait_for_a_locked_history_and_what_waits_for_it_is_bounded
     store(cell_batch("run"))
     with contextlib.closing(sqlite3.connect(history().location.file, isolation_level=None)) as lock:
         lock.execute("BEGIN EXCLUSIVE")
-        shown = driver.run("%worker=1\nfor _ in range(8000): print('x' * 999)")
-        assert (len(shown.stdout), "cannot keep up" in shown.notes[-1]) == (8_000_000, True)
+        # The queue takes the batch that fills it, and a quick cell's output may be one batch. So there are two cells.
+        flood = "for _ in range(4000): print('x' * 999)"
+        first, second = driver.run(f"%worker=1\n{flood}"), driver.run(flood)
+        assert len(first.stdout + second.stdout) == 8_000_000
+        assert sum("cannot keep up" in note for note in first.notes + second.notes) == 1
     eventually(lambda: writer.writer_for(HistoryLocation.of(spec_of())).flush(120), "the history to catch up")
     driver.run("print('more')")
     log = "".join(history().whole_log(driver.run_name))
