@@ -115,6 +115,7 @@ def test_rich_values_keep_value_and_type_between_the_pythons(backend, notebook):
     assert len(str([message["content"] for message in sent.messages + back.messages])) < 50_000
 
 
+@pytest.mark.usually_on("local")
 def test_rich_values_go_to_r_and_come_back(backend, r_kernel, add_kernel, open_notebook, project):
     add_kernel("ir", r_kernel)
     notebook = open_notebook()
