@@ -71,6 +71,7 @@ def test_a_failure_gives_pip_s_reason_once_and_keeps_the_pool(driver):
     assert driver.pods() == pods
 
 
+@pytest.mark.usually_on("kubernetes")
 def test_a_configured_index_is_used(driver, project, monkeypatch):
     monkeypatch.delenv("K8STRAIN_ENVIRON")
     make_wheel(project / "simple/tinier", "tinier", "3.0")

@@ -2,9 +2,11 @@
 
 import signal
 
+import pytest
 from support.outside import eventually
 
 
+@pytest.mark.usually_on("kubernetes")
 def test_a_shutdown_leaves_a_detached_run_and_its_results_reach_python(backend, open_notebook, monkeypatch):
     monkeypatch.delenv("K8STRAIN_BACKEND", raising=False)  # only the header says where, so the new kernel must remember
     first = open_notebook()

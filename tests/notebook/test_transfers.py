@@ -148,6 +148,7 @@ def test_objects_of_a_cell_s_own_classes_travel_both_ways(notebook):
     assert notebook.run("Python3", "%get net --from K8sTrain\nprint(net.width)").stdout == "2.0\n"
 
 
+@pytest.mark.usually_on("kubernetes")
 def test_a_checkpoint_opens_in_a_local_cell_and_the_cell_says_where_it_went(backend, notebook):
     code = "import k8strain\nmodel = k8strain.output_dir / 'm'\nmodel.write_text('weights')"
     notebook.run("K8sTrain", f"%worker=1\n{code}\nlog = model.parents[1] / 'log'\nlog.write_text('lines');")

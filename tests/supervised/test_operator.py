@@ -47,7 +47,7 @@ class TrainingJobs:
         self._namespace.kubectl("apply", "-f", "-", stdin=json.dumps(manifest | {"spec": spec}))
 
     def status(self, name):
-        return json.loads(self._namespace.kubectl("get", "tj", name, "-o", "json")).get("status", {})
+        return self._namespace.read("trainingjobs", name).get("status", {})
 
     def await_phase(self, name, phase):
         eventually(lambda: self.status(name).get("phase") == phase, f"{name} to be {phase}", 180)

@@ -8,6 +8,7 @@ from kubernetes.config import load_kube_config
 VERSIONS = {
     **dict.fromkeys(("pods", "configmaps", "secrets", "events", "serviceaccounts", "persistentvolumeclaims"), "v1"),
     **dict.fromkeys(("jobs", "cronjobs"), "batch/v1"),
+    "trainingjobs": "training.sos-k8strain/v1",
 }
 
 

@@ -20,7 +20,7 @@ def interleaved(items):
     """Spreads each folder over the whole run, so that tests which compute run beside tests which wait.
 
     Those on the cluster end first and quick ones last, so that no worker is left waiting while the cores are idle.
-    xdist starts groups first.
+    Groups start first.
     """
     kinds = defaultdict(list)
     for item in items:
@@ -33,6 +33,8 @@ def interleaved(items):
 
 def _span(item):
     """The part of the run in which it starts."""
+    if item.get_closest_marker("xdist_group"):  # xdist itself only moves those of several tests forward
+        return 0, 0
     if not item.get_closest_marker("slow"):
         return 0.7, 1
     return (0, 0.7) if item.get_closest_marker("shared") else (0, 0.78)
