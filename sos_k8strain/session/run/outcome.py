@@ -42,6 +42,10 @@ class Ending:
     def fatal(self) -> bool:
         return self.kind in ("died", "stuck")
 
+    @property
+    def was_killed(self) -> bool:
+        return self.kind == "died" and (self.is_fault or bool(self.shortage))
+
 
 def ending_of(label: str, report: Done | Exited) -> Ending:
     limit = f"its pod's limit is {phrases.size(report.memory_limit)}; raise %memory=" if report.memory_limit else ""
@@ -102,9 +106,9 @@ def error_of(
     endings: Sequence[Ending], *, by_user: bool, labelled: bool, warning: str, advise: Callable[[Ending], str]
 ) -> K8sTrainError | None:
     """`endings` are in the order of their arrival."""
-    # A death makes its peers raise, and their errors can arrive before word of it does.
+    # A death makes its peers raise or exit, and word of that can arrive first.
     causes = [each for kind in ("died", "raised") for each in endings if each.kind == kind]
-    causes.sort(key=lambda each: bool(_ECHO.search(each.message)))
+    causes.sort(key=lambda each: (not each.was_killed, bool(_ECHO.search(each.message))))
     stopped_by = {each.cause for each in endings}
     by_user |= "user" in stopped_by and any(each.kind != "finished" for each in endings)
     if not causes and not by_user and "timeout" not in stopped_by:
