@@ -45,6 +45,8 @@ optimizer = torch.optim.Adam(model.parameters())
 for x in torch.utils.data.DataLoader(torch.rand(600, 300), batch_size=300, num_workers=1):
     model(x).square().sum().backward()
     optimizer.step()
+for thread in threading.enumerate():  # the DataLoader leaves these to end, and close their pipes, in their own time
+    if thread.name == "QueueFeederThread": thread.join()
 matrix = np.random.rand(400, 400)
 per_run = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "_K8STRAIN_SEAT")
 facts = {
