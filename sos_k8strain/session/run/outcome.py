@@ -16,6 +16,7 @@ _HINTS = {
 }
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")  # any other signal is the code's own crash
 _TIMED_OUT_CODE = 124
+_SIGKILL_CODE = 137
 # What a rank raises when a peer has left a collective. The peer's own error may be heard of later.
 _ECHO = re.compile(r"(closed|reset) by (remote )?peer|Broken pipe|remote process exit|Socket closed", re.IGNORECASE)
 
@@ -44,7 +45,7 @@ class Ending:
 
     @property
     def was_killed(self) -> bool:
-        return self.kind == "died" and (self.is_fault or bool(self.shortage))
+        return self.kind == "died" and (self.is_fault or self.exit_code == _SIGKILL_CODE)
 
 
 def ending_of(label: str, report: Done | Exited) -> Ending:
